@@ -1,0 +1,1 @@
+"""Program, the passes over it, its lowering to a ComputeGraph, and Model."""

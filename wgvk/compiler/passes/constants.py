@@ -1,0 +1,48 @@
+"""Computes, once, whatever depends on no input."""
+
+import numpy as np
+
+from wgvk.compiler.fusion import Kind, kind_of
+from wgvk.compiler.lowering import lower
+from wgvk.compiler.passes.dead_code import remove_dead_code
+from wgvk.compiler.program import Node, Program, Value
+from wgvk.compiler.trees import leaves
+from wgvk.gpu.context import Context
+from wgvk.layout.symbolic import Expr
+
+# A result that is larger than this, and than what it is made from, is cheaper to compute than to keep.
+_MOST_GROWTH_BYTES = 1 << 20
+
+
+def fold_constants(program: Program, context: Context) -> Program:
+    known, computed = set(program.constants), set[Value]()
+    folded, kept = list[Node](), list[Node]()
+    for node in program.nodes:
+        if known.issuperset(node.inputs) and _is_worth_folding(node):
+            known.update(node.outputs)
+            folded.append(node)
+            # A mere view of a weight stays one, for its reader to pack as it likes.
+            is_view = kind_of(node) is Kind.VIEW and computed.isdisjoint(node.inputs)
+            if not is_view and node.inputs or kind_of(node) is Kind.KERNEL:
+                computed.update(node.outputs)
+                continue
+        kept.append(node)
+    result = remove_dead_code(program.rewritten(kept))
+    needed = [*result.outputs, *(value for node in result.nodes for value in node.inputs)]
+    wanted = [value for value in dict.fromkeys(needed) if value in computed]
+    if wanted:
+        part = program.rewritten(folded)
+        part.parameters, part.result = {}, wanted
+        graph = lower(remove_dead_code(part), context)
+        graph.execute()
+        for value, (_, staging) in zip(wanted, graph.outputs(), strict=True):
+            result.constants[value] = np.empty(tuple(map(int, value.sizes)), value.dtype.numpy)
+            graph.get_staging(staging).read(result.constants[value])
+    return result
+
+
+def _is_worth_folding(node: Node) -> bool:
+    if any(True for _ in leaves(node.args, Expr)):
+        return False
+    before, after = (sum(int(v.meta.nbytes) for v in side) for side in (node.inputs, node.outputs))
+    return after <= before + _MOST_GROWTH_BYTES

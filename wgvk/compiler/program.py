@@ -1,0 +1,189 @@
+"""Program: a model as a list of ATen operators, with no storage, layout or adapter in it."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from wgvk.compiler.trees import leaves, map_leaves
+from wgvk.errors import ArgumentError, ArgumentTypeError
+from wgvk.graph.registry import as_results, get_operator
+from wgvk.layout.dtypes import Array, ScalarType, ScalarTypeLike, convert_dtype
+from wgvk.layout.guards import Guard, collecting_guards
+from wgvk.layout.meta import TensorMeta, as_sizes
+from wgvk.layout.symbolic import Expr, Size, Sizes, symbol
+from wgvk.shaders.operands import Operand, Stored
+from wgvk.tensor.host import as_host, is_torch_tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor in a Program."""
+
+    sizes: Sizes
+    dtype: ScalarType
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{list(self.sizes)}"
+
+    @property
+    def meta(self) -> TensorMeta:
+        return TensorMeta(self.sizes, self.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One operator call. `args` are all of its arguments, in order, with tuples for lists."""
+
+    op: str
+    args: tuple[Any, ...]
+    outputs: tuple[Value, ...]
+    source: str = ""  # where in the user's code it comes from
+
+    @property
+    def inputs(self) -> list[Value]:
+        return list(leaves(self.args, Value))
+
+    def trace(self, operands: Mapping[Value, Operand]) -> tuple[Operand, ...]:
+        """The results as lazy operands."""
+        return as_results(
+            get_operator(self.op)(*map_leaves(operands.__getitem__, self.args, Value))
+        )
+
+    def placeholders(self) -> dict[Value, Operand]:
+        """Stand-ins for the inputs, enough to learn what the operator makes of them."""
+        return {value: Stored(0, value.meta) for value in self.inputs}
+
+
+@dataclass
+class Program:
+    """A model as a list of operators, which `wgvk.compile` takes. Building one needs no torch.
+
+    Example:
+        program = wgvk.Program()
+        x = program.input("x", [1, 3, 8, 8], "float32")
+        y = program.call("aten.conv2d", x, weights, padding=[1, 1])
+        program.output(program.call("aten.relu", y))
+    """
+
+    parameters: dict[str, Any] = field(default_factory=dict)  # each a Value, or a nest with some
+    constants: dict[Value, Array] = field(default_factory=dict)
+    nodes: list[Node] = field(default_factory=list)
+    result: Any = None
+    examples: dict[str, int] = field(default_factory=dict)  # a typical value of each symbol
+    guards: list[Guard] = field(default_factory=list)
+    _known: set[Value] = field(default_factory=set, repr=False)
+
+    def __str__(self) -> str:
+        values = [*self.inputs, *self.constants, *(y for node in self.nodes for y in node.outputs)]
+        names = {value: _Name(f"%{number}") for number, value in enumerate(values)}
+
+        def show(tree: Any) -> str:
+            return repr(map_leaves(names.__getitem__, tree, Value))
+
+        lines = [f"inputs {show(self.parameters)}: {self.inputs}"]
+        lines += [
+            f"{show(list(n.outputs))} = {n.op}{show(n.args)}: {n.outputs}" for n in self.nodes
+        ]
+        return "\n".join([*lines, f"output {show(self.result)}"])
+
+    @property
+    def inputs(self) -> list[Value]:
+        """The input tensors."""
+        return list(leaves(self.parameters, Value))
+
+    @property
+    def outputs(self) -> list[Value]:
+        """The output tensors."""
+        return list(leaves(self.result, Value))
+
+    def symbol(self, name: str, example: int, min: int = 0, max: float = math.inf) -> Size:
+        """A size that may differ from call to call. Kernels are tuned for `example`."""
+        if not name.isidentifier() or name in self.examples:
+            raise ArgumentError(f"a symbol needs an identifier of its own, not {name!r}")
+        if not 0 <= min <= example <= max:
+            raise ArgumentError(f"the example {example} of {name} is not between {min} and {max}")
+        self.examples[name] = example
+        return symbol(name, min, max)
+
+    def input(self, name: str, sizes: Iterable[Size], dtype: ScalarTypeLike = "float32") -> Value:
+        """Adds a parameter that is one tensor. A caller passes it by position or by name."""
+        if name in self.parameters:
+            raise ArgumentError(f"there is an input named {name!r} already")
+        self.parameters[name] = self.value(sizes, dtype)
+        return self._known_value(self.parameters[name])
+
+    def value(self, sizes: Iterable[Size], dtype: ScalarTypeLike) -> Value:
+        """A tensor that nothing defines yet, for front ends that fill in `parameters`."""
+        value = Value(as_sizes(sizes), convert_dtype(dtype))
+        self._known.add(value)
+        return value
+
+    def constant(self, data: Any) -> Value:
+        """Adds a copy of an array or a torch tensor. `call` does this for arrays that it is given."""
+        host = as_host(data, "a constant")
+        value = self.value(host.array.shape, host.dtype)
+        self.constants[value] = np.array(host.array, host.dtype.numpy, order="C")
+        return value
+
+    def call(self, op: str, *args: Any, source: str = "", **kwargs: Any) -> Any:
+        """Adds an operator, such as "aten.add.Tensor". Returns its Value, or a tuple of several."""
+        operator = get_operator(op)
+        node = Node(operator.name, self._argument(operator.bind(args, kwargs)), (), source)
+        with collecting_guards() as guards:
+            operands = map_leaves(node.placeholders().__getitem__, node.args, Value)
+            returned = operator(*operands)
+            outputs = tuple(
+                self.value(result.sizes, result.dtype) for result in as_results(returned)
+            )
+        self.guards += [
+            guard._replace(message=f"{operator.name}: {guard.message}") for guard in guards
+        ]
+        self.nodes.append(replace(node, outputs=outputs))
+        return outputs[0] if isinstance(returned, Operand) else outputs
+
+    def output(self, result: Any) -> None:
+        """Sets what the model returns: a Value, or tuples, lists and dicts of them."""
+        self.result = map_leaves(self._known_value, result, Value)
+
+    def rewritten(self, nodes: Sequence[Node], renames: Mapping[Value, Value] = {}) -> Program:
+        """A copy with other nodes, in which some values are read in place of others."""
+
+        def rename(tree: Any) -> Any:
+            return map_leaves(lambda value: renames.get(value, value), tree, Value)
+
+        program = copy.copy(self)
+        program.constants, program._known = dict(self.constants), set(self._known)
+        program.guards, program.result = list(self.guards), rename(self.result)
+        program.nodes = [replace(n, args=rename(n.args)) if renames else n for n in nodes]
+        return program
+
+    def _known_value(self, value: Value) -> Value:
+        if value not in self._known:
+            raise ArgumentError(f"the value {value} belongs to another Program")
+        return value
+
+    def _argument(self, argument: Any) -> Any:
+        if isinstance(argument, Value):
+            return self._known_value(argument)
+        if isinstance(argument, list | tuple):
+            return tuple(map(self._argument, argument))
+        if isinstance(argument, np.ndarray) or is_torch_tensor(argument):
+            return self.constant(argument)
+        if isinstance(argument, np.generic):
+            return argument.item()
+        if isinstance(argument, np.dtype | type):
+            return convert_dtype(argument)
+        if argument is None or isinstance(argument, int | float | str | Expr):
+            return argument
+        raise ArgumentTypeError(f"an operator cannot take {argument!r} as an argument")
+
+
+class _Name(str):
+    def __repr__(self) -> str:
+        return str(self)

@@ -1,0 +1,127 @@
+"""Matches a call's arguments to a Program's inputs, and works out its dynamic sizes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from wgvk.compiler.program import Program, Value
+from wgvk.compiler.trees import leaves
+from wgvk.errors import ArgumentError, ArgumentTypeError
+from wgvk.layout.guards import check_guards
+from wgvk.layout.symbolic import Expr, Symbols, substitute, symbols_in
+from wgvk.tensor.host import HostTensor, as_host
+from wgvk.tensor.vtensor import vTensor
+
+_KEPT_SHAPES = 4096
+Input = HostTensor | vTensor
+_Shapes = tuple[tuple[int, ...], ...]
+
+
+class Signature:
+    """What a Program can be called with."""
+
+    def __init__(self, program: Program) -> None:
+        self._parameters, self._inputs = program.parameters, program.inputs
+        self._guards = list(dict.fromkeys(program.guards))
+        self._solved: dict[_Shapes, dict[str, int]] = {}
+        sizes = [size for value in self._inputs for size in value.sizes]
+        solvable = {atom.text for size in sizes if _is_linear(size) for atom in symbols_in(size)}
+        everywhere = sizes + [s for node in program.nodes for y in node.outputs for s in y.sizes]
+        everywhere += [arg for node in program.nodes for arg in leaves(node.args, Expr)]
+        if unsolved := {atom.text for size in everywhere for atom in symbols_in(size)} - solvable:
+            raise ArgumentError(f"no input has a size that gives {', '.join(sorted(unsolved))}")
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name}: {expected}" for name, expected in self._parameters.items())
+
+    def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[tuple[str, Any]]:
+        """The name and the argument for each input tensor."""
+        names = list(self._parameters)
+        given = dict(zip(names, args, strict=False))
+        if len(args) > len(names):
+            problem = f"got {len(args)} arguments"
+        elif surplus := [name for name in kwargs if name not in names[len(args) :]]:
+            problem = f"got {'a second' if surplus[0] in given else 'an unexpected'} {surplus[0]!r}"
+        else:
+            given.update(kwargs)
+            found: list[tuple[str, Any]] = []
+            for name, expected in self._parameters.items():
+                if name not in given and any(True for _ in leaves(expected, Value)):
+                    problem = f"{name!r} is missing"
+                    break
+                _match(name, expected, given.get(name, expected), found)
+            else:
+                return found
+        raise ArgumentTypeError(f"the model takes ({self}), and {problem}")
+
+    def check(self, named: Sequence[tuple[str, Any]]) -> tuple[list[Input], dict[str, int]]:
+        """The input tensors, and the value that their sizes give each symbol."""
+        tensors: list[Input] = []
+        for (name, argument), value in zip(named, self._inputs, strict=True):
+            tensor = argument if isinstance(argument, vTensor) else as_host(argument, name)
+            if tensor.dtype is not value.dtype:
+                raise ArgumentTypeError(
+                    f"{name} must be {value.dtype}, not {tensor.dtype}; convert it before the call"
+                )
+            tensors.append(tensor)
+        shapes = tuple(x.sizes if isinstance(x, vTensor) else x.array.shape for x in tensors)
+        solved = self._solved.get(shapes)
+        if solved is None:
+            solved = self._solve([name for name, _ in named], shapes)
+            if len(self._solved) >= _KEPT_SHAPES:
+                self._solved.clear()
+            self._solved[shapes] = solved
+        return tensors, solved
+
+    def _solve(self, names: Sequence[str], shapes: _Shapes) -> dict[str, int]:
+        symbols, inputs = Symbols(), list(zip(names, self._inputs, shapes, strict=True))
+        for name, value, shape in inputs:
+            if len(shape) != len(value.sizes):
+                raise ArgumentError(
+                    f"{name} must have sizes {list(value.sizes)}, not {list(shape)}"
+                )
+            for dim, (size, given) in enumerate(zip(value.sizes, shape, strict=True)):
+                for atom in symbols_in(size) if _is_linear(size) else ():
+                    start, after = (int(substitute(size, {atom.text: k})) for k in (0, 1))
+                    found = symbols.values.get(atom.text, (given - start) // (after - start))
+                    if not atom.low <= found <= atom.high:
+                        low, high = (start + end * (after - start) for end in (atom.low, atom.high))
+                        raise ArgumentError(
+                            f"dim {dim} of {name} must be between {low} and {high}, not {given}"
+                        )
+                    symbols.update({atom.text: found})
+        for name, value, shape in inputs:
+            if tuple(map(symbols.evaluate, value.sizes)) != shape:
+                where = f", where {symbols}" if not value.meta.is_static else ""
+                raise ArgumentError(
+                    f"{name} must have sizes {list(value.sizes)}, not {list(shape)}{where}"
+                )
+        check_guards(self._guards, symbols)
+        return symbols.values
+
+
+def _is_linear(size: object) -> bool:
+    """Whether it is `a * symbol + b`."""
+    if not isinstance(size, Expr):
+        return False
+    factors = [atom for atoms in size.terms for atom in atoms]
+    return len(factors) == 1 and factors[0].kind == "symbol"
+
+
+def _match(name: str, expected: Any, given: Any, found: list[tuple[str, Any]]) -> None:
+    if isinstance(expected, Value):
+        found.append((name, given))
+    elif isinstance(expected, dict):
+        fields = given if isinstance(given, Mapping) else getattr(given, "__dict__", {})
+        if fields.keys() != expected.keys():
+            raise ArgumentTypeError(
+                f"{name} must have the keys {list(expected)}, not {list(fields)}"
+            )
+        for key, child in expected.items():
+            _match(f"{name}[{key!r}]", child, fields[key], found)
+    elif isinstance(expected, tuple | list):
+        if not isinstance(given, tuple | list) or len(given) != len(expected):
+            raise ArgumentTypeError(f"{name} must be a tuple or a list of {len(expected)} items")
+        for at, (child, item) in enumerate(zip(expected, given, strict=True)):
+            _match(f"{name}[{at}]", child, item, found)
+    elif given is not expected and (type(given) is not type(expected) or given != expected):
+        raise ArgumentError(f"{name} was fixed as {expected!r} when the model was compiled")

@@ -1,0 +1,33 @@
+"""Every error that wgvk raises on purpose. Each is also the built-in that fits."""
+
+
+class Error(Exception):
+    """Base class of wgvk's errors."""
+
+
+class ArgumentError(Error, ValueError):
+    """An argument has the right type and a wrong value, such as a shape that does not fit."""
+
+
+class ArgumentTypeError(Error, TypeError):
+    """An argument is missing, surplus, or of the wrong type or dtype."""
+
+
+class OutOfRangeError(Error, IndexError):
+    """An index or a dimension is out of range."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """The adapter cannot hold a tensor."""
+
+
+class UnsupportedError(Error, NotImplementedError):
+    """The request is valid, and wgvk or the adapter cannot carry it out."""
+
+
+class StateError(Error, RuntimeError):
+    """A call came out of order, or the object or adapter that it needs is not there."""
+
+
+class ShaderError(Error, ValueError):
+    """A shader does not compile."""

@@ -1,0 +1,1 @@
+"""Adapter, context, memory, pipelines and the queue. The only importer of wgpu."""

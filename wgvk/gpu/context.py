@@ -1,0 +1,126 @@
+"""A device with its queue and its compiled kernels."""
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+
+from wgvk.errors import ArgumentError, StateError
+from wgvk.gpu.adapter import AdapterClass, Traits, class_of, find_adapter
+from wgvk.gpu.pipelines import Pipeline, Shader
+from wgvk.gpu.queue import Queue
+from wgvk.gpu.resources import Device
+from wgvk.gpu.transfer import Transfers
+
+_USEFUL_FEATURES = (
+    "shader-f16",
+    "shader-f64",
+    "shader-int64",
+    "subgroup",
+    "texture-adapter-specific-format-features",
+    "timestamp-query",
+)
+_KEPT_PIPELINES = 1024
+
+
+class Context:
+    """One open adapter. Most programs use the default one, from `get_context`.
+
+    Args:
+        adapter: A number from `wgvk info`, a class ("discrete", "integrated", "cpu") or part of
+            a name. The default is `WGVK_ADAPTER`, or else the fastest class.
+        adapter_class: Chooses storage and schedules as for an adapter of this class.
+        features: The optional WebGPU features that may be used. By default, all that help.
+        limits: WebGPU limits to lower, by name, as on a smaller GPU.
+        check_bounds: Makes every tensor load and store check its index, for kernel authors.
+    """
+
+    def __init__(
+        self,
+        adapter: int | str | None = None,
+        *,
+        adapter_class: str | None = None,
+        features: Iterable[str] | None = None,
+        limits: Mapping[str, int] | None = None,
+        check_bounds: bool = False,
+    ) -> None:
+        if adapter_class not in (None, *AdapterClass):
+            raise ArgumentError(f"adapter_class must be one of {', '.join(AdapterClass)}")
+        self.adapter = find_adapter(adapter)
+        wanted = _USEFUL_FEATURES if features is None else features
+        try:
+            self._device = self.adapter.request_device_sync(
+                required_features=[name for name in wanted if name in self.adapter.features],
+                required_limits=dict(limits or {}),
+            )
+        except (KeyError, RuntimeError) as error:
+            raise StateError(f"could not open {self.name}: {error}") from None
+        kind = AdapterClass(adapter_class or class_of(self.adapter))
+        self.traits = Traits.of(self._device, kind, check_bounds)
+        self.compiled_shaders = 0
+        self._process = os.getpid()
+        self._queue = Queue(self._device)
+        self._transfers = Transfers(self._device, self._queue)
+        self._pipelines: OrderedDict[Shader, Pipeline] = OrderedDict()
+
+    def __repr__(self) -> str:
+        return f"<wgvk.Context on {self.name}>"
+
+    @property
+    def name(self) -> str:
+        """The adapter's name."""
+        return str(self.adapter.info["device"])
+
+    @property
+    def device(self) -> Device:
+        """The wgpu device. Call `synchronize` before using a tensor's memory through it."""
+        self._check_process()
+        return self._device
+
+    @property
+    def queue(self) -> Queue:
+        """The queue that orders all of wgvk's work on the device."""
+        self._check_process()
+        return self._queue
+
+    @property
+    def transfers(self) -> Transfers:
+        """Kept staging memory, for copies that belong to no graph."""
+        self._check_process()
+        return self._transfers
+
+    def synchronize(self) -> None:
+        """Finishes all pending work."""
+        self.queue.wait()
+
+    def pipeline(self, shader: Shader, name: str) -> Pipeline:
+        """The compiled form of a shader. `name` is for error messages."""
+        with self.queue.lock:
+            pipeline = self._pipelines.pop(shader, None)
+            if pipeline is None:
+                pipeline = Pipeline(self._device, shader, name)
+                self.compiled_shaders += 1
+            self._pipelines[shader] = pipeline
+            if len(self._pipelines) > _KEPT_PIPELINES:
+                self._pipelines.popitem(last=False)
+            return pipeline
+
+    def _check_process(self) -> None:
+        if self._process != os.getpid():
+            raise StateError(
+                "Vulkan cannot be used in a forked process; start workers with "
+                'multiprocessing.get_context("spawn")'
+            )
+
+
+_default: Context | None = None
+_default_lock = threading.Lock()
+
+
+def get_context() -> Context:
+    """The default context, opened on first use."""
+    global _default
+    with _default_lock:
+        if _default is None:
+            _default = Context()
+        return _default

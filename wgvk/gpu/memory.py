@@ -1,0 +1,127 @@
+"""GPU memory that one or more tensors live in."""
+
+import math
+import operator
+from collections.abc import Hashable
+
+from wgvk.errors import OutOfMemoryError, StateError
+from wgvk.gpu.adapter import Traits
+from wgvk.gpu.context import Context
+from wgvk.gpu.resources import Buffer, Texture, create_buffer, create_texture
+from wgvk.layout.meta import StorageType, TensorMeta
+from wgvk.layout.symbolic import Symbols
+
+_NO_SYMBOLS = Symbols()
+_MAX_ELEMENTS = 1 << 31  # kernels index in 32 bits
+
+
+def resource_kind(meta: TensorMeta) -> Hashable:
+    """Equal for tensors that can live in the same buffer or texture."""
+    return None if meta.is_buffer else (meta.storage, meta.dtype.texel_format)
+
+
+def texture_limit(storage: StorageType, traits: Traits) -> int:
+    """The largest extent of a texture."""
+    is_flat = storage is StorageType.TEXTURE_2D
+    return traits.texture_2d_extent if is_flat else traits.texture_3d_extent
+
+
+def check_limits(meta: TensorMeta, traits: Traits) -> None:
+    """Refuses a tensor that the adapter cannot hold."""
+    need = _need(meta)
+    if int(meta.span) >= _MAX_ELEMENTS:
+        problem = f"has over {_MAX_ELEMENTS - 1:,} elements"
+    elif meta.is_buffer and need[0] > traits.buffer_bytes:
+        problem = f"needs {need[0]:,} bytes, and a buffer holds {traits.buffer_bytes:,} at most"
+    elif not meta.is_buffer and max(need) > (limit := texture_limit(meta.storage, traits)):
+        problem = f"needs extents {need}, and this adapter allows {limit}; use a buffer"
+    else:
+        return
+    raise OutOfMemoryError(f"a {meta.dtype} tensor of sizes {list(meta.sizes)} {problem}")
+
+
+def _need(meta: TensorMeta, symbols: Symbols = _NO_SYMBOLS) -> tuple[int, ...]:
+    """The bytes of a buffer, or the extents of a texture."""
+    if meta.is_buffer:
+        return (symbols.evaluate(meta.nbytes),)
+    return tuple(map(symbols.evaluate, meta.extents)) if symbols.evaluate(meta.numel) else (1, 1, 1)
+
+
+class Allocation:
+    """One buffer or texture, created on first use and as large as the largest tensor in it."""
+
+    def __init__(self, context: Context, meta: TensorMeta) -> None:
+        self.context = context
+        self._storage, self._dtype = meta.storage, meta.dtype
+        self._resource: Buffer | Texture | None = None
+        self._view: object = None
+        self.capacity = (0,) * len(_need(meta))
+        self.reserve(meta)
+
+    @classmethod
+    def wrapping(
+        cls, context: Context, meta: TensorMeta, resource: Buffer | Texture
+    ) -> "Allocation":
+        """Memory that somebody else created."""
+        allocation = cls(context, meta)
+        allocation._resource = resource
+        allocation.capacity = (resource.size,) if isinstance(resource, Buffer) else resource.size
+        return allocation
+
+    @property
+    def nbytes(self) -> int:
+        return self._bytes_for(self.capacity)
+
+    def holds(self, meta: TensorMeta, symbols: Symbols = _NO_SYMBOLS) -> bool:
+        return all(map(operator.ge, self.capacity, _need(meta, symbols)))
+
+    def growth(self, meta: TensorMeta) -> int:
+        """The bytes that `reserve` would add."""
+        return self._bytes_for(self._grown(meta)) - self.nbytes
+
+    def reserve(self, meta: TensorMeta) -> None:
+        """Makes room for a tensor. Growing discards the contents."""
+        if not self.holds(meta):
+            check_limits(meta, self.context.traits)
+            self._resource = self._view = None
+            self.capacity = self._grown(meta)
+
+    @property
+    def resource(self) -> Buffer | Texture:
+        if self._resource is None:
+            device = self.context.device
+            if self._storage is StorageType.BUFFER:
+                self._resource = create_buffer(device, *self.capacity)
+            else:
+                rank = 2 if self._storage is StorageType.TEXTURE_2D else 3
+                format = str(self._dtype.texel_format)
+                self._resource = create_texture(device, self.capacity, format, rank)
+        return self._resource
+
+    @property
+    def buffer(self) -> Buffer:
+        resource = self.resource
+        if not isinstance(resource, Buffer):
+            raise StateError("this tensor lives in a texture, not in a buffer")
+        return resource
+
+    @property
+    def texture(self) -> Texture:
+        resource = self.resource
+        if not isinstance(resource, Texture):
+            raise StateError("this tensor lives in a buffer, not in a texture")
+        return resource
+
+    @property
+    def view(self) -> object:
+        """The texture as a kernel binds it."""
+        if self._view is None:
+            self._view = self.texture.create_view(mip_level_count=1)
+        return self._view
+
+    def _grown(self, meta: TensorMeta) -> tuple[int, ...]:
+        return tuple(map(max, self.capacity, _need(meta)))
+
+    def _bytes_for(self, capacity: tuple[int, ...]) -> int:
+        unit = 1 if self._storage is StorageType.BUFFER else 4 * self._dtype.itemsize
+        return unit * math.prod(capacity)

@@ -1,0 +1,168 @@
+"""The calls made on every run, straight into wgpu's C library.
+
+wgpu-py's methods cost four times as much host time per round trip. Nothing else in wgvk touches
+its private names, and they are why `wgpu` is pinned to one minor version.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import wgpu
+from wgpu.backends.wgpu_native import _api
+from wgpu.backends.wgpu_native._ffi import ffi, lib
+
+from wgvk.layout.dtypes import Array
+
+_checked: Any = _api.libf  # the same functions, raising wgpu's errors
+_NULL = ffi.NULL
+
+# Waiting tells us that a mapping is done, so the callback has nothing to do. It is a C function
+# because Python would swallow a Ctrl-C that arrived inside a callback of its own.
+_ON_MAPPED = ffi.new("WGPUBufferMapCallbackInfo *")
+_ON_MAPPED.mode = lib.WGPUCallbackMode_AllowProcessEvents
+_ON_MAPPED.callback = ffi.cast("WGPUBufferMapCallback", lib.wgpuGetVersion)
+
+
+class BufferRange(NamedTuple):
+    """The part of a buffer that one binding sees."""
+
+    buffer: wgpu.GPUBuffer
+    offset: int
+    size: int
+
+
+class Encoder:
+    """Records commands, opening and closing compute passes as they need."""
+
+    def __init__(self, device: wgpu.GPUDevice) -> None:
+        self._handle = _checked.wgpuDeviceCreateCommandEncoder(device._internal, _NULL)
+        self._pass: Any = None
+
+    def dispatch(
+        self, pipeline: Any, bind_group: Any, grid: Sequence[int], sizes_offset: int | None
+    ) -> None:
+        if self._pass is None:
+            self._pass = lib.wgpuCommandEncoderBeginComputePass(self._handle, _NULL)
+        current = self._pass
+        lib.wgpuComputePassEncoderSetPipeline(current, pipeline._internal)
+        offsets = (0, _NULL) if sizes_offset is None else (1, [sizes_offset])
+        lib.wgpuComputePassEncoderSetBindGroup(current, 0, bind_group, *offsets)
+        lib.wgpuComputePassEncoderDispatchWorkgroups(current, *grid)
+
+    def copy_buffer(self, src: Any, src_offset: int, dst: Any, dst_offset: int, size: int) -> None:
+        self._end_pass()
+        lib.wgpuCommandEncoderCopyBufferToBuffer(
+            self._handle, src._internal, src_offset, dst._internal, dst_offset, size
+        )
+
+    def copy_texture(self, src: Any, dst: Any, extents: Sequence[int]) -> None:
+        self._end_pass()
+        ends = [
+            ffi.new("WGPUTexelCopyTextureInfo *", {"texture": texture._internal, "aspect": 1})
+            for texture in (src, dst)
+        ]
+        size = ffi.new("WGPUExtent3D *", list(extents))
+        lib.wgpuCommandEncoderCopyTextureToTexture(self._handle, *ends, size)
+
+    def timestamp(self, query_set: Any, index: int) -> None:
+        """Writes the time at which all earlier commands have finished."""
+        self._end_pass()
+        writes = ffi.new("WGPUPassTimestampWrites *")
+        writes.querySet = query_set._internal
+        writes.beginningOfPassWriteIndex, writes.endOfPassWriteIndex = index, 0xFFFFFFFF
+        descriptor = ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes})
+        self._pass = lib.wgpuCommandEncoderBeginComputePass(self._handle, descriptor)
+
+    def finish(self) -> Any:
+        """The command buffer, good for one `submit`. Any mistake in encoding raises here."""
+        self._end_pass()
+        try:
+            commands = _checked.wgpuCommandEncoderFinish(self._handle, _NULL)
+        finally:
+            lib.wgpuCommandEncoderRelease(self._handle)
+        return ffi.gc(commands, lib.wgpuCommandBufferRelease)
+
+    def _end_pass(self) -> None:
+        current, self._pass = self._pass, None
+        if current is not None:
+            lib.wgpuComputePassEncoderEnd(current)
+            lib.wgpuComputePassEncoderRelease(current)
+
+
+def submit(device: wgpu.GPUDevice, commands: Any) -> None:
+    """Starts a command buffer. Submitting one twice, or with a mapped buffer in it, aborts."""
+    lib.wgpuQueueSubmit(device.queue._internal, 1, [commands])
+
+
+def wait(device: wgpu.GPUDevice) -> None:
+    """Blocks until all submitted work and all requested mappings are done."""
+    lib.wgpuDevicePoll(device._internal, True, _NULL)
+
+
+def write_buffer(device: wgpu.GPUDevice, buffer: Any, offset: int, data: Any) -> None:
+    """Writes whole words, ahead of the next submit."""
+    source = ffi.from_buffer(data)
+    _checked.wgpuQueueWriteBuffer(
+        device.queue._internal, buffer._internal, offset, source, len(source)
+    )
+
+
+def request_mapping(buffer: Any, write: bool) -> None:
+    """Asks for a buffer to be mapped once the GPU is done with it."""
+    mode = lib.WGPUMapMode_Write if write else lib.WGPUMapMode_Read
+    lib.wgpuBufferMapAsync(buffer._internal, mode, 0, buffer.size, _ON_MAPPED[0])
+
+
+def mapped_bytes(buffer: Any) -> Array:
+    """The contents of a mapped buffer, valid until it is unmapped."""
+    pointer = lib.wgpuBufferGetMappedRange(buffer._internal, 0, buffer.size)
+    return np.frombuffer(ffi.buffer(pointer, buffer.size), np.uint8)
+
+
+def unmap(buffer: Any) -> None:
+    """Unmaps a buffer or cancels the request, if there is either."""
+    with contextlib.suppress(wgpu.GPUValidationError):
+        _checked.wgpuBufferUnmap(buffer._internal)
+
+
+def create_bind_group(
+    device: wgpu.GPUDevice, layout: Any, resources: Iterable[tuple[int, Any]]
+) -> Any:
+    """Binds buffer ranges, texture views and samplers, which it keeps alive, to their numbers."""
+    rows = []
+    for number, item in resources:
+        if isinstance(item, BufferRange):
+            row = {"buffer": item.buffer._internal, "offset": item.offset, "size": item.size}
+        else:
+            row = {"textureView": item._internal}
+        rows.append({"binding": number, **row})
+    entries = ffi.new("WGPUBindGroupEntry[]", rows)
+    fields = {"layout": layout._internal, "entryCount": len(rows), "entries": entries}
+    descriptor = ffi.new("WGPUBindGroupDescriptor *", fields)
+    group = _checked.wgpuDeviceCreateBindGroup(device._internal, descriptor)
+    return ffi.gc(group, lib.wgpuBindGroupRelease)
+
+
+def create_trusted_module(device: wgpu.GPUDevice, source: str) -> wgpu.GPUShaderModule:
+    """Compiles WGSL without the bounds checks and loop counters that wgpu would add."""
+    text = ffi.from_buffer(source.encode())
+    wgsl = ffi.new("WGPUShaderSourceWGSL *", {"code": [text, len(text)]})
+    wgsl.chain.sType = lib.WGPUSType_ShaderSourceWGSL
+    descriptor = ffi.new("WGPUShaderModuleDescriptor *", [ffi.cast("WGPUChainedStruct *", wgsl)])
+    handle = _checked.wgpuDeviceCreateShaderModuleTrusted(device._internal, descriptor, 0)
+    module: wgpu.GPUShaderModule = _api.GPUShaderModule("", handle, device)
+    return module
+
+
+def device_of(resource: Any) -> object:
+    """The device that created a buffer or a texture."""
+    return resource._device
+
+
+def timestamp_period(device: wgpu.GPUDevice) -> float:
+    """Nanoseconds per tick of a timestamp."""
+    return float(lib.wgpuQueueGetTimestampPeriod(device.queue._internal))

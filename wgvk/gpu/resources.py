@@ -1,0 +1,104 @@
+"""Creates buffers and textures, and turns a failure into an error that says how much was asked."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import wgpu
+
+from wgvk.errors import ArgumentError, OutOfMemoryError
+from wgvk.gpu import native
+from wgvk.layout.dtypes import Array
+
+Buffer = wgpu.GPUBuffer
+Texture = wgpu.GPUTexture
+Device = wgpu.GPUDevice
+
+_USAGE = wgpu.BufferUsage
+STORAGE = _USAGE.STORAGE | _USAGE.UNIFORM | _USAGE.COPY_SRC | _USAGE.COPY_DST
+_TEXTURE_USAGE = (
+    wgpu.TextureUsage.STORAGE_BINDING
+    | wgpu.TextureUsage.TEXTURE_BINDING
+    | wgpu.TextureUsage.COPY_SRC
+    | wgpu.TextureUsage.COPY_DST
+)
+
+
+@contextmanager
+def _allocating(what: str) -> Iterator[None]:
+    try:
+        yield
+    except wgpu.GPUError as error:
+        reason = error.message.strip().splitlines()[-1].strip()
+        raise OutOfMemoryError(f"the adapter could not allocate {what}: {reason}") from None
+
+
+def create_buffer(
+    device: Device, nbytes: int, usage: int = STORAGE, mapped: bool = False
+) -> Buffer:
+    """A buffer of zeros."""
+    with _allocating(f"a buffer of {nbytes:,} bytes"):
+        return device.create_buffer(size=nbytes, usage=usage, mapped_at_creation=mapped)
+
+
+def create_texture(device: Device, extents: Sequence[int], format: str, rank: int) -> Texture:
+    """A 2D or 3D texture of zeros."""
+    x, y, z = extents
+    with _allocating(f"a {x} x {y} x {z} {format} texture"):
+        return device.create_texture(
+            size=(x, y, z), dimension=f"{rank}d", format=format, usage=_TEXTURE_USAGE
+        )
+
+
+def check_usable(resource: Buffer | Texture, device: Device) -> None:
+    """Refuses somebody else's buffer or texture unless wgvk can bind it and copy it."""
+    if isinstance(resource, Buffer):
+        flags, needed = _USAGE, ("STORAGE", "COPY_SRC", "COPY_DST")
+    else:
+        flags, needed = wgpu.TextureUsage, ("STORAGE_BINDING", "COPY_SRC", "COPY_DST")
+        is_array = resource.dimension == "2d" and resource.size[2] > 1
+        if resource.dimension == "1d" or is_array or resource.sample_count > 1:
+            raise ArgumentError("only a plain 2D or 3D texture can hold a tensor")
+    if missing := [name for name in needed if not resource.usage & getattr(flags, name)]:
+        raise ArgumentError(
+            f"the resource must be created with the usage {' | '.join(missing)} too"
+        )
+    if native.device_of(resource) is not device:
+        raise ArgumentError("the resource belongs to another device; create it on context.device")
+
+
+class HostBuffer:
+    """A buffer that the host writes or reads. It stays mapped except while the GPU has it.
+
+    wgpu aborts when a mapped buffer is submitted, so the flags err on the safe side wherever
+    a Ctrl-C may fall between a call and its bookkeeping.
+    """
+
+    def __init__(self, device: Device, nbytes: int, write: bool) -> None:
+        usage = _USAGE.MAP_WRITE | _USAGE.COPY_SRC if write else _USAGE.MAP_READ | _USAGE.COPY_DST
+        self.buffer = create_buffer(device, nbytes, usage, mapped=write)
+        self._device, self._write = device, write
+        self._maybe_mapped = self._requested = write
+        self._bytes = native.mapped_bytes(self.buffer) if write else None
+
+    def unmap(self) -> None:
+        """Hands the buffer to the GPU."""
+        self._bytes, self._requested = None, False
+        if self._maybe_mapped:
+            native.unmap(self.buffer)
+            self._maybe_mapped = False
+
+    def request_mapping(self) -> None:
+        """Asks for the buffer back; the next wait delivers it."""
+        self.unmap()
+        self._maybe_mapped = True
+        native.request_mapping(self.buffer, self._write)
+        self._requested = True
+
+    def mapped(self) -> Array:
+        """The bytes, valid until the next submit that uses the buffer."""
+        if self._bytes is None:
+            if not self._requested:
+                self.request_mapping()
+            native.wait(self._device)
+            self._bytes = native.mapped_bytes(self.buffer)
+        return self._bytes

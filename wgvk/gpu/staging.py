@@ -1,0 +1,98 @@
+"""Staging buffers: the kept memory through which a graph's inputs and outputs pass."""
+
+import math
+
+import numpy as np
+
+from wgvk.errors import ArgumentError
+from wgvk.gpu.commands import BufferCopy
+from wgvk.gpu.context import Context
+from wgvk.gpu.memory import Allocation
+from wgvk.gpu.resources import HostBuffer
+from wgvk.gpu.transfer import copy_array, whole_words
+from wgvk.layout.dtypes import Array, ScalarType
+from wgvk.layout.meta import TensorMeta
+
+
+class StagingBuffer:
+    """Contiguous elements that both the host and kernels can reach.
+
+    Kernels see `allocation`. The host sees a mapped twin for each direction, and the copies
+    between them ride in the same submit as the kernels.
+    """
+
+    def __init__(self, dtype: ScalarType, numel: int, context: Context) -> None:
+        self.dtype, self.context = dtype, context
+        self.allocation = Allocation(context, TensorMeta((numel,), dtype))
+        self.numel = numel
+        self.has_run = False
+        self._twins: dict[bool, HostBuffer] = {}
+        self._unsent_bytes = 0  # written by the host, and not yet on their way
+        self._fetched_bytes = 0  # of the read twin, that match what kernels see
+
+    @property
+    def nbytes(self) -> int:
+        return self.numel * self.dtype.itemsize
+
+    def reserve(self, numel: int) -> None:
+        """Makes room for `numel` elements. Growing discards the contents."""
+        if numel > self.numel:
+            self.allocation.reserve(TensorMeta((numel,), self.dtype))
+            self.numel, self._twins = numel, {}
+            self._unsent_bytes = self._fetched_bytes = 0
+
+    def write(self, data: Array) -> None:
+        """Replaces the first elements with `data`, which may have any strides and byte order."""
+        nbytes = self._bytes_for(data.size)
+        if self._unsent_bytes > nbytes:
+            self.flush()
+        copy_array(self._elements(True, data.shape), data)
+        self._unsent_bytes, self._fetched_bytes = nbytes, 0
+
+    def read(self, into: Array) -> None:
+        """Fills `into` from the first elements."""
+        nbytes = self._bytes_for(into.size)
+        if self._fetched_bytes < nbytes:
+            self.flush()
+            self.context.queue.enqueue([self.fetch_command(nbytes)])
+            self.context.queue.wait()
+            self._fetched_bytes = nbytes
+        copy_array(into, self._elements(False, into.shape))
+
+    def flush(self) -> None:
+        """Sends what the host has written, for a reader that is not a graph."""
+        if self._unsent_bytes:
+            self.context.queue.enqueue([self.send_command()])
+            self.context.queue.flush()
+            self._unsent_bytes = 0
+
+    @property
+    def unsent_bytes(self) -> int:
+        return self._unsent_bytes
+
+    def send_command(self) -> BufferCopy:
+        """Shows kernels what the host has written."""
+        nbytes = whole_words(self._unsent_bytes)
+        return BufferCopy(self._twin(True), self.allocation.buffer, nbytes)
+
+    def fetch_command(self, nbytes: int) -> BufferCopy:
+        """Shows the host what kernels have written."""
+        return BufferCopy(self.allocation.buffer, self._twin(False), whole_words(nbytes))
+
+    def note_run(self, fetched_bytes: int) -> None:
+        """Notes that kernels have run, between the send command and a fetch command."""
+        self._unsent_bytes, self._fetched_bytes, self.has_run = 0, fetched_bytes, True
+
+    def _bytes_for(self, numel: int) -> int:
+        if numel > self.numel:
+            raise ArgumentError(f"{numel} elements do not fit a staging buffer of {self.numel}")
+        return numel * self.dtype.itemsize
+
+    def _twin(self, write: bool) -> HostBuffer:
+        if write not in self._twins:
+            self._twins[write] = HostBuffer(self.context.device, self.allocation.nbytes, write)
+        return self._twins[write]
+
+    def _elements(self, write: bool, shape: tuple[int, ...]) -> Array:
+        raw = self._twin(write).mapped()
+        return np.frombuffer(raw, self.dtype.numpy, math.prod(shape)).reshape(shape)

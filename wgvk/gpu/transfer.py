@@ -1,0 +1,105 @@
+"""Moves bytes between the host and GPU buffers."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+
+from wgvk.gpu.commands import BufferCopy
+from wgvk.gpu.queue import Queue
+from wgvk.gpu.resources import Buffer, Device, HostBuffer
+from wgvk.layout.dtypes import Array
+
+_CHUNK_BYTES = 16 << 20
+_SMALL_BYTES = 64 << 10
+_BYTES_PER_THREAD = 1 << 20
+_THREADS = min(os.cpu_count() or 1, 8)
+
+
+@cache
+def _copiers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_THREADS, "wgvk-copy")
+
+
+def copy_array(dst: Array, src: Array) -> None:
+    """`dst[...] = src`, on several threads if it is large: one cannot fill a PCIe link."""
+    threads = min(dst.nbytes // _BYTES_PER_THREAD, _THREADS)
+    if threads < 2:
+        dst[...] = src
+        return
+    if dst.flags.c_contiguous and src.flags.c_contiguous:
+        dst, src = dst.reshape(-1), src.reshape(-1)
+    dim = next((d for d, size in enumerate(dst.shape) if size >= threads), 0)
+    dst, src = dst.swapaxes(0, dim), src.swapaxes(0, dim)
+    first, *rest = (
+        slice(*e) for e in pairwise(len(dst) * k // threads for k in range(threads + 1))
+    )
+    jobs = [_copiers().submit(dst.__setitem__, part, src[part]) for part in rest]
+    try:
+        dst[first] = src[first]
+    finally:  # the other threads must be out of a mapping before it can go
+        for job in jobs:
+            job.result()
+
+
+def whole_words(nbytes: int) -> int:
+    """`nbytes` rounded up to what a GPU copy can move."""
+    return nbytes + -nbytes % 4
+
+
+class Transfers:
+    """Streams arrays of any size through a bounded amount of kept host memory."""
+
+    def __init__(self, device: Device, queue: Queue) -> None:
+        self._device, self._queue = device, queue
+        self._chunks: dict[tuple[bool, int], HostBuffer] = {}
+        self._unfinished_bytes = 0
+
+    def upload(self, buffer: Buffer, data: Array) -> None:
+        """Fills `buffer` from byte 0 with a contiguous array, after all earlier work."""
+        raw = data.reshape(-1).view(np.uint8)
+        with self._queue.lock:
+            if 0 < raw.size <= _SMALL_BYTES:
+                self._queue.write(buffer, 0, raw.tobytes() + bytes(-raw.size % 4))
+                self._unfinished_bytes += _SMALL_BYTES  # wgpu keeps a copy until the next wait
+                if self._unfinished_bytes > _CHUNK_BYTES:
+                    self._unfinished_bytes = 0
+                    self._queue.wait()
+                return
+            for number, start in enumerate(range(0, raw.size, _CHUNK_BYTES)):
+                part = raw[start : start + _CHUNK_BYTES]
+                chunk = self._chunk(True, number, part.size)
+                copy_array(chunk.mapped()[: part.size], part)
+                self._queue.enqueue([BufferCopy(chunk, buffer, whole_words(part.size), 0, start)])
+                self._queue.flush()
+
+    def download(self, buffer: Buffer, data: Array) -> None:
+        """Fills a contiguous array from byte 0 of `buffer`, after all earlier work."""
+        raw = data.reshape(-1).view(np.uint8)
+
+        def request(number: int) -> tuple[Array, HostBuffer]:
+            start = number * _CHUNK_BYTES
+            part = raw[start : start + _CHUNK_BYTES]
+            chunk = self._chunk(False, number, part.size)
+            if part.size:
+                self._queue.enqueue([BufferCopy(buffer, chunk, whole_words(part.size), start)])
+                self._queue.flush()
+            return part, chunk
+
+        with self._queue.lock:
+            part, chunk = request(number := 0)
+            while part.size:
+                self._queue.wait()
+                arrived, target = chunk.mapped(), part
+                part, chunk = request(number := number + 1)  # travels during the copy below
+                copy_array(target, arrived[: target.size])
+
+    def _chunk(self, write: bool, number: int, nbytes: int) -> HostBuffer:
+        """One of two host buffers per direction, so that host and GPU can each work on one."""
+        chunk = self._chunks.get((write, number % 2))
+        if chunk is None or chunk.buffer.size < nbytes:
+            size = max(1 << (nbytes - 1).bit_length(), _SMALL_BYTES)
+            chunk = self._chunks[write, number % 2] = HostBuffer(self._device, size, write)
+        return chunk

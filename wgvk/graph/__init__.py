@@ -1,0 +1,1 @@
+"""ComputeGraph, its values and nodes, and the operator registry."""

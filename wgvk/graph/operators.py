@@ -1,0 +1,48 @@
+"""Adds a registered operator to a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from wgvk.errors import ArgumentTypeError
+from wgvk.graph.blit import BlitNode
+from wgvk.graph.nodes import OperatorNode
+from wgvk.graph.prepack import PrepackNode
+from wgvk.graph.registry import get_operator
+from wgvk.graph.values import ValueRef
+from wgvk.tensor.vtensor import vTensor
+
+if TYPE_CHECKING:
+    from wgvk.graph.graph import ComputeGraph
+
+
+def add_operator(graph: ComputeGraph, name: str, args: Sequence[ValueRef]) -> None:
+    """`ComputeGraph.add_op`."""
+    operator = get_operator(name)
+    if not args:
+        raise ArgumentTypeError(f"{operator.name} needs its arguments, then its output")
+    *given, last = map(graph.unpack, args)
+    arguments, outputs = operator.bind(given), last if isinstance(last, tuple) else (last,)
+    if not any(outputs) or not all(y is None or isinstance(y, vTensor) for y in outputs):
+        raise ArgumentTypeError(f"{operator.name}: the last argument must be the output tensor")
+    if operator.name == "et_vk.prepack.default":
+        graph.prepack_nodes.append(PrepackNode(graph, args[0], args[-1]))
+    elif operator.name == "aten._to_copy.default" and _are_like_textures(arguments[0], last):
+        ends = [args[0], args[-1]]
+        graph.execute_nodes.append(BlitNode(graph, args[0], args[-1], _resize_like_source, ends))
+    else:
+        graph.execute_nodes.append(OperatorNode(graph, operator.name, operator, arguments, outputs))
+
+
+def _are_like_textures(src: object, dst: object) -> bool:
+    if not (isinstance(src, vTensor) and isinstance(dst, vTensor)):
+        return False
+    a, b = ((x.sizes, x.packed_dim, x.axis_map, x.declared.is_buffer) for x in (src, dst))
+    return a == b and not src.declared.is_buffer
+
+
+def _resize_like_source(graph: ComputeGraph, _: Sequence[Any], ends: Sequence[ValueRef]) -> None:
+    src, dst = map(graph.get_tensor, ends)
+    dst.redeclare(replace(dst.declared, sizes=src.declared.sizes))

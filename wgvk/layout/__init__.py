@@ -1,0 +1,1 @@
+"""Dtypes, tensor metadata and size expressions: pure arithmetic, no GPU."""

@@ -1,0 +1,143 @@
+"""Convolution in any number of spatial dims: implicit GEMM, or the depthwise kernel."""
+
+from collections.abc import Sequence
+
+from wgvk.errors import ArgumentError, UnsupportedError
+from wgvk.graph.registry import operator
+from wgvk.layout.guards import require_equal
+from wgvk.layout.symbolic import ceil_div, product, round_up
+from wgvk.ops.gemm import emit_gemm
+from wgvk.ops.normalization import per_channel
+from wgvk.ops.pointwise import add
+from wgvk.ops.promotion import promote_types, require_one_dtype
+from wgvk.ops.windows import Window, make_windows, unfold
+from wgvk.shaders.builder import Builder, Port
+from wgvk.shaders.operands import Deferred, Operand
+
+# Larger windows than this make the depthwise kernel's text or its loop too long.
+_MOST_DEPTHWISE_WIDTH = 64
+_MOST_DEPTHWISE_TAPS = 4096
+
+
+@operator("aten.convolution")
+def convolution(
+    x: Operand,
+    weight: Operand,
+    bias: Operand | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    transposed: bool = False,
+    output_padding: Sequence[int] = (0,),
+    groups: int = 1,
+) -> Operand:
+    require_one_dtype(x, weight, bias)
+    message = f"weights {weight} in {groups} group(s) do not suit the input {x}"
+    if x.rank != weight.rank or x.rank < 3 or groups < 1 or int(weight.sizes[0]) % groups:
+        raise ArgumentError(message)
+    if transposed:
+        raise UnsupportedError("transposed convolution is not supported")
+    require_equal(x.sizes[1], weight.sizes[1] * groups, message)
+    y = convolve(
+        x, weight, make_windows(x.rank - 2, weight.sizes[2:], stride, padding, dilation), groups
+    )
+    return y if bias is None else add(y, per_channel(bias, y).to(y.dtype))
+
+
+@operator("aten.conv1d", "aten.conv2d", "aten.conv3d")
+def conv(
+    x: Operand,
+    weight: Operand,
+    bias: Operand | None = None,
+    stride: Sequence[int] = (1,),
+    padding: Sequence[int] = (0,),
+    dilation: Sequence[int] = (1,),
+    groups: int = 1,
+) -> Operand:
+    if x.rank == weight.rank - 1:
+        return conv(x.unsqueeze(0), weight, bias, stride, padding, dilation, groups).select(0, 0)
+    return convolution(x, weight, bias, stride, padding, dilation, groups=groups)
+
+
+def convolve(x: Operand, weight: Operand, windows: Sequence[Window], groups: int) -> Operand:
+    """Convolution without a bias, on arguments that have been checked."""
+    counts = tuple(window.count(size) for window, size in zip(windows, x.sizes[2:], strict=True))
+    taps = int(product(window.size for window in windows[:-1]))
+    is_small = windows[-1].size <= _MOST_DEPTHWISE_WIDTH and taps <= _MOST_DEPTHWISE_TAPS
+    is_depthwise = weight.sizes[1] == 1 and groups > 1 and is_small
+
+    def emit(builder: Builder, target: Operand) -> None:
+        pixels = builder.vectorised(x, 1).move(1, -1)
+        if is_depthwise:
+            _emit_depthwise(builder, target.move(1, -1), pixels, weight, windows)
+        else:
+            _emit_implicit_gemm(builder, target.move(1, -1), pixels, weight, windows, groups)
+
+    dtype = promote_types(x.dtype, weight.dtype)
+    return Deferred((x.sizes[0], weight.sizes[0], *counts), dtype, emit, lanes=1)
+
+
+def _emit_implicit_gemm(
+    builder: Builder,
+    y: Operand,
+    x: Operand,
+    weight: Operand,
+    windows: Sequence[Window],
+    groups: int,
+) -> None:
+    """A row of the product is a pixel's window, read straight from `x`; a batch is a group."""
+    rows, (outputs, inputs) = y.sizes[:-1], (weight.sizes[0] // groups, weight.sizes[1])
+    # Whole vectors of channels, so that no load straddles two taps.
+    extra = 0 if inputs == 1 else round_up(inputs, 4) - inputs
+    depth = product(window.size for window in windows) * (inputs + extra)
+
+    x = x.reshape(*x.sizes[:-1], groups, inputs).move(-2, 0)
+    a = unfold(x.pad(x.rank - 1, 0, extra), 2, windows, rows[1:]).reshape(groups, *rows, depth)
+    b = weight.pad(1, 0, extra).move(1, -1).reshape(groups, outputs, depth).permute(0, 2, 1)
+    y = y.reshape(*rows, groups, outputs).move(-2, 0)
+    emit_gemm(builder, y, a, builder.vectorised(b, 2), "convolution")
+
+
+def _emit_depthwise(
+    builder: Builder, y: Operand, x: Operand, weight: Operand, windows: Sequence[Window]
+) -> None:
+    *outer, window = windows
+    *lines, length, channels = y.sizes
+    taps, multiplier = product(w.size for w in outer), channels // x.sizes[-1]
+    span = _depthwise_span(builder, y, window)
+    counts = (*lines, ceil_div(length, span), ceil_div(channels, 4))
+
+    x = x.view((*x.sizes[:-1], channels), lambda i: (*i[:-1], i[-1] // multiplier))
+    x = window.padded(x, x.rank - 2, round_up(length, span), 0)
+    x = unfold(x, 1, outer, tuple(lines[1:])).reshape(*lines, taps, *x.sizes[-2:])
+    weight = builder.vectorised(weight.reshape(channels, taps, window.size).move(0, -1), 2)
+    reads = {
+        o * window.stride + s * window.dilation for o in range(span) for s in range(window.size)
+    }
+    workgroup = min(64 if builder.traits.is_cpu else 128, builder.traits.workgroup_size)
+    builder.dispatch(
+        "depthwise/depthwise.wgsl",
+        "depthwise_convolution",
+        reads={"x": Port(x, x.rank - 1), "w": Port(weight, 2)},
+        writes={"y": Port(y, y.rank - 1)},
+        groups=ceil_div(product(counts), workgroup),
+        workgroup=workgroup,
+        T=y.dtype.wgsl,
+        counts=counts,
+        length=length,
+        span=span,
+        taps=taps,
+        offsets=sorted(reads),
+        width=window.size,
+        stride=window.stride,
+        dilation=window.dilation,
+    )
+
+
+def _depthwise_span(builder: Builder, y: Operand, window: Window) -> int:
+    """As many neighbours per invocation as leave the adapter busy and waste little at the edge."""
+    length, vectors = builder.typical(y.sizes[-2]), builder.typical(y.numel) // 4
+    most = min(
+        max(vectors // builder.traits.busy_invocations, 1), 7 if builder.traits.is_cpu else 4
+    )
+    return min(range(1, most + 1), key=lambda span: -(-length // span) * (span + window.size))

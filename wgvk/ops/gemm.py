@@ -1,0 +1,64 @@
+"""The one matrix product behind mm, bmm, linear and convolution."""
+
+from wgvk.layout.symbolic import ceil_div, product, round_up
+from wgvk.ops import tiling
+from wgvk.ops.promotion import widened
+from wgvk.ops.reduce import reduce
+from wgvk.shaders.builder import Builder, Port
+from wgvk.shaders.operands import Deferred, Fill, Operand
+
+# Beyond this, a product is split along k into parts that a second kernel adds up. That keeps
+# within lavapipe's loop budget, and keeps a running sum accurate.
+_MOST_TRIPS = 4096
+_K_PER_PART = 2048
+
+
+def emit_gemm(builder: Builder, y: Operand, a: Operand, b: Operand, name: str) -> None:
+    """`y[*batch, *row, n] = sum(a[*batch, *row, k] * b[*batch, k, n] for k in ...)`.
+
+    Both operands are read many times, by fours along their last dim.
+    """
+    batch, rows = b.sizes[:-2], a.sizes[b.rank - 2 : -1]
+    k, n = b.sizes[-2:]
+    if k == 0:
+        return builder.assign(y, Fill(y.sizes, y.dtype, 0))
+    typical = [max(builder.typical(size), 1) for size in (product(batch), product(rows), n, k)]
+    count, m, columns, depth = typical
+    tile = tiling.choose_tiling(count, m, columns, depth, y.dtype.itemsize, builder.traits)
+    groups = product(batch) * ceil_div(product(rows), tile.block_rows)
+    groups *= ceil_div(n, 4 * tile.block_vectors)
+
+    is_idle = builder.typical(groups) * tile.workgroup * 8 < builder.traits.busy_invocations
+    longest = max(tile.k_per_trip * (128 if is_idle else _MOST_TRIPS), _K_PER_PART)
+    fits = builder.at_most(k, longest)
+    padding = round_up(k, _K_PER_PART if not fits else tile.k_per_trip if tile.steps else 4) - k
+    a, b = a.pad(a.rank - 1, 0, padding), b.pad(b.rank - 2, 0, padding)
+    if not fits:
+        parts = ceil_div(k, _K_PER_PART)
+        a = a.reshape(*batch, *rows, parts, _K_PER_PART).move(-2, 0)
+        b = b.reshape(*batch, parts, _K_PER_PART, n).move(-3, 0)
+        partial = Deferred(
+            (parts, *y.sizes),
+            widened(y.dtype),
+            lambda builder, target: emit_gemm(builder, target, a, b, name),
+            lanes=y.rank,
+        )
+        return builder.assign(y, reduce(partial, [0], "sum"))
+
+    builder.dispatch(
+        "gemm/gemm.wgsl",
+        name,
+        reads={"a": Port(a, a.rank - 1), "b": Port(b, b.rank - 1)},
+        writes={"y": Port(y, y.rank - 1)},
+        groups=groups,
+        workgroup=tile.workgroup,
+        t=tile,
+        T=y.dtype.wgsl,
+        batch_sizes=batch,
+        row_sizes=rows,
+        M=product(rows),
+        N4=ceil_div(n, 4),
+        K4=ceil_div(k + padding, 4),
+        row_blocks=ceil_div(product(rows), tile.block_rows),
+        column_blocks=ceil_div(n, 4 * tile.block_vectors),
+    )

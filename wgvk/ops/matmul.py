@@ -1,0 +1,76 @@
+"""Matrix products."""
+
+from wgvk.errors import ArgumentError, ArgumentTypeError
+from wgvk.graph.registry import operator
+from wgvk.layout.dtypes import ScalarType
+from wgvk.layout.guards import require_equal
+from wgvk.ops.gemm import emit_gemm
+from wgvk.ops.pointwise import add, mul
+from wgvk.ops.promotion import Scalar, broadcast_sizes, promote_types, require_one_dtype
+from wgvk.ops.views import t
+from wgvk.shaders.builder import Builder
+from wgvk.shaders.operands import Deferred, Operand
+
+
+@operator("aten.matmul")
+def matmul(x: Operand, y: Operand) -> Operand:
+    require_one_dtype(x, y)
+    if x.dtype is ScalarType.Bool:
+        raise ArgumentTypeError("cannot multiply matrices of bools")
+    message = f"cannot multiply {x} by {y}"
+    if x.rank == 0 or y.rank == 0:
+        raise ArgumentError(message)
+    if y.rank == 1:
+        result = matmul(x, y.unsqueeze(1))
+        return result.reshape(*result.sizes[:-1])
+    if x.rank == 1:
+        result = matmul(x.unsqueeze(0), y)
+        return result.select(result.rank - 2, 0)
+    require_equal(x.sizes[-1], y.sizes[-2], message)
+    batch = broadcast_sizes(x.sizes[:-2], y.sizes[:-2])
+
+    def emit(builder: Builder, target: Operand) -> None:
+        a, b = builder.vectorised(x, x.rank - 1), builder.vectorised(y, y.rank - 1)
+        a = a.expand(*batch, *x.sizes[-2:])
+        if all(size == 1 for size in y.sizes[:-2]):  # one matrix for all: the batch is more rows
+            b = b.reshape(*y.sizes[-2:])
+        else:
+            b = b.expand(*batch, *y.sizes[-2:])
+        emit_gemm(builder, target, a, b, "matmul")
+
+    sizes = (*batch, x.sizes[-2], y.sizes[-1])
+    return Deferred(sizes, promote_types(x.dtype, y.dtype), emit, lanes=len(sizes) - 1)
+
+
+@operator("aten.mm")
+def mm(x: Operand, mat2: Operand) -> Operand:
+    if (x.rank, mat2.rank) != (2, 2):
+        raise ArgumentError(f"needs two matrices, not {x} and {mat2}")
+    return matmul(x, mat2)
+
+
+@operator("aten.bmm")
+def bmm(x: Operand, mat2: Operand) -> Operand:
+    message = f"needs two equally long batches of matrices, not {x} and {mat2}"
+    if (x.rank, mat2.rank) != (3, 3):
+        raise ArgumentError(message)
+    require_equal(x.sizes[0], mat2.sizes[0], message)
+    return matmul(x, mat2)
+
+
+@operator("aten.addmm")
+def addmm(x: Operand, mat1: Operand, mat2: Operand, beta: Scalar = 1, alpha: Scalar = 1) -> Operand:
+    require_one_dtype(x, mat1)
+    result = mm(mat1, mat2)
+    offset = x.expand(*result.sizes)
+    if not result.dtype.is_floating_point:
+        alpha, beta = (int(s) if isinstance(s, float) else s for s in (alpha, beta))
+    result = result if alpha == 1 else mul(result, alpha)
+    return result if beta == 0 else add(result, offset, beta)  # NaN in `x` is ignored then
+
+
+@operator("aten.linear")
+def linear(x: Operand, weight: Operand, bias: Operand | None = None) -> Operand:
+    require_one_dtype(x, weight, bias)
+    result = matmul(x, t(weight))
+    return result if bias is None else add(result, bias.expand(*result.sizes))

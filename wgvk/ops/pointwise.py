@@ -1,0 +1,150 @@
+"""Elementwise arithmetic, comparison and selection."""
+
+from wgvk.errors import ArgumentError, ArgumentTypeError
+from wgvk.graph.registry import operator
+from wgvk.layout.dtypes import ScalarType
+from wgvk.ops.promotion import (
+    Scalar,
+    Value,
+    as_operand,
+    broadcast_sizes,
+    float_pointwise,
+    pointwise,
+    result_type,
+)
+from wgvk.shaders.operands import Operand, Pointwise
+
+Bool = ScalarType.Bool
+
+
+def _scaled(y: Value, alpha: Scalar, dtype: ScalarType) -> Value:
+    return (
+        y
+        if alpha == 1
+        else pointwise("{0} & {1}" if dtype is Bool else "{0} * {1}", y, alpha, dtype=dtype)
+    )
+
+
+@operator("aten.add.Tensor", "aten.add.Scalar")
+def add(x: Value, y: Value, alpha: Scalar = 1) -> Operand:
+    dtype = result_type(x, y)
+    code = "{0} | {1}" if dtype is Bool else "{0} + {1}"
+    return pointwise(code, x, _scaled(y, alpha, dtype), dtype=dtype)
+
+
+@operator("aten.sub.Tensor", "aten.sub.Scalar")
+def sub(x: Value, y: Value, alpha: Scalar = 1) -> Operand:
+    dtype = result_type(x, y)
+    if dtype is Bool:
+        raise ArgumentTypeError("bool tensors cannot be subtracted; use ^")
+    return pointwise("{0} - {1}", x, _scaled(y, alpha, dtype), dtype=dtype)
+
+
+@operator("aten.mul.Tensor", "aten.mul.Scalar")
+def mul(x: Value, y: Value) -> Operand:
+    return pointwise("{0} & {1}" if result_type(x, y) is Bool else "{0} * {1}", x, y)
+
+
+@operator("aten.div.Tensor", "aten.div.Scalar")
+def div(x: Value, y: Value) -> Operand:
+    return float_pointwise("{0} / {1}", x, y)
+
+
+@operator("aten.neg")
+def neg(x: Operand) -> Operand:
+    if x.dtype is Bool:
+        raise ArgumentTypeError("a bool tensor cannot be negated; use ~")
+    return pointwise("-{0}", x)
+
+
+@operator("aten.abs")
+def absolute(x: Operand) -> Operand:
+    return x if x.dtype is Bool else pointwise("abs({0})", x)
+
+
+@operator("aten.exp")
+def exp(x: Value) -> Operand:
+    return float_pointwise("exp({0})", x)
+
+
+@operator("aten.log")
+def log(x: Value) -> Operand:
+    return float_pointwise("log({0})", x)
+
+
+@operator("aten.sqrt")
+def sqrt(x: Value) -> Operand:
+    return float_pointwise("sqrt({0})", x)
+
+
+@operator("aten.rsqrt")
+def rsqrt(x: Value) -> Operand:
+    return float_pointwise("inverseSqrt({0})", x)
+
+
+@operator("aten.maximum")
+def maximum(x: Value, y: Value) -> Operand:
+    return pointwise("{fn.basic.maximum}({0}, {1})", x, y)
+
+
+@operator("aten.minimum")
+def minimum(x: Value, y: Value) -> Operand:
+    return pointwise("{fn.basic.minimum}({0}, {1})", x, y)
+
+
+@operator("aten.clamp", "aten.clamp.Tensor")
+def clamp(x: Operand, min: Value | None = None, max: Value | None = None) -> Operand:
+    limits = [limit for limit in (min, max) if limit is not None]
+    if not limits:
+        raise ArgumentError("needs min, max or both")
+    x = x.to(result_type(x, *limits))
+    x = x if min is None else maximum(x, min)
+    return x if max is None else minimum(x, max)
+
+
+@operator("aten.isnan")
+def isnan(x: Operand) -> Operand:
+    return pointwise("{fn.basic.is_nan}({0})", x, result=Bool)
+
+
+def _compare(code: str, x: Value, y: Value) -> Operand:
+    dtype = result_type(x, y)
+    return pointwise(code, x, y, dtype=ScalarType.Int if dtype is Bool else dtype, result=Bool)
+
+
+@operator("aten.eq.Tensor", "aten.eq.Scalar")
+def eq(x: Value, y: Value) -> Operand:
+    return _compare("{0} == {1}", x, y)
+
+
+@operator("aten.ne.Tensor", "aten.ne.Scalar")
+def ne(x: Value, y: Value) -> Operand:
+    return _compare("!({0} == {1})", x, y)  # `!=` is false for NaN on some drivers
+
+
+@operator("aten.lt.Tensor", "aten.lt.Scalar")
+def lt(x: Value, y: Value) -> Operand:
+    return _compare("({0}) < ({1})", x, y)
+
+
+@operator("aten.le.Tensor", "aten.le.Scalar")
+def le(x: Value, y: Value) -> Operand:
+    return _compare("{0} <= {1}", x, y)
+
+
+@operator("aten.gt.Tensor", "aten.gt.Scalar")
+def gt(x: Value, y: Value) -> Operand:
+    return lt(y, x)
+
+
+@operator("aten.ge.Tensor", "aten.ge.Scalar")
+def ge(x: Value, y: Value) -> Operand:
+    return le(y, x)
+
+
+@operator("aten.where.self")
+def where(condition: Operand, x: Value, y: Value) -> Operand:
+    dtype = result_type(x, y)
+    sizes = broadcast_sizes(*(v.sizes for v in (condition, x, y) if isinstance(v, Operand)))
+    choices = [as_operand(value, dtype, sizes) for value in (x, y)]
+    return Pointwise("select({2}, {1}, {0})", [as_operand(condition, Bool, sizes), *choices], dtype)

@@ -1,0 +1,116 @@
+"""PyTorch's rules for the dtype and the sizes of an elementwise result."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import TypeAlias
+
+from wgvk.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from wgvk.layout.dtypes import ScalarType
+from wgvk.layout.guards import require_equal
+from wgvk.layout.symbolic import Expr, Size, Sizes
+from wgvk.shaders.operands import Fill, Number, Operand, Pointwise, Position
+
+Scalar: TypeAlias = Number | Expr
+Value: TypeAlias = Operand | Scalar
+
+
+def category(dtype: ScalarType) -> int:
+    """0 for bool, 1 for integers, 2 for floats."""
+    return 2 if dtype.is_floating_point else int(dtype is not ScalarType.Bool)
+
+
+def dtype_of(value: Value) -> ScalarType:
+    """A tensor's dtype, or the one that PyTorch gives a Python number."""
+    if isinstance(value, Operand):
+        if value.dtype.is_quantized:
+            raise UnsupportedError(f"cannot compute on the codes of a {value.dtype} tensor")
+        return value.dtype
+    for kind, dtype in ((bool, "Bool"), (int, "Long"), (Expr, "Long"), (float, "Float")):
+        if isinstance(value, kind):
+            return ScalarType[dtype]
+    raise ArgumentTypeError(f"expected a tensor or a number, not {value!r}")
+
+
+def promote_types(a: ScalarType, b: ScalarType) -> ScalarType:
+    """The smallest dtype that holds both."""
+    if a is not b and (category(a), a.itemsize) == (category(b), b.itemsize):
+        return ScalarType.Float if a.is_floating_point else ScalarType.Short
+    return max(a, b, key=lambda dtype: (category(dtype), dtype.itemsize))
+
+
+def result_type(*values: Value) -> ScalarType:
+    """As `torch.result_type`: a number or a rank-0 tensor counts only by its category."""
+    tiers: dict[int, list[ScalarType]] = {}
+    for value in values:
+        tier = (0 if value.rank else 1) if isinstance(value, Operand) else 2
+        tiers.setdefault(tier, []).append(dtype_of(value))
+    return max((reduce(promote_types, tiers[tier]) for tier in sorted(tiers)), key=category)
+
+
+def float_type(*values: Value) -> ScalarType:
+    """The result's dtype for operators that turn integers into floats."""
+    dtype = result_type(*values)
+    return dtype if dtype.is_floating_point else ScalarType.Float
+
+
+def widened(dtype: ScalarType) -> ScalarType:
+    """The dtype for intermediate results: float32 in place of the 16-bit floats."""
+    return ScalarType.Float if dtype.wgsl == "f32" else dtype
+
+
+def broadcast_sizes(*shapes: Sequence[Size]) -> Sizes:
+    """The sizes that all of `shapes` broadcast to."""
+    message = f"sizes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast"
+    sizes: list[Size] = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for dim, size in enumerate(shape, len(sizes) - len(shape)):
+            if sizes[dim] == 1:
+                sizes[dim] = size
+            elif size != 1:
+                require_equal(sizes[dim], size, message)
+    return tuple(sizes)
+
+
+def as_operand(value: Value, dtype: ScalarType, sizes: Sequence[Size]) -> Operand:
+    """A tensor or a number as an operand of this dtype and these sizes."""
+    if isinstance(value, Operand):
+        return value.to(dtype).expand(*sizes)
+    if isinstance(value, Expr):
+        return Position(sizes, lambda _: value).to(dtype)
+    dtype_of(value)
+    if isinstance(value, float) and category(dtype) == 1 and not abs(value) < 2.0**63:
+        raise ArgumentError(f"{value} cannot be converted to {dtype}")
+    return Fill(sizes, dtype, value)
+
+
+def broadcast(values: Sequence[Value], dtype: ScalarType) -> list[Operand]:
+    """The values as operands of one dtype and equal sizes."""
+    sizes = broadcast_sizes(*(value.sizes for value in values if isinstance(value, Operand)))
+    return [as_operand(value, dtype, sizes) for value in values]
+
+
+def pointwise(
+    code: str, *values: Value, dtype: ScalarType | None = None, result: ScalarType | None = None
+) -> Operand:
+    """`code` (see Pointwise) on the values, promoted or else converted to `dtype`, and broadcast."""
+    dtype = result_type(*values) if dtype is None else dtype
+    return Pointwise(code, broadcast(values, dtype), dtype if result is None else result)
+
+
+def float_pointwise(code: str, *values: Value) -> Operand:
+    """`pointwise` for operators that turn integers into floats."""
+    return pointwise(code, *values, dtype=float_type(*values))
+
+
+def require_floats(*operands: Operand) -> None:
+    """Refuses integers and bools, for operators that PyTorch does not promote."""
+    for operand in operands:
+        if not operand.dtype.is_floating_point:
+            raise ArgumentTypeError(f"needs floating-point tensors, not {operand.dtype}")
+
+
+def require_one_dtype(*operands: Operand | None) -> None:
+    """Refuses mixed dtypes, for operators that PyTorch does not promote."""
+    dtypes = dict.fromkeys(dtype_of(operand) for operand in operands if operand is not None)
+    if len({dtype.wgsl if dtype.is_floating_point else dtype for dtype in dtypes}) > 1:
+        raise ArgumentTypeError(f"needs tensors of one dtype, not {' and '.join(map(str, dtypes))}")

@@ -1,0 +1,76 @@
+"""Sliding windows as views, for convolution and pooling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from wgvk.errors import ArgumentError
+from wgvk.layout.guards import require_at_most
+from wgvk.layout.symbolic import Size, Sizes, is_less, maximum
+from wgvk.shaders.operands import Number, Operand
+
+
+class Window(NamedTuple):
+    """How a window slides along one dim."""
+
+    size: int
+    stride: int
+    padding: int
+    dilation: int
+
+    @property
+    def reach(self) -> int:
+        return self.dilation * (self.size - 1) + 1
+
+    def count(self, length: Size, ceil_mode: bool = False) -> Size:
+        """How many positions it takes along a dim of this length."""
+        room = length + 2 * self.padding - self.reach + (self.stride - 1) * ceil_mode
+        message = (
+            f"a window of {self.reach} does not fit a size of {length} padded by {self.padding}"
+        )
+        require_at_most(0, room, message)
+        count = room // self.stride + 1
+        if ceil_mode:  # the last window must start before the padding does
+            count -= is_less(length + self.padding - 1, (count - 1) * self.stride)
+        return count
+
+    def padded(self, x: Operand, dim: int, count: Size, fill: Number) -> Operand:
+        """`x` with `dim` padded for `count` positions."""
+        missing = (count - 1) * self.stride + self.reach - self.padding - x.sizes[dim]
+        return x.pad(dim, self.padding, maximum(missing, 0), fill)
+
+
+def make_windows(
+    rank: int,
+    size: Sequence[Size] | int,
+    stride: Sequence[int] | int,
+    padding: Sequence[int] | int,
+    dilation: Sequence[int] | int,
+) -> list[Window]:
+    """One window per spatial dim. A single number stands for all of them."""
+    columns = []
+    arguments = {"kernel size": size, "stride": stride, "padding": padding, "dilation": dilation}
+    for name, given in arguments.items():
+        values = [given] if isinstance(given, int) else [int(value) for value in given]
+        if len(values) not in (1, rank) or min(values) < (name != "padding"):
+            raise ArgumentError(f"{given} is not a {name} for {rank} spatial dims")
+        columns.append(values * (rank // len(values)))
+    return [Window(*row) for row in zip(*columns, strict=True)]
+
+
+def unfold(
+    x: Operand, first_dim: int, windows: Sequence[Window], counts: Sizes, fill: Number = 0
+) -> Operand:
+    """Replaces the dims from `first_dim` on by all windows' positions, then all their elements."""
+    rank, end = len(windows), first_dim + len(windows)
+    for dim, (window, count) in enumerate(zip(windows, counts, strict=True), first_dim):
+        x = window.padded(x, dim, count, fill)
+
+    def locate(index: Sizes) -> Sizes:
+        steps = zip(windows, index[first_dim:end], index[end : end + rank], strict=True)
+        spatial = (at * w.stride + tap * w.dilation for w, at, tap in steps)
+        return (*index[:first_dim], *spatial, *index[end + rank :])
+
+    sizes = (*x.sizes[:first_dim], *counts, *(w.size for w in windows), *x.sizes[end:])
+    return x.view(sizes, locate)

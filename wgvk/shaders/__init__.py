@@ -1,0 +1,1 @@
+"""Turns lazy tensor expressions into WGSL kernels and the dispatches that run them."""

@@ -1,0 +1,366 @@
+"""Writes the load and store functions through which a kernel reaches its operands.
+
+Every value is a vector of four. Its lanes are told apart by the index variable `LANE`, and where
+an address works out as `4 * group + LANE` they take one memory access instead of four.
+`last` is the highest lane that holds an element; the lanes past it must not be dereferenced.
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from wgvk.errors import OutOfRangeError
+from wgvk.layout.dtypes import ScalarType
+from wgvk.layout.meta import TensorMeta
+from wgvk.layout.symbolic import (
+    Size,
+    Sizes,
+    bounds,
+    ceil_div,
+    index_variable,
+    indices_in,
+    minimum,
+    substitute,
+    surely_less,
+)
+from wgvk.shaders.module import Module
+from wgvk.shaders.operands import (
+    Epilogue,
+    Fill,
+    Lookup,
+    Operand,
+    Overlay,
+    Pointwise,
+    Position,
+    Stored,
+    Variable,
+    View,
+    replaced,
+)
+
+import os
+
+LANE = index_variable("lane", 4)
+Replacements = Mapping[Operand, Operand]
+
+# Narrow integers are computed in 32 bits, and must still overflow as they would in their own.
+_WRAP = {
+    ScalarType.Byte: "({}) & vec4(255)",
+    ScalarType.Char: "(({}) << vec4(24u)) >> vec4(24u)",
+    ScalarType.Short: "(({}) << vec4(16u)) >> vec4(16u)",
+}
+
+
+def moves_whole_groups(operand: Operand, lanes: int | None, storing: bool = False) -> bool:
+    """Whether a view of a stored tensor takes one memory access per four elements along `lanes`."""
+    index, last = _signature(operand, lanes)[1:]
+    is_whole = True
+    while isinstance(operand, View | Epilogue):
+        if isinstance(operand, View):
+            index, is_whole = tuple(operand.locate(index)), is_whole and bool(operand.undo)
+        operand = operand.inputs[0]
+    if not isinstance(operand, Stored):
+        return False
+    if storing and last != 3 and not (is_whole and operand.meta.offset is None):
+        return False  # the spare lanes would land on someone else's elements
+    return _group(operand.meta, index, last) is not None
+
+
+def define_loads(
+    module: Module,
+    name: str,
+    operand: Operand,
+    lanes: int | None,
+    replacements: Replacements,
+    mode: str = "read",
+) -> None:
+    """Defines `NAME_load(i0, i1, ...)`, or `NAME_load4` if `lanes` names a dim.
+
+    `load4` counts that dim in groups of four, and gives 0 for the lanes past its end.
+    """
+    body = _Body(module, replacements, mode)
+    counts, index, last = body.start(name, operand, lanes)
+    result = body.value(operand, index, last).text
+    if lanes is None:
+        body.define(f"{name}_load", counts, "", f" -> {operand.dtype.wgsl}", f"return {result}.x;")
+    else:
+        result, vector = body.masked(result, operand.dtype, last), module.vector(operand.dtype)
+        body.define(f"{name}_load4", counts, "", f" -> {vector}", f"return {result};")
+
+
+def define_stores(
+    module: Module,
+    name: str,
+    operand: Operand,
+    lanes: int | None,
+    replacements: Replacements,
+    mode: str = "write",
+) -> None:
+    """Defines `NAME_store(i0, i1, ..., value)`, or `NAME_store4` if `lanes` names a dim."""
+    by_groups = mode == "write" and moves_whole_groups(operand, lanes, storing=True)
+    body = _Body(module, replacements, "read")
+    counts, index, last = body.start(name, operand, lanes)
+    vector = module.vector(operand.dtype)
+    parameter = f"value: {operand.dtype.wgsl if lanes is None else vector}"
+    value = body.let(f"{vector}(value)")
+    while isinstance(operand, View | Epilogue):
+        if isinstance(operand, View):
+            index = tuple(operand.locate(index))
+        else:
+            body.given[operand.result] = value
+            value = body.value(operand.value, index, last).text
+        operand = operand.inputs[0]
+    assert isinstance(operand, Stored)
+    memory = module.bind(operand, "write4" if by_groups else mode)
+    if by_groups:
+        group = body.coordinates(_group(operand.meta, index, last) or ())
+        body.add(f"{memory}_put4({group}, {body.masked(value, operand.dtype, last)});")
+    else:
+        for lane in range(int(bounds(last)[1]) + 1):
+            address = module.u32(operand.meta.address(_at_lane(index, lane)))
+            put = f"{memory}_put({address}, {value}[{lane}]);"
+            is_sure = bounds(last)[0] >= lane
+            body.add(put if is_sure else f"if {module.u32(last)} >= {lane}u {{ {put} }}")
+    body.define(f"{name}_store{'' if lanes is None else 4}", counts, parameter, "", "")
+
+
+class _Value(NamedTuple):
+    text: str
+    is_splat: bool  # known to be the same in all lanes
+
+
+class _Body:
+    """The statements of one function."""
+
+    def __init__(self, module: Module, replacements: Replacements, mode: str) -> None:
+        self.given: dict[Operand, str] = {}
+        self._module, self._replacements, self._mode = module, replacements, mode
+        self._lines: list[str] = []
+        self._known: ChainMap[object, _Value] = ChainMap()
+
+    def start(self, name: str, operand: Operand, lanes: int | None) -> tuple[Sizes, Sizes, Size]:
+        counts, index, last = _signature(operand, lanes)
+        if self._module.traits.check_bounds and counts:
+            beyond = " || ".join(f"i{d} >= {self._module.u32(n)}" for d, n in enumerate(counts))
+            complaint = f"a kernel reached outside its operand {name}, {operand}"
+            self.add(f"if {beyond} {{ {self._module.fail(OutOfRangeError, complaint)} }}")
+        return counts, index, self._named(last, 4)
+
+    def define(self, name: str, counts: Sizes, extra: str, returns: str, ending: str) -> None:
+        parameters = ", ".join(filter(None, [*(f"i{d}: u32" for d in range(len(counts))), extra]))
+        self.add(ending)
+        lines = "\n".join(line for line in self._lines if line.strip())
+        self._module.define(name, f"fn {name}({parameters}){returns} {{\n{lines}\n}}")
+
+    def add(self, statement: str) -> None:
+        self._lines.append("    " * len(self._known.maps) + statement)
+
+    def let(self, text: str) -> str:
+        if text not in self._known:
+            self._known[text] = _Value(f"v{len(self._lines)}", False)
+            self.add(f"let {self._known[text].text} = {text};")
+        return self._known[text].text
+
+    def coordinates(self, position: Sizes) -> str:
+        texts = ", ".join(map(self._module.u32, position))
+        return texts if len(position) == 1 else f"vec{len(position)}u({texts})"
+
+    def masked(self, value: str, dtype: ScalarType, last: Size, fill: str = "") -> str:
+        if last == 3:
+            return value
+        valid = f"vec4u(0u, 1u, 2u, 3u) <= vec4u({self._module.u32(last)})"
+        return self.let(f"select({fill or self._module.vector(dtype) + '()'}, {value}, {valid})")
+
+    def value(self, operand: Operand, index: Sizes, last: Size) -> _Value:
+        if operand in self.given:
+            return _Value(self.given[operand], False)
+        if operand in self._replacements:
+            return self.value(self._replacements[operand], index, last)
+        if last == 0 or not _varies(*index):
+            index, last = _at_lane(index, 0), 0
+        key = (operand, index, last)
+        if key not in self._known:
+            self._known[key] = self._compute(operand, index, last)
+        return self._known[key]
+
+    def _compute(self, operand: Operand, index: Sizes, last: Size) -> _Value:
+        module, vector = self._module, self._module.vector(operand.dtype)
+        match operand:
+            case View():
+                return self.value(operand.source, tuple(operand.locate(index)), last)
+            case Fill():
+                return _Value(
+                    self._variable(f"{vector}({module.literal(operand.value, operand.dtype)})"),
+                    True,
+                )
+            case Variable():
+                return _Value(operand.name, False)
+            case Pointwise():
+                args = [self.value(x, index, last) for x in operand.inputs]
+                code = module.apply(operand.code, operand.inputs[-1].dtype, *(a.text for a in args))
+                code = _WRAP.get(operand.dtype, "{}").format(code)
+                return _Value(self.let(code), all(arg.is_splat for arg in args))
+            case Position():
+                found = self._position(operand, index)
+            case Stored():
+                found = self._stored(operand, index, last)
+            case Overlay():
+                found = self._overlay(operand, index, last)
+            case Lookup():
+                found = self._lookup(operand, index, last)
+            case _:
+                raise AssertionError(f"{operand} has not been scheduled")
+        if found:
+            return found
+        lanes = (self.value(operand, _at_lane(index, minimum(k, last)), 0) for k in range(4))
+        return _Value(self.let(f"{vector}({', '.join(f'{v.text}.x' for v in lanes)})"), False)
+
+    # Each of the next four gives None when the lanes have to be taken one by one.
+
+    def _position(self, operand: Position, index: Sizes) -> _Value | None:
+        position = operand.compute(index)
+        if _varies(position):
+            return None
+        return _Value(self.let(f"vec4i(signed({self._module.u32(position)}))"), True)
+
+    def _stored(self, operand: Stored, index: Sizes, last: Size) -> _Value | None:
+        meta, memory = operand.meta, self._module.bind(operand, self._mode)
+        vector = self._module.vector(meta.dtype)
+        if _varies(*index):
+            if (group := _group(meta, index, last)) is None:
+                return None
+            return _Value(self.let(f"{memory}_get4({self.coordinates(group)})"), False)
+        if meta.is_buffer:
+            element = f"{memory}_get({self._module.u32(meta.address(index))})"
+        else:
+            position, component = meta.texel(index)
+            texel = self.let(f"{memory}_get4({self.coordinates(position)})")
+            element = f"{texel}[{self._module.u32(component)}]"
+        return _Value(self.let(f"{vector}({element})"), True)
+
+    def _overlay(self, operand: Overlay, index: Sizes, last: Size) -> _Value | None:
+        over, under, dim = operand.over, operand.under, operand.dim
+        length, position = over.sizes[dim], index[dim] - operand.start
+        inner = replaced(index, dim, position)
+        reaches_end = operand.start + length == operand.sizes[dim]
+        first = _at_lane((position,), 0)[0]
+        if surely_less(position, 0) or surely_less(length - 1, position) or length == 0:
+            return self.value(under, index, last)
+        if surely_less(-1, position) and (reaches_end or surely_less(position, length)):
+            return self.value(over, inner, last)
+        if _varies(position) and (position != first + LANE or first % 4 != 0):
+            return None
+        is_ragged = _varies(position) and length % 4 != 0 and not reaches_end
+        if is_ragged and not isinstance(under, Fill):
+            return None
+
+        def inside() -> _Value:
+            if not is_ragged:
+                return self.value(over, inner, last)
+            end = self._named(minimum(last, length - 1 - first), 4)
+            fill = self.value(under, index, last).text
+            return _Value(
+                self.masked(self.value(over, inner, end).text, over.dtype, end, fill), False
+            )
+
+        if surely_less(-1, first) and surely_less(first, length):
+            return inside()
+        # A position before the start wraps around to a huge one.
+        condition = f"{self._module.u32(first)} < {self._module.u32(length)}"
+        if os.environ.get("PADSEL") and isinstance(under, Fill) and not _varies(position):
+            ok = self.let(condition)
+            safe = index_variable(self.let(f"select(0u, {self._module.u32(first)}, {ok})"), length)
+            v = self.value(over, replaced(index, dim, safe), last)
+            return _Value(
+                self.let(f"select({self.value(under, index, last).text}, {v.text}, {ok})"),
+                v.is_splat,
+            )
+        return self._branch(condition, inside, lambda: self.value(under, index, last), over.dtype)
+
+    def _lookup(self, operand: Lookup, index: Sizes, last: Size) -> _Value | None:
+        values = [self.value(x, index, last) for x in operand.indices]
+        if not all(value.is_splat for value in values) and last != 0:
+            return None
+        picked = []
+        for value, x, limit in zip(values, operand.indices, operand.limits, strict=True):
+            kind, count = x.dtype.wgsl, self._module.u32(limit)
+            valid = self.let(f"{value.text}.x >= {kind}(0) && {value.text}.x < {kind}({count})")
+            if operand.complaint:
+                self.add(
+                    f"if !{valid} {{ {self._module.fail(OutOfRangeError, operand.complaint)} }}"
+                )
+            picked.append(
+                index_variable(self.let(f"select(0u, u32({value.text}.x), {valid})"), limit)
+            )
+        return self.value(operand.source, tuple(operand.locate(index, tuple(picked))), last)
+
+    def _branch(
+        self,
+        condition: str,
+        then: Callable[[], _Value],
+        other: Callable[[], _Value],
+        dtype: ScalarType,
+    ) -> _Value:
+        name, is_splat = f"v{len(self._lines)}", True
+        self.add(f"var {name}: {self._module.vector(dtype)};")
+        for opening, compute in ((f"if {condition} {{", then), ("} else {", other)):
+            self.add(opening)
+            with self._scope():
+                value = compute()
+                self.add(f"{name} = {value.text};")
+            is_splat &= value.is_splat
+        self.add("}")
+        return _Value(name, is_splat)
+
+    @contextmanager
+    def _scope(self) -> Iterator[None]:
+        self._known = self._known.new_child()
+        yield
+        self._known = self._known.parents
+
+    def _variable(self, text: str) -> str:
+        """Like `let`, but hides the value from naga, which rejects `1.0 / 0.0` and its kind."""
+        name = f"v{len(self._lines)}"
+        self.add(f"var {name} = {text};")
+        return name
+
+    def _named(self, size: Size, count: int) -> Size:
+        """`size` as a variable that is known to be below `count`."""
+        if isinstance(size, int):
+            return size
+        return index_variable(self.let(self._module.u32(size)), count)
+
+
+def _signature(operand: Operand, lanes: int | None) -> tuple[Sizes, Sizes, Size]:
+    """For a load or store function: each parameter's count, the index it means, and `last`."""
+    counts = operand.sizes
+    if lanes is not None:
+        counts = replaced(counts, lanes, ceil_div(counts[lanes], 4))
+    index = tuple(index_variable(f"i{dim}", count) for dim, count in enumerate(counts))
+    if lanes is None or operand.sizes[lanes] == 1:
+        return counts, index, 0
+    first, size = 4 * index[lanes], operand.sizes[lanes]
+    last = 3 if size % 4 == 0 else minimum(3, size - 1 - first)
+    return counts, replaced(index, lanes, first + LANE), last
+
+
+def _group(meta: TensorMeta, index: Sizes, last: Size) -> Sizes | None:
+    """The texel, or aligned group of a buffer, whose components are the lanes of `index`."""
+    if meta.is_buffer:
+        address = meta.address(index)
+        position: Sizes = (address // 4,)
+        component = address % 4
+    else:
+        position, component = meta.texel(index)
+    return position if component == (0 if last == 0 else LANE) and not _varies(*position) else None
+
+
+def _varies(*sizes: Size) -> bool:
+    return any("lane" in indices_in(size) for size in sizes)
+
+
+def _at_lane(index: Sizes, lane: Size) -> Sizes:
+    return tuple(substitute(i, {"lane": lane}) if _varies(i) else i for i in index)

@@ -1,0 +1,336 @@
+"""Schedules lazy operands as dispatches. Nothing here touches the GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jinja2
+
+from wgvk.errors import UnsupportedError
+from wgvk.gpu.adapter import Traits
+from wgvk.layout.dtypes import ScalarType
+from wgvk.layout.meta import MAX_BUFFER_RANK, TensorMeta
+from wgvk.layout.symbolic import Size, Symbols, ceil_div, surely_less
+from wgvk.shaders import templates
+from wgvk.shaders.access import define_loads, define_stores, moves_whole_groups
+from wgvk.shaders.module import Dispatch, Module
+from wgvk.shaders.operands import Deferred, Epilogue, Operand, Pointwise, Stored, Variable, View
+from wgvk.shaders.placement import place
+from wgvk.shaders.traversal import traverse
+
+
+class Port(NamedTuple):
+    """An operand of a kernel, which takes it four at a time along `lanes`, or else one by one."""
+
+    operand: Operand
+    lanes: int | None = None
+
+
+@dataclass
+class Recipe:
+    """How to compute something, in terms of numbered slots of memory."""
+
+    dispatches: list[Dispatch] = field(default_factory=list)
+    scratch: dict[int, TensorMeta] = field(default_factory=dict)
+    # Constants rearranged for their kernels: made once, by their own dispatches, and kept.
+    packed: dict[int, tuple[TensorMeta, list[Dispatch]]] = field(default_factory=dict)
+    # The recipe suits dynamic sizes only while none of these is negative.
+    assumptions: list[Size] = field(default_factory=list)
+
+
+class Builder:
+    """Writes a Recipe.
+
+    Args:
+        symbols: The current value of each dynamic size, to choose schedules by.
+        first_slot: The slots below this one are the caller's.
+        generic: Trades a little speed for kernels that many shapes share.
+    """
+
+    def __init__(
+        self, traits: Traits, symbols: Symbols, first_slot: int, generic: bool = False
+    ) -> None:
+        self.traits = traits
+        self.recipe = Recipe()
+        self._symbols, self._next_slot, self._generic = symbols, first_slot, generic
+        self._replacements: dict[Operand, Operand] = {}
+        self._packing: list[Dispatch] | None = None
+        self._map_workgroup = min(256, traits.workgroup_size)
+
+    def set_map_workgroup(self, size: int) -> None:
+        """Sets the workgroup size of copies and elementwise kernels."""
+        if size > self.traits.workgroup_size:
+            raise UnsupportedError(f"this adapter's workgroups hold {self.traits.workgroup_size}")
+        self._map_workgroup = size
+
+    def typical(self, size: Size) -> int:
+        """The current value of a size. It may decide how fast a kernel is, never what it does."""
+        return self._symbols.evaluate(size)
+
+    def at_most(self, size: Size, limit: int) -> bool:
+        """Whether `size <= limit`. If that changes for a dynamic size, the recipe is rebuilt."""
+        holds = self.typical(size) <= limit
+        slack = limit - size if holds else size - limit - 1
+        if not surely_less(-1, slack):
+            self.recipe.assumptions.append(slack)
+        return holds
+
+    def scratch(self, meta: TensorMeta) -> Stored:
+        """Memory that lasts until the recipe's last dispatch."""
+        tensor = Stored(self._next_slot, meta)
+        self._next_slot += 1
+        self.recipe.scratch[tensor.slot] = meta
+        return tensor
+
+    def stored(self, operand: Operand) -> Operand:
+        """`operand` as a view of memory, so that reading it again computes nothing."""
+        if not isinstance(self._beneath_views(operand), Stored):
+            self._store(operand, operand.lanes)
+        return operand
+
+    def vectorised(self, operand: Operand, lanes: int) -> Operand:
+        """`operand` in the form that is fastest to read many times, by fours along `lanes`."""
+        root, current = self._beneath_views(operand), self._replacements.get(operand, operand)
+        if isinstance(root, Stored) and not (operand.is_constant and self.traits.is_cpu):
+            best = self._place(operand, lanes)
+            is_whole = operand.sizes[lanes] == 1 or moves_whole_groups(current, lanes)
+            if is_whole and (best.is_buffer or not root.meta.is_buffer):
+                return operand
+        return self._copy_of(operand, lanes)
+
+    def assign_all(
+        self, pairs: Sequence[tuple[Stored, Operand]], read: set[int], name: str
+    ) -> None:
+        """Stores each value in its tensor, as if all were computed first.
+
+        No kernel may read and write one resource, so a tensor in one of the slots `read` gets its
+        value through a temporary.
+        """
+        overlapping = [(dest, value) for dest, value in pairs if dest.slot in read]
+        copies = [(dest, self._copy_of(value, value.lanes)) for dest, value in overlapping]
+        for dest, value in [pair for pair in pairs if pair not in overlapping] + copies:
+            self.assign(dest, value, name)
+
+    def assign(self, dest: Operand, value: Operand, name: str = "copy") -> None:
+        """`dest[...] = value`, converted to its dtype. `name` is the kernel's, if one is needed."""
+        if dest.numel == 0:
+            return
+        if dest.dtype.wgsl != value.dtype.wgsl:  # else the store does the narrowing
+            value = value.to(dest.dtype)
+        while isinstance(dest, View) and dest.undo:
+            dest, value = dest.source, dest.undo(value)
+        if isinstance(dest, Epilogue):
+            self._replacements[dest.result] = dest.as_result(value)
+            self.assign(dest.dest, dest.value, name)
+        elif epilogue := self._fuse(dest, value):
+            epilogue.result.emit(self, epilogue.as_result(epilogue))
+        else:
+            self._map(dest, value, name)
+
+    def dispatch(
+        self,
+        template: str | jinja2.Template,
+        name: str,
+        *,
+        reads: Mapping[str, Port],
+        writes: Mapping[str, Port],
+        updates: Mapping[str, Operand] = {},
+        groups: Size,
+        workgroup: int,
+        **variables: Any,
+    ) -> None:
+        """Adds a kernel. Its template, a path in wgsl/, defines `run(group: u32, local: u32)`.
+
+        Each of `reads` gets a load function, each of `writes` a store function, and each of
+        `updates`, a view of a scratch buffer, both. The template also has `u(size)`,
+        `literal(number, dtype)`, `apply(code, dtype, *args)` and `fail(error, message)`.
+        """
+        if groups == 0:
+            return
+        writes, detours = dict(writes), list[tuple[Operand, Operand]]()
+
+        def detour(key: str) -> None:
+            dest, lanes = writes[key]
+            meta = place(dest.sizes, dest.dtype, lanes, self.traits, textures=False)
+            writes[key] = Port(self.scratch(meta), lanes)
+            detours.append((dest, writes[key].operand))
+
+        for key, (dest, lanes) in list(writes.items()):
+            root = self._beneath_views(dest)
+            assert isinstance(root, Stored)
+            if not root.meta.is_buffer and not moves_whole_groups(dest, lanes, storing=True):
+                detour(key)  # a kernel cannot write part of a texel
+        while True:
+            operands = [*(port.operand for port in (*reads.values(), *writes.values()))]
+            self._schedule(operands)
+            if self._fits([*operands, *updates.values()]):
+                break
+            fused = [k for k, port in writes.items() if len(self._tensors([port.operand])) > 1]
+            if not self._spill([port.operand for port in reads.values()]):
+                if not fused:
+                    raise UnsupportedError(
+                        f"the kernel {name!r} needs more than this adapter's "
+                        f"{self.traits.buffer_bindings} bindings of "
+                        f"{self.traits.binding_bytes:,} bytes for {self._tensors(operands)}"
+                    )
+                detour(fused[0])
+
+        module = Module(
+            self.traits, self._count_windows, self._generic or self._packing is not None
+        )
+        for key, port in reads.items():
+            define_loads(module, key, *port, self._replacements)
+        for key, port in writes.items():
+            define_stores(module, key, *port, self._replacements)
+        for key, operand in updates.items():
+            define_loads(module, key, operand, None, {}, "update")
+            define_stores(module, key, operand, None, {}, "update")
+        helpers = {"u": module.u32, "literal": module.literal, "apply": module.apply}
+        trusted = isinstance(template, str)
+        body = (templates.load(template) if isinstance(template, str) else template).render(
+            **helpers, fail=module.fail, workgroup=workgroup, **variables
+        )
+        dispatches = self.recipe.dispatches if self._packing is None else self._packing
+        dispatches.append(module.finish(name, body, groups, workgroup, trusted))
+        for dest, temporary in detours:
+            self.assign(dest, temporary)
+
+    def _map(self, dest: Operand, value: Operand, name: str) -> None:
+        source = self._beneath_views(value)
+        is_move = isinstance(source, Stored) and source.dtype is dest.dtype
+        if is_move and not self.traits.computes(dest.dtype):
+            dest, value = self._as_words(dest), self._as_words(value)
+        plan = traverse(dest, value)
+        workgroup = self._map_workgroup
+        self.dispatch(
+            "elementwise/map.wgsl",
+            name,
+            reads={"x": Port(plan.value, plan.lanes)},
+            writes={"y": Port(plan.dest, plan.lanes)},
+            groups=ceil_div(plan.items, workgroup),
+            workgroup=workgroup,
+            plan=plan,
+        )
+
+    def _as_words(self, operand: Operand) -> Operand:
+        """A view of 64-bit elements as pairs of int32, which any adapter can move exactly."""
+        operand = self._replacements.get(operand, operand)
+        sizes = (*operand.sizes, 2)
+        if isinstance(operand, View):
+            view = operand
+            return self._as_words(view.source).view(sizes, lambda i: (*view.locate(i[:-1]), i[-1]))
+        assert isinstance(operand, Stored)
+        meta = operand.meta
+        start = None if meta.offset is None else 0
+        words = TensorMeta((2 * meta.span,), ScalarType.Int, offset=start)
+        flat = Stored(operand.slot, words, operand.is_constant)
+        if meta.is_contiguous:
+            return flat.reshape(*sizes)
+        return flat.view(sizes, lambda i: [2 * meta.address(i[:-1]) + i[-1]])
+
+    def _fuse(self, dest: Operand, value: Operand) -> Epilogue | None:
+        """Finds a kernel whose stores can compute `value` on the way to `dest`."""
+        routes: dict[Operand, set[tuple[View, ...] | None]] = {}
+
+        def follow(operand: Operand, route: tuple[View, ...] | None) -> None:
+            if route in routes.setdefault(operand, set()):
+                return
+            routes[operand].add(route)
+            if operand in self._replacements:
+                return follow(self._replacements[operand], route)
+            if isinstance(operand, View) and operand.undo and route is not None:
+                route = (*route, operand)
+            elif not isinstance(operand, Pointwise):
+                route = None
+            for x in operand.inputs:
+                follow(x, route)
+
+        follow(value, ())
+        pending = [x for x in routes if isinstance(x, Deferred) and x not in self._replacements]
+        for result in reversed(pending):
+            if len(routes[result]) == 1 and (route := next(iter(routes[result]))) is not None:
+                self._schedule(x for x in pending if x is not result)
+                if result not in self._replacements:  # none of the others has needed it
+                    return Epilogue(dest, value, result, route)
+        return None
+
+    def _schedule(self, operands: Iterable[Operand]) -> None:
+        """Stores every kernel result that the operands read, and places their constants."""
+        for operand in self._walk(operands):
+            if isinstance(operand, Deferred) and operand not in self._replacements:
+                self._store(operand, operand.lanes)
+            elif isinstance(operand, Stored) and operand.is_constant and self._packing is None:
+                is_raw = (
+                    operand.slot not in self.recipe.packed and operand not in self._replacements
+                )
+                if is_raw and not self._place(operand, operand.lanes).is_buffer:
+                    self._store(operand, operand.lanes)
+
+    def _walk(self, operands: Iterable[Operand]) -> Iterator[Operand]:
+        """Everything that evaluating the operands evaluates."""
+        stack, seen = list(operands)[::-1], set[Operand]()
+        while stack:
+            operand = stack.pop()
+            if operand not in seen:
+                seen.add(operand)
+                if isinstance(operand, Epilogue):
+                    seen.add(operand.result)
+                if operand not in self._replacements:
+                    yield operand
+                replacement = self._replacements.get(operand)
+                stack += operand.inputs[::-1] if replacement is None else [replacement]
+
+    def _tensors(self, operands: Iterable[Operand]) -> list[Stored]:
+        found = [x for x in self._walk(operands) if isinstance(x, Stored)]
+        found.sort(key=lambda x: self.typical(x.meta.nbytes))
+        return list({(x.slot, x.dtype): x for x in found}.values())
+
+    def _fits(self, operands: Iterable[Operand], spare: int = 0) -> bool:
+        tensors = self._tensors(operands)
+        buffers = sum(self._count_windows(x.meta) for x in tensors if x.meta.is_buffer)
+        textures = sum(not x.meta.is_buffer for x in tensors)
+        has_room = buffers + spare < self.traits.buffer_bindings  # one is the status word's
+        return has_room and textures + spare <= self.traits.texture_bindings
+
+    def _spill(self, operands: Sequence[Operand]) -> bool:
+        """Stores a large part of the operands, so that they need fewer bindings."""
+        for part in self._walk(operands):
+            is_computed = bool(part.inputs) and not isinstance(part, View)
+            is_computed &= not any(isinstance(x, Variable) for x in self._walk([part]))
+            if is_computed and self._fits([part], spare=1) and len(self._tensors([part])) > 1:
+                self._store(part, part.lanes)
+                return True
+        return False
+
+    def _count_windows(self, meta: TensorMeta) -> int:
+        if not meta.is_buffer:
+            return 1
+        count = int(ceil_div(self.typical(meta.nbytes), self.traits.binding_bytes))
+        self.at_most(meta.nbytes, count * self.traits.binding_bytes)
+        return count
+
+    def _beneath_views(self, operand: Operand) -> Operand:
+        while operand in self._replacements or isinstance(operand, View | Epilogue):
+            operand = self._replacements.get(operand) or operand.inputs[0]
+        return operand
+
+    def _place(self, operand: Operand, lanes: int | None) -> TensorMeta:
+        if operand.rank > MAX_BUFFER_RANK:
+            return TensorMeta((operand.numel,), operand.dtype)
+        return place(operand.sizes, operand.dtype, lanes, self.traits)
+
+    def _store(self, operand: Operand, lanes: int | None) -> None:
+        self._replacements[operand] = self._copy_of(operand, lanes)
+
+    def _copy_of(self, operand: Operand, lanes: int | None) -> Operand:
+        copy = self.scratch(self._place(operand, lanes))
+        if operand.is_constant:
+            outer, self._packing, copy.is_constant = self._packing, [], True
+            self.assign(copy.reshape(*operand.sizes), operand, "prepack")
+            self.recipe.packed[copy.slot] = self.recipe.scratch.pop(copy.slot), self._packing
+            self._packing = outer
+        else:
+            self.assign(copy.reshape(*operand.sizes), operand)
+        return copy.reshape(*operand.sizes)

@@ -1,0 +1,233 @@
+"""Collects what one kernel's text refers to: bindings, dynamic sizes, functions and faults."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wgvk.errors import Error, UnsupportedError
+from wgvk.gpu.adapter import Traits
+from wgvk.gpu.commands import Fault
+from wgvk.gpu.pipelines import BindingType, Shader
+from wgvk.gpu.queue import SIZES_BYTES
+from wgvk.layout.dtypes import ScalarType
+from wgvk.layout.meta import StorageType, TensorMeta
+from wgvk.layout.symbolic import Atom, Size, Sizes, bounds, from_terms, indices_in, terms_of
+from wgvk.shaders import templates
+from wgvk.shaders.operands import Number, Stored
+
+_LARGEST_LITERAL_IN_GENERIC_CODE = 4  # the arithmetic of lanes, which is the same for all shapes
+
+
+class Window(NamedTuple):
+    """What a binding number stands for: a slot's texture, or its buffer from `offset` on."""
+
+    number: int
+    slot: int
+    offset: int
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """A kernel launch, apart from which memory each slot is and what each dynamic size is."""
+
+    name: str
+    shader: Shader
+    windows: tuple[Window, ...]
+    groups: Size
+    workgroup: int
+    sizes: Sizes
+    faults: tuple[Fault, ...]
+
+
+@dataclass
+class _Tensor:
+    name: str
+    slot: int
+    meta: TensorMeta
+    mode: str  # "read", "write4" (whole groups), "write" or "update" (both, by element)
+    windows: int
+
+
+class Module:
+    """One WGSL module in the making.
+
+    Args:
+        count_windows: How many bindings a buffer tensor spans.
+        generic: Makes fixed sizes uniforms too, so that many shapes share the module.
+    """
+
+    def __init__(
+        self, traits: Traits, count_windows: Callable[[TensorMeta], int], generic: bool
+    ) -> None:
+        self.traits = traits
+        self._count_windows, self._generic = count_windows, generic
+        self._tensors: dict[tuple[int, ScalarType], _Tensor] = {}
+        self._sizes: list[Size] = []
+        self._functions: dict[str, str] = {}
+        self._faults: dict[str, Fault] = {}
+
+    def vector(self, dtype: ScalarType) -> str:
+        """The type of four values of `dtype`."""
+        if not self.traits.computes(dtype):
+            raise UnsupportedError(
+                f"this adapter can copy {dtype} tensors but not compute on them; use 32 bits"
+            )
+        return f"vec4<{dtype.wgsl}>"
+
+    def bind(self, tensor: Stored, mode: str) -> str:
+        """The prefix of the functions in wgsl/access/ that reach a tensor's memory."""
+        fresh = _Tensor(f"tensor{len(self._tensors)}", tensor.slot, tensor.meta, mode, 1)
+        bound = self._tensors.setdefault((tensor.slot, tensor.dtype), fresh)
+        bound.windows = max(bound.windows, self._count_windows(tensor.meta))
+        self.vector(tensor.dtype)
+        return bound.name
+
+    def define(self, name: str, source: str) -> None:
+        """Adds a function."""
+        self._functions[name] = source
+
+    def apply(self, code: str, dtype: ScalarType, *args: str) -> str:
+        """The text of a Pointwise's `code` on arguments of `dtype`."""
+        return code.format(*args, T=dtype.wgsl, V=self.vector(dtype), fn=_Library(self, dtype))
+
+    def include(self, file: str, block: str, dtype: ScalarType) -> str:
+        """Adds a function from wgsl/elementwise/, and returns its name."""
+        name = f"{block}_{dtype.wgsl}"
+        if name not in self._functions:
+            variables = {"T": dtype.wgsl, "V": self.vector(dtype), "fn": _Library(self, dtype)}
+            path = f"elementwise/{file}.wgsl"
+            self.define(name, templates.render_block(path, block, {"name": name, **variables}))
+        return name
+
+    def fail(self, error: type[Error], message: str) -> str:
+        """The statement that makes the run raise `error(message)`."""
+        code = zlib.crc32(message.encode()) | 1
+        self._faults[message] = Fault(code, error, message)
+        return f"atomicMax(&wgvk_status, {code}u);"
+
+    def literal(self, value: Number, dtype: ScalarType) -> str:
+        """A scalar of `dtype`'s compute type."""
+        kind = dtype.wgsl
+        if kind == "bool":
+            return "true" if value else "false"
+        if not dtype.is_floating_point:
+            bits = 64 if kind == "i64" else 32
+            value = (int(value) + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
+            return f"{kind}({value + 1} - 1)" if value < 0 else f"{kind}({value})"
+        with np.errstate(over="ignore"):
+            narrow = np.float32(value)
+        value = float(value if kind == "f64" else narrow)
+        if math.isfinite(value):
+            return f"{value!r}{'lf' if kind == 'f64' else 'f'}"
+        return f"{kind}(float_from_bits({narrow.view(np.uint32):#x}u))"
+
+    def u32(self, size: Size) -> str:
+        """An index or a size. The host works out whatever is the same for all invocations."""
+        if not indices_in(size):
+            return self._uniform(size)
+        factors: dict[tuple[Atom, ...], Size] = {}
+        for atoms, coefficient in terms_of(size).items():
+            varying = tuple(atom for atom in atoms if atom.indices)
+            fixed = tuple(atom for atom in atoms if not atom.indices)
+            factors[varying] = factors.get(varying, 0) + from_terms({fixed: coefficient})
+        added, subtracted = list[str](), list[str]()
+        # Outer indices come first, so that a compiler can hoist their sum out of a kernel's loop.
+        for varying in sorted(factors, key=lambda atoms: sorted(a.text for a in atoms)):
+            factor = factors[varying]
+            negative = isinstance(factor, int) and factor < 0
+            factor = -factor if negative else factor
+            parts = [self._atom(atom) for atom in varying]
+            parts += [self._uniform(factor)] * (factor != 1 or not varying)
+            (subtracted if negative else added).append(" * ".join(parts))
+        text = " - ".join([" + ".join(added) or "0u", *subtracted[::-1]])
+        return text if text.isidentifier() else f"({text})"
+
+    def finish(self, name: str, body: str, groups: Size, workgroup: int, trusted: bool) -> Dispatch:
+        """Wraps `body`, which defines `run(group, local)`, into a whole kernel."""
+        folds = self._generic or bounds(groups)[1] > self.traits.workgroups_per_axis
+        group_count = self.u32(groups) if folds else None
+        bindings, windows, declarations = list[BindingType](), list[Window](), list[str]()
+        for tensor in self._tensors.values():
+            numbers = range(len(bindings), len(bindings) + tensor.windows)
+            declarations.append(self._declare(tensor, numbers))
+            bindings += [_binding_type(tensor, number) for number in numbers]
+            step = self.traits.binding_bytes
+            windows += [Window(n, tensor.slot, k * step) for k, n in enumerate(numbers)]
+        if 4 * len(self._sizes) > SIZES_BYTES:
+            raise UnsupportedError(
+                f"the kernel {name!r} needs over {SIZES_BYTES // 4} dynamic sizes"
+            )
+        first = len(bindings)
+        bindings += [BindingType(first, "sizes")] * bool(self._sizes)
+        bindings += [BindingType(first + 1, "buffer", "read_write")] * bool(self._faults)
+        source = templates.load("kernel.wgsl").render(
+            body=body,
+            parts=[*self._functions.values(), *declarations],
+            workgroup=workgroup,
+            group_count=group_count,
+            size_count=len(self._sizes),
+            can_fail=bool(self._faults),
+            next_binding=first,
+        )
+        shader = Shader(source, tuple(bindings), trusted)
+        sizes, faults = tuple(self._sizes), tuple(self._faults.values())
+        return Dispatch(name, shader, tuple(windows), groups, workgroup, sizes, faults)
+
+    def _declare(self, tensor: _Tensor, numbers: Sequence[int]) -> str:
+        meta = tensor.meta
+        return templates.load(f"access/{'buffer' if meta.is_buffer else 'texture'}.wgsl").render(
+            name=tensor.name,
+            numbers=numbers,
+            mode=tensor.mode,
+            dtype=meta.dtype,
+            rank=2 if meta.storage is StorageType.TEXTURE_2D else 3,
+            window_elements=self.traits.binding_bytes // meta.dtype.itemsize,
+        )
+
+    def _uniform(self, size: Size) -> str:
+        if isinstance(size, int):
+            if not self._generic or 0 <= size <= _LARGEST_LITERAL_IN_GENERIC_CODE:
+                return f"{size % (1 << 32)}u"
+        if isinstance(size, int) or size not in self._sizes:
+            self._sizes.append(size)
+            at = len(self._sizes) - 1
+        else:
+            at = self._sizes.index(size)
+        return f"wgvk_sizes[{at // 4}].{'xyzw'[at % 4]}"
+
+    def _atom(self, atom: Atom) -> str:
+        if atom.kind == "index":
+            return atom.text
+        a, b = map(self.u32, atom.args)
+        if atom.kind in ("//", "%"):
+            return f"({a} {atom.kind[0]} {b})"
+        if all(bounds(arg)[0] >= 0 for arg in atom.args):
+            return f"{atom.kind}({a}, {b})"
+        return f"bitcast<u32>({atom.kind}(bitcast<i32>({a}), bitcast<i32>({b})))"
+
+
+class _Library:
+    """`fn` in shader text: `fn.FILE.BLOCK` adds a function to the module and is its name."""
+
+    def __init__(self, module: Module, dtype: ScalarType, file: str = "") -> None:
+        self._module, self._dtype, self._file = module, dtype, file
+
+    def __getattr__(self, name: str) -> Any:
+        if self._file:
+            return self._module.include(self._file, name, self._dtype)
+        return _Library(self._module, self._dtype, name)
+
+
+def _binding_type(tensor: _Tensor, number: int) -> BindingType:
+    meta, reads = tensor.meta, tensor.mode == "read"
+    if meta.is_buffer:
+        return BindingType(number, "buffer", "read" if reads else "read_write")
+    dimension = "2d" if meta.storage is StorageType.TEXTURE_2D else "3d"
+    format = str(meta.dtype.texel_format)
+    return BindingType(number, "storage_texture", "read" if reads else "write", format, dimension)

@@ -1,0 +1,38 @@
+"""Chooses the storage and layout of a tensor that wgvk itself creates."""
+
+from collections.abc import Sequence
+
+from wgvk.gpu.adapter import Traits
+from wgvk.gpu.memory import texture_limit
+from wgvk.layout.dtypes import ScalarType
+from wgvk.layout.meta import MAX_TEXTURE_RANK, StorageType, TensorMeta
+from wgvk.layout.symbolic import Size, bounds
+
+_LARGEST_TEXTURE_BYTES = 1 << 30
+
+
+def place(
+    sizes: Sequence[Size],
+    dtype: ScalarType,
+    lanes: int | None,
+    traits: Traits,
+    textures: bool = True,
+) -> TensorMeta:
+    """A tensor that gives four elements along the dim `lanes` in one access, if that is not None.
+
+    A CPU loads from textures many times faster than from buffers, so it gets one wherever the
+    tensor fits at its largest. GPUs get buffers.
+    """
+    sizes = tuple(sizes)
+    if lanes is None or sizes[lanes] == 1:
+        return TensorMeta(sizes, dtype)
+    packed_dim = len(sizes) - 1 - lanes
+    suits_texture = dtype.texel_format and len(sizes) <= MAX_TEXTURE_RANK and packed_dim < 3
+    if textures and traits.is_cpu and suits_texture:
+        solid = TensorMeta(sizes, dtype, StorageType.TEXTURE_3D, packed_dim)
+        storage = StorageType.TEXTURE_2D if solid.extents[2] == 1 else StorageType.TEXTURE_3D
+        longest = max(bounds(extent)[1] for extent in solid.extents)
+        is_small = bounds(solid.nbytes)[1] <= _LARGEST_TEXTURE_BYTES
+        if is_small and longest <= texture_limit(storage, traits):
+            return TensorMeta(sizes, dtype, storage, packed_dim)
+    return TensorMeta(sizes, dtype, packed_dim=packed_dim, padded=sizes[lanes] % 4 != 0)

@@ -1,0 +1,42 @@
+"""The jinja2 environment for wgsl/. `$$` starts a statement, clear of WGSL's own braces."""
+
+from collections.abc import Mapping
+from functools import cache, lru_cache
+from typing import Any
+
+import jinja2
+
+from wgvk.layout.symbolic import product
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("wgvk", "wgsl"),
+        block_start_string="{$",
+        block_end_string="$}",
+        line_statement_prefix="$$",
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.globals["product"] = product
+    return environment
+
+
+def load(name: str) -> jinja2.Template:
+    """A template from wgsl/."""
+    return _environment().get_template(name)
+
+
+@lru_cache(maxsize=256)
+def parse(source: str) -> jinja2.Template:
+    """A template from text."""
+    return _environment().from_string(source)
+
+
+def render_block(name: str, block: str, variables: Mapping[str, Any]) -> str:
+    """One block of a template from wgsl/."""
+    template = load(name)
+    return "".join(template.blocks[block](template.new_context(dict(variables))))

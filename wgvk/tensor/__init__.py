@@ -1,0 +1,1 @@
+"""vTensor, the staging kernels, and the copy functions of ATen."""

@@ -1,0 +1,81 @@
+"""NumPy arrays and CPU torch tensors, seen alike, without importing torch."""
+
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wgvk.errors import ArgumentTypeError
+from wgvk.layout.dtypes import Array, ScalarType, convert_dtype
+
+
+class HostTensor(NamedTuple):
+    """Elements in host memory. `array` holds bfloat16 as uint16, and quantized types as codes."""
+
+    array: Array
+    dtype: ScalarType
+    quantization: tuple[float, int] | None = None
+
+
+def is_torch_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def as_host(value: Any, role: str = "input tensor", writable: bool = False) -> HostTensor:
+    """`value`'s elements, in its own memory if it is `writable`."""
+    if is_torch_tensor(value):
+        host = _from_torch(value, role, writable)
+    elif isinstance(value, np.ma.MaskedArray):
+        raise ArgumentTypeError(f"{role} is a masked array; fill it first, with .filled()")
+    elif isinstance(value, np.ndarray | np.generic):
+        array, dtype = np.asarray(value), convert_dtype(value.dtype)
+        host = HostTensor(array.view(np.uint16) if dtype is ScalarType.BFloat16 else array, dtype)
+    else:
+        raise ArgumentTypeError(
+            f"{role} must be a CPU tensor! Pass a NumPy array or a torch tensor, "
+            f"not {type(value).__name__}"
+        )
+    if writable and (isinstance(value, np.generic) or not host.array.flags.writeable):
+        raise ArgumentTypeError(f"{role} is read-only")
+    return host
+
+
+def _from_torch(tensor: Any, role: str, writable: bool) -> HostTensor:
+    torch = sys.modules["torch"]
+    if tensor.device.type != "cpu" or tensor.layout != torch.strided:
+        raise ArgumentTypeError(
+            f"{role} must be a CPU tensor! This one is {tensor.layout}, on {tensor.device}"
+        )
+    dtype, quantization = convert_dtype(tensor.dtype), None
+    tensor = tensor.detach() if writable else tensor.detach().resolve_neg()
+    if dtype.is_quantized:
+        if tensor.qscheme() != torch.per_tensor_affine:
+            raise ArgumentTypeError(f"{role} is {tensor.qscheme()}; a vTensor has one scale")
+        quantization = tensor.q_scale(), tensor.q_zero_point()
+    if dtype.is_quantized or dtype is ScalarType.BFloat16:
+        bits = torch.empty(0, dtype=getattr(torch, dtype.numpy.name))
+        where = tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride()
+        tensor = bits.set_(*where)
+    return HostTensor(tensor.numpy(), dtype, quantization)
+
+
+def dense(host: HostTensor) -> Array:
+    """The elements in row-major order and native byte order, copied only if they must be."""
+    return np.asarray(host.array, host.dtype.numpy, order="C")
+
+
+def to_numpy(array: Array, dtype: ScalarType) -> Array:
+    """What a NumPy user gets for these elements: bfloat16 becomes float32."""
+    if dtype is not ScalarType.BFloat16:
+        return array
+    widened = array.astype(np.uint32)
+    widened <<= 16
+    return widened.view(np.float32)
+
+
+def to_torch(array: Array, dtype: ScalarType) -> Any:
+    """What a torch user gets for these elements."""
+    torch = sys.modules["torch"]
+    tensor = torch.from_numpy(array)
+    return tensor.view(torch.bfloat16) if dtype is ScalarType.BFloat16 else tensor

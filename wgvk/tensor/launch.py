@@ -1,0 +1,70 @@
+"""Turns a Dispatch into a Launch, given the memory in each slot and the value of each symbol."""
+
+import struct
+from collections.abc import Mapping, Sequence
+
+from wgvk.errors import UnsupportedError
+from wgvk.gpu.commands import Launch
+from wgvk.gpu.context import Context
+from wgvk.gpu.memory import Allocation
+from wgvk.gpu.native import BufferRange
+from wgvk.gpu.resources import Buffer
+from wgvk.layout.symbolic import Symbols
+from wgvk.shaders.module import Dispatch
+
+Slots = Mapping[int, Allocation] | Sequence[Allocation]
+
+
+class Launcher:
+    """A compiled Dispatch. It keeps its bind group for as long as the memory stays the same."""
+
+    def __init__(self, context: Context, dispatch: Dispatch) -> None:
+        self.dispatch = dispatch
+        self._context = context
+        self._pipeline = context.pipeline(dispatch.shader, dispatch.name)
+        self._bound: tuple[list[object], object] = ([], None)
+
+    def launches(self, slots: Slots, symbols: Symbols) -> list[Launch]:
+        """The launch, or none if there is nothing to compute at these sizes."""
+        dispatch = self.dispatch
+        groups = symbols.evaluate(dispatch.groups)
+        if not groups:
+            return []
+        limit = self._context.traits.workgroups_per_axis
+        rows = -(-groups // limit)
+        if rows > limit or groups * dispatch.workgroup > 1 << 32:
+            raise UnsupportedError(f"the kernel {dispatch.name!r} needs {groups:,} workgroups")
+        values = [symbols.evaluate(size) & 0xFFFFFFFF for size in dispatch.sizes]
+        sizes = struct.pack(f"{len(values)}I", *values)
+        grid, workgroup = (-(-groups // rows), rows, 1), (dispatch.workgroup, 1, 1)
+        group = self._bind_group(slots)
+        return [
+            Launch(dispatch.name, self._pipeline, group, grid, workgroup, sizes, dispatch.faults)
+        ]
+
+    def _bind_group(self, slots: Slots) -> object:
+        dispatch, context = self.dispatch, self._context
+        resources: list[object] = [slots[window.slot].resource for window in dispatch.windows]
+        if resources != self._bound[0] or not resources:
+            entries: list[tuple[int, object]] = []
+            for (number, slot, offset), resource in zip(dispatch.windows, resources, strict=True):
+                if isinstance(resource, Buffer):
+                    offset = offset if offset < resource.size else 0  # a window not yet in use
+                    size = min(resource.size - offset, context.traits.binding_bytes) // 4 * 4
+                    entries.append((number, BufferRange(resource, offset, size)))
+                else:
+                    entries.append((number, slots[slot].view))
+            queue = context.queue
+            for binding in dispatch.shader.bindings[len(entries) :]:
+                is_sizes = binding.kind == "sizes"
+                entries.append(
+                    (binding.number, queue.sizes_range if is_sizes else queue.status_range)
+                )
+            self._bound = resources, self._pipeline.bind(entries)
+        return self._bound[1]
+
+
+def run_once(context: Context, dispatches: Sequence[Dispatch], slots: Slots) -> None:
+    """Queues dispatches whose sizes are all fixed."""
+    for dispatch in dispatches:
+        context.queue.enqueue(Launcher(context, dispatch).launches(slots, Symbols()))

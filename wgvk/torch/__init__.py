@@ -1,0 +1,1 @@
+"""The PyTorch front end. No other part of wgvk imports torch."""

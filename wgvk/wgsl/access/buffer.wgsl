@@ -1,0 +1,107 @@
+{# Reaches a buffer by element (get, put) or by aligned group of four (get4, put4).
+   WGSL has no 8- or 16-bit types to rely on, so those lie packed in 32-bit words. #}
+$$ set T = dtype.wgsl
+$$ set bits = 8 * dtype.itemsize
+$$ set per_word = 32 // bits
+$$ set by_groups = mode in ("read", "write4")
+$$ if bits >= 32
+$$   set cell = "vec4<%s>" % T if by_groups else T
+$$ else
+$$   set cell = {8: "u32", 16: "vec2u"}[bits] if by_groups else "atomic<u32>"
+$$ endif
+$$ set cells = window_elements // (4 if by_groups else per_word or 1)
+{# A tensor larger than one binding spans several; `caller` is given the cell. #}
+$$ macro at(index)
+$$   if numbers | length == 1
+    {{ caller("%s_%d[%s]" % (name, numbers[0], index)) | trim }}
+$$   else
+    switch {{ index }} / {{ cells }}u {
+$$     for number in numbers
+        {{ "default" if loop.last else "case %du" % loop.index0 }} { {{ caller("%s_%d[%s %% %du]" % (name, number, index, cells)) | trim }} }
+$$     endfor
+    }
+$$   endif
+$$ endmacro
+$$ for number in numbers
+@group(0) @binding({{ number }}) var<storage, {{ "read" if mode == "read" else "read_write" }}> {{ name }}_{{ number }}: array<{{ cell }}>;
+$$ endfor
+$$ if bits < 32
+$$   set shifts = "vec4u(0u, 8u, 16u, 24u)" if bits == 8 else "vec4u(0u, 16u, 0u, 16u)"
+fn {{ name }}_unpack(words: {{ "u32" if bits == 8 else "vec2u" }}) -> vec4<{{ T }}> {
+$$   if dtype.name == "Half"
+    return vec4f(unpack2x16float(words.x), unpack2x16float(words.y));
+$$   else
+    let high = ({{ "vec4u(words)" if bits == 8 else "words.xxyy" }} >> {{ shifts }}) << vec4({{ 32 - bits }}u);
+$$     if T == "f32"
+    return bitcast<vec4f>(high);
+$$     elif T == "bool"
+    return high != vec4u();
+$$     elif dtype.numpy.kind == "u"
+    return vec4i(high >> vec4({{ 32 - bits }}u));
+$$     else
+    return bitcast<vec4i>(high) >> vec4({{ 32 - bits }}u);
+$$     endif
+$$   endif
+}
+fn {{ name }}_pack(v: vec4<{{ T }}>) -> {{ "u32" if bits == 8 else "vec2u" }} {
+$$   if dtype.name == "Half"
+    return vec2u(pack2x16float(v.xy), pack2x16float(v.zw));
+$$   else
+$$     set low = {"f32": "bitcast<vec4u>(round_to_bfloat16(v)) >> vec4(16u)", "bool": "vec4u(v)", "i32": "bitcast<vec4u>(v)"}[T]
+    let placed = (({{ low }}) & vec4({{ 2 ** bits - 1 }}u)) << {{ shifts }};
+    return {{ "placed.x | placed.y | placed.z | placed.w" if bits == 8 else "placed.xz | placed.yw" }};
+$$   endif
+}
+$$   set first_word = "" if bits == 8 else ".x"
+fn {{ name }}_extract(word: u32, element: u32) -> {{ T }} {
+    return {{ name }}_unpack({{ "u32" if bits == 8 else "vec2u" }}(word >> (element % {{ per_word }}u * {{ bits }}u))).x;
+}
+$$ endif
+$$ if mode == "read"
+fn {{ name }}_get4(group: u32) -> vec4<{{ T }}> {
+$$   call(cell) at("group")
+    return {{ cell if bits >= 32 else "%s_unpack(%s)" % (name, cell) }};
+$$   endcall
+}
+fn {{ name }}_get(element: u32) -> {{ T }} {
+$$   call(cell) at("element / 4u")
+$$     if bits >= 32
+    return {{ cell }}[element % 4u];
+$$     else
+    return {{ name }}_extract({{ cell }}{{ "[element / 2u % 2u]" if bits == 16 else "" }}, element);
+$$     endif
+$$   endcall
+}
+$$ elif mode == "write4"
+fn {{ name }}_put4(group: u32, v: vec4<{{ T }}>) {
+$$   call(cell) at("group")
+    {{ cell }} = {{ "v" if bits >= 32 else "%s_pack(v)" % name }};
+$$   endcall
+}
+$$ elif bits >= 32
+fn {{ name }}_get(element: u32) -> {{ T }} {
+$$   call(cell) at("element")
+    return {{ cell }};
+$$   endcall
+}
+fn {{ name }}_put(element: u32, v: {{ T }}) {
+$$   call(cell) at("element")
+    {{ cell }} = v;
+$$   endcall
+}
+$$ else
+fn {{ name }}_get(element: u32) -> {{ T }} {
+$$   call(cell) at("element / %du" % per_word)
+    return {{ name }}_extract(atomicLoad(&{{ cell }}), element);
+$$   endcall
+}
+// Other invocations are writing the rest of the word.
+fn {{ name }}_put(element: u32, v: {{ T }}) {
+    let shift = element % {{ per_word }}u * {{ bits }}u;
+    let mask = {{ 2 ** bits - 1 }}u << shift;
+    let placed = ({{ name }}_pack(vec4(v)){{ first_word }} << shift) & mask;
+$$   call(cell) at("element / %du" % per_word)
+    atomicAnd(&{{ cell }}, ~mask); atomicOr(&{{ cell }}, placed);
+$$   endcall
+}
+$$ endif

@@ -1,0 +1,33 @@
+{# The frame of every kernel. The body comes first, so that its lines keep their numbers. #}
+{{ body }}
+
+$$ for part in parts
+{{ part }}
+
+$$ endfor
+$$ if size_count
+@group(0) @binding({{ next_binding }}) var<uniform> wgvk_sizes: array<vec4u, {{ (size_count + 3) // 4 }}>;
+$$ endif
+$$ if can_fail
+@group(0) @binding({{ next_binding + 1 }}) var<storage, read_write> wgvk_status: atomic<u32>;
+$$ endif
+
+$$ include "access/conversions.wgsl"
+
+
+@compute @workgroup_size({{ workgroup }})
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) local: u32,
+) {
+$$ if group_count
+    // A long grid is folded into rows, of which the last may overshoot.
+    let group = id.y * grid.x + id.x;
+    if group < {{ group_count }} {
+        run(group, local);
+    }
+$$ else
+    run(id.x, local);
+$$ endif
+}
