@@ -223,6 +223,11 @@ class ComputeGraph(TensorTable):
         for staging in self._stagings:
             staging.note_run(run.fetched_bytes.get(staging, 0))
 
+    def commands(self) -> list[Command]:
+        """What `execute` would submit at the current sizes."""
+        self._check_prepared("commands()")
+        return self._encode(fetch_outputs=True).commands
+
     def close(self) -> None:
         """Lets go of all GPU memory now. Dropping the last reference does the same."""
         for held in (self._values, self._tensors, self._growing, self._scratch, self._runs):

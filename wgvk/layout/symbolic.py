@@ -253,11 +253,13 @@ def flatten(index: Sequence[Size], sizes: Sequence[Size]) -> Size:
 
 def unflatten(position: Size, sizes: Sequence[Size]) -> Sizes:
     """The index at a row-major position."""
-    index = []
-    for size in reversed(sizes[1:]):
-        position, remainder = _divide(position, size)
-        index.append(remainder)
-    return (position, *reversed(index))[: len(sizes)]
+    index: list[Size] = [0] * len(sizes)
+    dims = [dim for dim, size in enumerate(sizes) if size != 1]
+    for dim in reversed(dims[1:]):
+        position, index[dim] = _divide(position, sizes[dim])
+    for dim in dims[:1]:
+        index[dim] = position
+    return tuple(index)
 
 
 def recombine(size: Size) -> Size:

@@ -1,9 +1,9 @@
 """The one matrix product behind mm, bmm, linear and convolution."""
 
 from wgvk.layout.symbolic import ceil_div, product, round_up
-from wgvk.ops import tiling
 from wgvk.ops.promotion import widened
 from wgvk.ops.reduce import reduce
+from wgvk.ops.tiling import choose_tiling
 from wgvk.shaders.builder import Builder, Port
 from wgvk.shaders.operands import Deferred, Fill, Operand
 
@@ -24,7 +24,7 @@ def emit_gemm(builder: Builder, y: Operand, a: Operand, b: Operand, name: str) -
         return builder.assign(y, Fill(y.sizes, y.dtype, 0))
     typical = [max(builder.typical(size), 1) for size in (product(batch), product(rows), n, k)]
     count, m, columns, depth = typical
-    tile = tiling.choose_tiling(count, m, columns, depth, y.dtype.itemsize, builder.traits)
+    tile = choose_tiling(count, m, columns, depth, y.dtype.itemsize, builder.traits)
     groups = product(batch) * ceil_div(product(rows), tile.block_rows)
     groups *= ceil_div(n, 4 * tile.block_vectors)
 

@@ -1,6 +1,8 @@
 """How the GEMM kernel divides a product among invocations."""
 
+import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 from wgvk.gpu.adapter import Traits
 
@@ -13,9 +15,8 @@ class Tiling:
     vectors: int  # per invocation and row
     down: int  # invocations along the rows
     across: int  # invocations along the columns
-    slices: int = 1  # invocations along k
     steps: int = 0  # vectors of k per slice that pass through workgroup memory at a time
-    stages: int = 1  # 2 fills one half of that memory while the other is read
+    slices: int = 1  # invocations along k
     memory_vectors: int = 1024  # the workgroup memory that there is
 
     @property
@@ -37,32 +38,80 @@ class Tiling:
     @property
     def a_pitch(self) -> int:
         """Padded, so that the invocations that store one row's vectors hit different banks."""
-        return self.block_rows + max(8 // (self.steps * self.slices), 1)
+        return self.block_rows + max(32 // self.k_per_trip, 1)
 
     @property
     def stage_vectors(self) -> int:
-        if not self.steps:
-            return 0
         return self.steps * self.slices * (self.a_pitch + 4 * self.block_vectors)
 
     @property
     def rows_per_round(self) -> int:
-        """How many rows of sums the slices can exchange at once."""
-        return max(min(self.rows, self.memory_vectors // (self.vectors * self.workgroup)), 1)
+        """How many rows of sums the slices exchange at once."""
+        room = min(self.memory_vectors, 2048) // (self.vectors * self.workgroup)
+        return max(min(self.rows, room), 1)
 
     @property
     def shared_vectors(self) -> int:
         exchanged = self.rows_per_round * self.vectors * self.workgroup * (self.slices > 1)
-        return max(self.stages * self.stage_vectors, exchanged)
+        return max(2 * self.stage_vectors, exchanged)
+
+
+# (rows, vectors, down, across, steps): each is the fastest for some shapes of real models.
+_GPU_TILES = (
+    (1, 1, 1, 8, 0),
+    (4, 1, 1, 8, 0),
+    (4, 1, 4, 4, 0),
+    (4, 1, 4, 8, 0),
+    (8, 1, 2, 8, 0),
+    (4, 2, 16, 4, 0),
+    (4, 1, 4, 8, 2),
+    (4, 1, 8, 8, 2),
+    (4, 2, 8, 4, 1),
+    (4, 2, 8, 8, 2),
+    (8, 2, 8, 16, 2),
+    (8, 2, 16, 8, 2),
+)
+
+
+@lru_cache(maxsize=64)
+def gpu_tilings(itemsize: int, traits: Traits) -> list[Tiling]:
+    """The tilings that fit the adapter."""
+    memory = traits.workgroup_bytes // (4 * max(itemsize, 4))
+    tilings = (Tiling(*tile, 1 << k, memory) for tile in _GPU_TILES for k in range(7))
+    return [
+        t
+        for t in tilings
+        if 32 <= t.workgroup <= min(512 if t.rows * t.vectors < 16 else 256, traits.workgroup_size)
+        and t.shared_vectors <= memory
+    ]
 
 
 def choose_tiling(batch: int, m: int, n: int, k: int, itemsize: int, traits: Traits) -> Tiling:
-    vectors = -(-n // 4)
+    """The tiling for `batch` products of an m x k and a k x n matrix."""
     if traits.is_cpu:
-        rows = min(m, 8)
-        return Tiling(rows, 2 if vectors >= 16 else 1, 4 if m > 8 else 1, 8)
-    tiles = batch * -(-m // 4) * vectors
-    if tiles > 200000 and n >= 64:
-        return Tiling(8, 2, 16, 16 if n > 64 else 8, steps=2)
-    slices = 1 << max(min(traits.busy_invocations // tiles, 8, k // 16), 1).bit_length() - 1
-    return Tiling(min(m, 4), 1, 4 if m > 4 else 1, 8, slices)
+        # Loads are dear and barriers dearer: large register tiles, and no workgroup memory.
+        vectors = 2 if n > 32 else 1
+        across = 8 if n > 16 else 4
+        return Tiling(min(m, 8), vectors, 32 // across if m > 8 else 1, across)
+    cores = traits.busy_invocations // 512
+    return min(gpu_tilings(itemsize, traits), key=lambda t: _cycles(t, batch, m, n, k, cores))
+
+
+def _cycles(t: Tiling, batch: int, m: int, n: int, k: int, cores: int) -> float:
+    """A rough time on a GPU whose cores each issue 128 instructions per cycle.
+
+    The constants are a least-squares fit to 12,000 timings of convolutions and matrix products.
+    """
+    workgroups = batch * math.ceil(m / t.block_rows) * math.ceil(n / (4 * t.block_vectors))
+    per_core, trips = math.ceil(workgroups / cores), math.ceil(k / t.k_per_trip)
+    steps, sums = max(t.steps, 1), t.rows * t.vectors
+    loads = steps * (t.rows + 4 * t.vectors)
+    fetches = steps * (t.block_rows + 4 * t.block_vectors) / (t.down * t.across)
+    per_trip = 16 * steps * sums + (3.5 if t.steps else 5) * loads + 74 * fetches
+    instructions = trips * per_trip + sums * (115 / t.slices + 48 * (t.slices > 1))
+
+    live_vectors = sums + (t.rows + t.vectors + math.ceil(fetches) if t.steps else loads)
+    resident = max(65536 // (t.workgroup * (24 + 4 * live_vectors)), 1)
+    waiting = trips * (420 if t.steps else 790) + 0.75 * instructions
+    issuing = per_core * t.workgroup / 128 * instructions
+    return math.hypot(issuing, math.ceil(per_core / resident) * waiting)

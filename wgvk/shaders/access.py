@@ -41,7 +41,6 @@ from wgvk.shaders.operands import (
     replaced,
 )
 
-import os
 
 LANE = index_variable("lane", 4)
 Replacements = Mapping[Operand, Operand]
@@ -270,14 +269,13 @@ class _Body:
             return inside()
         # A position before the start wraps around to a huge one.
         condition = f"{self._module.u32(first)} < {self._module.u32(length)}"
-        if os.environ.get("PADSEL") and isinstance(under, Fill) and not _varies(position):
-            ok = self.let(condition)
-            safe = index_variable(self.let(f"select(0u, {self._module.u32(first)}, {ok})"), length)
-            v = self.value(over, replaced(index, dim, safe), last)
-            return _Value(
-                self.let(f"select({self.value(under, index, last).text}, {v.text}, {ok})"),
-                v.is_splat,
-            )
+        if isinstance(under, Fill) and not _varies(position) and surely_less(0, length):
+            # With no branch around them, a compiler can have several loads in flight.
+            is_inside = self.let(condition)
+            safe = self.let(f"select(0u, {self._module.u32(first)}, {is_inside})")
+            found = self.value(over, replaced(index, dim, index_variable(safe, length)), last)
+            fill = self.value(under, index, last).text
+            return _Value(self.let(f"select({fill}, {found.text}, {is_inside})"), found.is_splat)
         return self._branch(condition, inside, lambda: self.value(under, index, last), over.dtype)
 
     def _lookup(self, operand: Lookup, index: Sizes, last: Size) -> _Value | None:

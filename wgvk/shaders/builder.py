@@ -98,7 +98,7 @@ class Builder:
             is_whole = operand.sizes[lanes] == 1 or moves_whole_groups(current, lanes)
             if is_whole and (best.is_buffer or not root.meta.is_buffer):
                 return operand
-        return self._copy_of(operand, lanes)
+        return self.copy_of(operand, lanes)
 
     def assign_all(
         self, pairs: Sequence[tuple[Stored, Operand]], read: set[int], name: str
@@ -109,7 +109,7 @@ class Builder:
         value through a temporary.
         """
         overlapping = [(dest, value) for dest, value in pairs if dest.slot in read]
-        copies = [(dest, self._copy_of(value, value.lanes)) for dest, value in overlapping]
+        copies = [(dest, self.copy_of(value, value.lanes)) for dest, value in overlapping]
         for dest, value in [pair for pair in pairs if pair not in overlapping] + copies:
             self.assign(dest, value, name)
 
@@ -322,9 +322,10 @@ class Builder:
         return place(operand.sizes, operand.dtype, lanes, self.traits)
 
     def _store(self, operand: Operand, lanes: int | None) -> None:
-        self._replacements[operand] = self._copy_of(operand, lanes)
+        self._replacements[operand] = self.copy_of(operand, lanes)
 
-    def _copy_of(self, operand: Operand, lanes: int | None) -> Operand:
+    def copy_of(self, operand: Operand, lanes: int | None) -> Operand:
+        """`operand` in memory of its own, packed along `lanes`. A constant is copied only once."""
         copy = self.scratch(self._place(operand, lanes))
         if operand.is_constant:
             outer, self._packing, copy.is_constant = self._packing, [], True

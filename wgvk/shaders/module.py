@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from wgvk.layout.symbolic import Atom, Size, Sizes, bounds, from_terms, indices_
 from wgvk.shaders import templates
 from wgvk.shaders.operands import Number, Stored
 
+_TRANSCENDENTAL = re.compile(r"(?<![\w.])(exp2?|log2?|pow|a?(sin|cos|tan)h?|atan2)\(")
 _LARGEST_LITERAL_IN_GENERIC_CODE = 4  # the arithmetic of lanes, which is the same for all shapes
 
 
@@ -94,6 +96,7 @@ class Module:
 
     def apply(self, code: str, dtype: ScalarType, *args: str) -> str:
         """The text of a Pointwise's `code` on arguments of `dtype`."""
+        _refuse_single_precision_only(code, dtype)
         return code.format(*args, T=dtype.wgsl, V=self.vector(dtype), fn=_Library(self, dtype))
 
     def include(self, file: str, block: str, dtype: ScalarType) -> str:
@@ -102,7 +105,9 @@ class Module:
         if name not in self._functions:
             variables = {"T": dtype.wgsl, "V": self.vector(dtype), "fn": _Library(self, dtype)}
             path = f"elementwise/{file}.wgsl"
-            self.define(name, templates.render_block(path, block, {"name": name, **variables}))
+            source = templates.render_block(path, block, {"name": name, **variables})
+            _refuse_single_precision_only(source, dtype)
+            self.define(name, source)
         return name
 
     def fail(self, error: type[Error], message: str) -> str:
@@ -222,6 +227,12 @@ class _Library:
         if self._file:
             return self._module.include(self._file, name, self._dtype)
         return _Library(self._module, self._dtype, name)
+
+
+def _refuse_single_precision_only(code: str, dtype: ScalarType) -> None:
+    """Vulkan lacks these functions for float64, and drivers give garbage instead of an error."""
+    if dtype is ScalarType.Double and (found := _TRANSCENDENTAL.search(code)):
+        raise UnsupportedError(f"Vulkan has no float64 {found[1]}; convert to float32 first")
 
 
 def _binding_type(tensor: _Tensor, number: int) -> BindingType:

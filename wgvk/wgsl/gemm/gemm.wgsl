@@ -90,6 +90,7 @@ $$   for p in b_parts
     var b_next{{ p }} = b_load4({{ batch_index }}b_k{{ p }}, column{{ p }});
 $$   endfor
 
+    // Two stages alternate, so one barrier per trip is enough.
     var stage = 0u;
     for (var k = 0u; k < {{ u(K4) }}; k += {{ depth }}u) {
 $$   for p in a_parts
@@ -122,11 +123,7 @@ $$     endfor
 {{ multiply() }}
         }
 $$   endfor
-$$   if t.stages == 2
         stage = {{ t.stage_vectors }}u - stage;
-$$   else
-        workgroupBarrier();
-$$   endif
     }
 $$ endif
 
@@ -141,7 +138,7 @@ $$ else
     let own = local % {{ tiles }}u;
 $$   for part in rows | batch(t.rows_per_round)
 $$     set count = (part | length) * t.vectors
-$$     if t.stages == 2 or not loop.first
+$$     if t.steps or not loop.first
     workgroupBarrier();
 $$     endif
 $$     for i in part

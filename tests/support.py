@@ -1,0 +1,167 @@
+"""Runs one operator on the GPU, and compares it with PyTorch on the CPU."""
+
+from functools import cache
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+import wgvk
+from wgvk import GPUMemoryLayout, StorageType
+
+BUFFER, TEXTURE_3D, TEXTURE_2D = StorageType
+WIDTH, HEIGHT, CHANNELS = GPUMemoryLayout
+PLACEMENTS = [(s, layout) for s in (BUFFER, TEXTURE_3D) for layout in GPUMemoryLayout]
+
+# WebGPU's defaults, which every adapter has.
+SMALLEST_LIMITS = {
+    "max-storage-buffers-per-shader-stage": 8,
+    "max-storage-textures-per-shader-stage": 4,
+    "max-compute-invocations-per-workgroup": 256,
+    "max-compute-workgroup-size-x": 256,
+    "max-compute-workgroup-storage-size": 16384,
+    "max-texture-dimension-2d": 8192,
+    "max-texture-dimension-3d": 2048,
+}
+
+# Relative tolerances: a few roundings of each type, and WGSL's few ULP for exp, log and division.
+TOLERANCES = {
+    torch.float32: 2e-5,
+    torch.float16: 2e-3,
+    torch.bfloat16: 1.6e-2,
+    torch.float64: 1e-12,
+}
+
+
+@cache
+def get_test_context(adapter_class=None, features=None, **limits):
+    limits = {name.replace("_", "-"): value for name, value in limits.items()}
+    return wgvk.Context(
+        adapter_class=adapter_class, features=features, limits=limits, check_bounds=True
+    )
+
+
+def smallest_context(adapter_class="discrete"):
+    return get_test_context(adapter_class, (), **SMALLEST_LIMITS)
+
+
+def randn(*sizes, dtype=torch.float32, seed=0):
+    """Seeded values that differ from shape to shape."""
+    generator = torch.Generator().manual_seed(hash((seed, sizes)) % 2**31)
+    values = torch.randn(sizes, generator=generator)
+    if dtype is torch.bool:
+        return values > 0
+    return values.to(dtype) if dtype.is_floating_point else (values * 50).long().to(dtype)
+
+
+def aten_op(name):
+    _, base, *overload = name.split(".")
+    return getattr(getattr(torch.ops.aten, base), *overload or ["default"])
+
+
+def assert_matches(got, want, floor=None):
+    """Exact for integers. Floats match elementwise, NaN and infinity included.
+
+    Terms may cancel, so a value also gets the tolerance of `floor`: by default the largest one.
+    """
+    got, want = pytree.tree_leaves(got), pytree.tree_leaves(want)
+    assert len(got) == len(want)
+    for ours, theirs in zip(got, want, strict=True):
+        ours, theirs = torch.as_tensor(ours), theirs.detach()
+        if theirs.dtype is torch.bfloat16:
+            ours = ours.to(torch.bfloat16)
+        rtol = atol = TOLERANCES.get(theirs.dtype, 0)
+        if rtol and theirs.numel():
+            largest = theirs.double().nan_to_num(0, 0, 0).abs().max().item()
+            atol *= largest if floor is None else floor
+        torch.testing.assert_close(
+            ours, theirs, rtol=rtol, atol=atol, equal_nan=True, check_stride=False
+        )
+
+
+def _plain(argument):
+    if isinstance(argument, torch.dtype):
+        return wgvk.convert_dtype(argument)
+    is_placement = isinstance(argument, torch.device | torch.layout | torch.memory_format)
+    return None if is_placement else argument
+
+
+def run_program(name, *args, context=None, constants=()):
+    """An operator through `wgvk.compile`. The tensors at the positions `constants` are weights."""
+    program, inputs = wgvk.Program(), []
+
+    def declare(tensor):
+        inputs.append(tensor)
+        return program.input(f"x{len(inputs)}", tensor.shape, tensor.dtype)
+
+    arguments = [
+        arg if at in constants else pytree.tree_map_only(torch.Tensor, declare, arg)
+        for at, arg in enumerate(pytree.tree_map(_plain, args))
+    ]
+    program.output(program.call(name, *arguments))
+    return wgvk.compile(program, context=context or get_test_context())(*inputs)
+
+
+def run_graph(name, *args, like, storage, layout, context=None):
+    """An operator in a ComputeGraph whose tensors all have this storage and layout, if they can."""
+    graph, staged = wgvk.ComputeGraph(context=context or get_test_context()), []
+
+    def add_tensor(tensor):
+        fits = tensor.ndim <= 4 and wgvk.convert_dtype(tensor.dtype).texel_format
+        return graph.add_tensor(tensor.shape, tensor.dtype, storage if fits else BUFFER, layout)
+
+    def add(arg):
+        if isinstance(arg, torch.Tensor):
+            ref = add_tensor(arg)
+            staged.append((graph.set_input_tensor(ref), arg))
+            return ref
+        if isinstance(arg, list | tuple):
+            return graph.add_value_list([add(item) for item in arg])
+        if isinstance(arg, str):
+            return graph.add_string(arg)
+        return graph.add_none() if _plain(arg) is None else graph.add_scalar(_plain(arg))
+
+    arguments, outputs = [add(arg) for arg in args], list(map(add_tensor, pytree.tree_leaves(like)))
+    graph.add_op(name, [*arguments, graph.add_value_list(outputs)])
+    results = [graph.set_output_tensor(output) for output in outputs]
+    graph.prepare()
+    for staging, tensor in staged:
+        graph.copy_into_staging(staging, tensor)
+    graph.execute()
+    return [graph.copy_from_staging(staging) for staging in results]
+
+
+def check_op(name, *args, context=None, constants=(), floor=None):
+    """Through the compiler, which picks storage and layout."""
+    got = run_program(name, *args, context=context, constants=constants)
+    assert_matches(got, aten_op(name)(*args), floor)
+
+
+def check_op_everywhere(name, *args, placements=PLACEMENTS, context=None, floor=None):
+    """In a ComputeGraph, on buffers and textures of each layout."""
+    want = aten_op(name)(*args)
+    for storage, layout in placements:
+        got = run_graph(name, *args, like=want, storage=storage, layout=layout, context=context)
+        assert_matches(got, want, floor)
+
+
+def relative_error(got, want):
+    got, want = (np.asarray(torch.as_tensor(x).detach().double()) for x in (got, want))
+    assert got.shape == want.shape
+    return np.linalg.norm(got - want) / np.linalg.norm(want)
+
+
+class Function(torch.nn.Module):
+    """A module for a plain function."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args):
+        return self.function(*args)
+
+
+def launches(model):
+    """The names of the kernels that a call runs."""
+    return [command.name for command in model.graph.commands() if hasattr(command, "name")]
