@@ -3,16 +3,32 @@
 import torch
 from torch.utils import _pytree as pytree
 
+
+def same_sizes_and_dtype(got, want, *args, **kwargs):
+    """The contents are unspecified."""
+    assert (tuple(got.shape), str(got.dtype).removeprefix("torch.")) == (
+        tuple(want.shape),
+        str(want.dtype).removeprefix("torch."),
+    )
+
+
 # OpInfos that are not named like the operators that they reach.
 ALSO_REACH_OPERATORS = {
-    "nn.functional.batch_norm",
-    "nn.functional.pad",
+    "__getitem__",
+    "cdist",
+    "grid_sampler_2d",
+    "native_batch_norm",
+    "true_divide",
     "split",
     "to",
 }
 
 # Operators whose result PyTorch leaves partly open: `compare(got, want, *args, **kwargs)`.
-COMPARISONS = {}
+COMPARISONS = {
+    "aten.empty.memory_format": same_sizes_and_dtype,
+    "aten.empty_strided.default": same_sizes_and_dtype,
+    "aten.empty_like.default": same_sizes_and_dtype,
+}
 
 DTYPES = {
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),

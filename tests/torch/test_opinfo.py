@@ -4,6 +4,7 @@
 """
 
 import random
+import re
 import warnings
 
 import pytest
@@ -20,13 +21,15 @@ pytestmark = pytest.mark.slow
 
 DTYPES = [torch.float32, torch.float16, torch.int64, torch.bool]
 CALLS_PER_TEST = 2
+NOT_INFERENCE = "loss|entropy|dropout|kl_div|fractional|unpool|rrelu"
 REGISTERED = {operator.name.split(".")[1].strip("_") for operator in wgvk.list_operators()}
 
 
 def is_relevant(info):
     names = {info.name.split(".")[-1], info.aten_name or "", *(a.name for a in info.aliases)}
     is_registered = any(name.strip("_") in REGISTERED for name in names)
-    return is_registered or info.name in opinfo_exceptions.ALSO_REACH_OPERATORS
+    is_layer = info.name.startswith("nn.functional.") and not re.search(NOT_INFERENCE, info.name)
+    return is_registered or is_layer or info.name in opinfo_exceptions.ALSO_REACH_OPERATORS
 
 
 class Recorder(TorchDispatchMode):

@@ -336,7 +336,7 @@ def _extreme(kind: str, a: Size, b: Size) -> Size:
 
 
 def _divide(x: Size, d: Size) -> tuple[Size, Size]:
-    """Floor division and remainder by a `d` that is not negative.
+    """Floor division and remainder. A `d` of unknown sign is taken to be a size: not negative.
 
     Kernels divide unsigned numbers, so no rewrite may make a dividend negative that was not.
     """
@@ -344,8 +344,8 @@ def _divide(x: Size, d: Size) -> tuple[Size, Size]:
         return 0, 0  # only an empty tensor divides by 0, and it has no index to get wrong
     if isinstance(x, int) and isinstance(d, int):
         return divmod(x, d)
-    if bounds(d)[0] < 0:
-        raise UnsupportedError(f"cannot divide the size {x} by {d}, which may be negative")
+    if bounds(d)[1] < 0:
+        return _divide(-x, -d)[0], -_divide(-x, -d)[1]
     quotient, rest = _long_division(x, d)
     if bounds(rest)[0] < 0:
         quotient, rest = 0, x

@@ -1,13 +1,7 @@
 """The operators, one module per family. Importing this package registers them all."""
 
-from wgvk.ops import (  # noqa: F401
-    activations,
-    convolution,
-    copies,
-    matmul,
-    normalization,
-    pointwise,
-    pooling,
-    reduction,
-    views,
-)
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

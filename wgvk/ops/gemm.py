@@ -1,5 +1,6 @@
 """The one matrix product behind mm, bmm, linear and convolution."""
 
+from wgvk.gpu.adapter import LOOP_BUDGET
 from wgvk.layout.symbolic import ceil_div, product, round_up
 from wgvk.ops.promotion import widened
 from wgvk.ops.reduce import reduce
@@ -30,7 +31,7 @@ def emit_gemm(builder: Builder, y: Operand, a: Operand, b: Operand, name: str) -
 
     is_idle = builder.typical(groups) * tile.workgroup * 8 < builder.traits.busy_invocations
     longest = max(tile.k_per_trip * (128 if is_idle else _MOST_TRIPS), _K_PER_PART)
-    fits = builder.at_most(k, longest)
+    fits = depth <= longest and builder.at_most(k, tile.k_per_trip * LOOP_BUDGET)
     padding = round_up(k, _K_PER_PART if not fits else tile.k_per_trip if tile.steps else 4) - k
     a, b = a.pad(a.rank - 1, 0, padding), b.pad(b.rank - 2, 0, padding)
     if not fits:

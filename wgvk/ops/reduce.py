@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wgvk.gpu.adapter import LOOP_BUDGET
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.symbolic import ceil_div, product, round_up
 from wgvk.shaders.builder import Builder, Port
@@ -94,7 +95,8 @@ def _emit(
     )
 
     is_idle = items * slices * 4 < traits.busy_invocations
-    if not whole and not builder.at_most(trips, slices * (128 if is_idle else _MOST_TRIPS)):
+    is_long = typical_trips > slices * (128 if is_idle else _MOST_TRIPS)
+    if not whole and (is_long or not builder.at_most(trips, slices * LOOP_BUDGET)):
         part = slices * _TRIPS_PER_PART * per_trip
         parts = ceil_div(x.sizes[last], part)
         x = x.pad(last, 0, parts * part - x.sizes[last], combine.identity)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from wgvk.errors import ArgumentError
 from wgvk.layout.guards import require_at_most
-from wgvk.layout.symbolic import Size, Sizes, is_less, maximum
+from wgvk.layout.symbolic import Size, Sizes, ceil_div, maximum, minimum
 from wgvk.shaders.operands import Number, Operand
 
 
@@ -32,7 +32,7 @@ class Window(NamedTuple):
         require_at_most(0, room, message)
         count = room // self.stride + 1
         if ceil_mode:  # the last window must start before the padding does
-            count -= is_less(length + self.padding - 1, (count - 1) * self.stride)
+            return minimum(count, ceil_div(length + self.padding, self.stride))
         return count
 
     def padded(self, x: Operand, dim: int, count: Size, fill: Number) -> Operand:
