@@ -1,4 +1,4 @@
-"""Sums, means and extremes along dims."""
+"""Sums, products, means, extremes and truth along dims."""
 
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -7,11 +7,11 @@ from wgvk.errors import ArgumentError, OutOfRangeError
 from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_at_most, wrap_dim
-from wgvk.layout.symbolic import product
-from wgvk.ops.pointwise import div
-from wgvk.ops.promotion import require_floats, widened
-from wgvk.ops.reduce import reduce
-from wgvk.shaders.operands import Operand
+from wgvk.layout.symbolic import flatten, product
+from wgvk.ops.pointwise import div, eq, isnan, where
+from wgvk.ops.promotion import pointwise, require_floats, widened
+from wgvk.ops.reduce import monoid, reduce
+from wgvk.shaders.operands import Operand, Position
 
 Dims: TypeAlias = Sequence[int] | int | None
 
@@ -29,7 +29,12 @@ def accumulating(x: Operand, dtype: ScalarType | None) -> tuple[Operand, ScalarT
     """`x` in the dtype in which PyTorch adds it up, and the dtype of the result."""
     if dtype is None:
         dtype = x.dtype if x.dtype.is_floating_point else ScalarType.Long
-    return x.to(dtype).to(widened(dtype)), dtype
+    return as_terms(x.to(dtype)), dtype
+
+
+def as_terms(x: Operand) -> Operand:
+    """`x` in 32 bits or more. Converting a total back rounds or wraps it, once."""
+    return x.to(ScalarType.Int if x.dtype.wgsl == "i32" else widened(x.dtype))
 
 
 @operator("aten.sum.dim_IntList")
@@ -43,6 +48,19 @@ def sum_(
 @operator("aten.sum")
 def sum_all(x: Operand, dtype: ScalarType | None = None) -> Operand:
     return sum_(x, dtype=dtype)
+
+
+@operator("aten.prod.dim_int")
+def prod(
+    x: Operand, dim: Dims = None, keepdim: bool = False, dtype: ScalarType | None = None
+) -> Operand:
+    factors, dtype = accumulating(x, dtype)
+    return reduce(factors, reduced_dims(x, dim), "prod", keepdim).to(dtype)
+
+
+@operator("aten.prod")
+def prod_all(x: Operand, dtype: ScalarType | None = None) -> Operand:
+    return prod(x, dtype=dtype)
 
 
 @operator("aten.mean.dim")
@@ -77,3 +95,51 @@ def amax(x: Operand, dim: Dims = None, keepdim: bool = False) -> Operand:
 @operator("aten.amin", "aten.min")
 def amin(x: Operand, dim: Dims = None, keepdim: bool = False) -> Operand:
     return _extreme(x, dim, keepdim, "min")
+
+
+def _extreme_and_place(x: Operand, dim: Dims, keepdim: bool, name: str) -> tuple[Operand, Operand]:
+    """As in PyTorch, the place is that of the first NaN, or else of the first extreme."""
+    dims, extreme = reduced_dims(x, dim), _extreme(x, dim, True, name)
+    sizes = [x.sizes[d] for d in dims]
+    places = Position(x.sizes, lambda index: flatten([index[d] for d in dims], sizes))
+    is_extreme = pointwise("{0} | {1}", eq(x, extreme), isnan(x))
+    candidates = where(is_extreme, places, monoid("min", places.dtype).identity)
+    place = reduce(candidates, dims, "min", keepdim)
+    return extreme.reshape(*place.sizes), place.to(ScalarType.Long)
+
+
+@operator("aten.max.dim")
+def max_dim(x: Operand, dim: int, keepdim: bool = False) -> tuple[Operand, Operand]:
+    return _extreme_and_place(x, dim, keepdim, "max")
+
+
+@operator("aten.min.dim")
+def min_dim(x: Operand, dim: int, keepdim: bool = False) -> tuple[Operand, Operand]:
+    return _extreme_and_place(x, dim, keepdim, "min")
+
+
+@operator("aten.argmax")
+def argmax(x: Operand, dim: int | None = None, keepdim: bool = False) -> Operand:
+    return _extreme_and_place(x, dim, keepdim, "max")[1]
+
+
+@operator("aten.argmin")
+def argmin(x: Operand, dim: int | None = None, keepdim: bool = False) -> Operand:
+    return _extreme_and_place(x, dim, keepdim, "min")[1]
+
+
+def _truth(x: Operand, dim: Dims, keepdim: bool, name: str) -> Operand:
+    """Unlike the other reductions, these take an empty list for no dims, and keep uint8."""
+    dims = [] if isinstance(dim, Sequence) and not dim else reduced_dims(x, dim)
+    result = reduce(x.to(ScalarType.Bool), dims, name, keepdim)
+    return result.to(x.dtype) if x.dtype is ScalarType.Byte else result
+
+
+@operator("aten.any", "aten.any.dim", "aten.any.dims")
+def any_(x: Operand, dim: Dims = None, keepdim: bool = False) -> Operand:
+    return _truth(x, dim, keepdim, "max")
+
+
+@operator("aten.all", "aten.all.dim", "aten.all.dims")
+def all_(x: Operand, dim: Dims = None, keepdim: bool = False) -> Operand:
+    return _truth(x, dim, keepdim, "min")

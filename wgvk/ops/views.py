@@ -7,9 +7,11 @@ from itertools import accumulate
 from wgvk.errors import ArgumentError, OutOfRangeError
 from wgvk.graph.registry import operator
 from wgvk.layout.guards import require_at_most, require_equal, wrap_dim
-from wgvk.layout.symbolic import Size, ceil_div, is_less, maximum, minimum, product
+from wgvk.layout.meta import as_sizes
+from wgvk.layout.symbolic import Size, Sizes, ceil_div, is_less, maximum, minimum, product
+from wgvk.ops.pointwise import eq, where
 from wgvk.ops.promotion import Scalar, as_operand, promote_types
-from wgvk.shaders.operands import Operand, Overlay, replaced
+from wgvk.shaders.operands import Operand, Overlay, Position, replaced
 
 _END = 1 << 62  # PyTorch writes an open end as the largest int64
 
@@ -32,6 +34,14 @@ def slice_range(size: Size, start: Size | None, end: Size | None, step: Size) ->
 
     first = clamped(start, 0)
     return first, ceil_div(maximum(clamped(end, size) - first, 0), step)
+
+
+def require_sizes(x: Operand, sizes: Sequence[Size]) -> None:
+    """Refuses a tensor of other sizes, even one that would broadcast."""
+    message = f"needs a tensor of sizes {list(sizes)}, not {x}"
+    require_equal(x.rank, len(sizes), message)
+    for size, wanted in zip(x.sizes, sizes, strict=True):
+        require_equal(size, wanted, message)
 
 
 @operator("aten.view", "aten.view_copy", "aten._unsafe_view", "aten.reshape")
@@ -164,6 +174,124 @@ def constant_pad_nd(x: Operand, pad: Sequence[Size], value: Scalar = 0) -> Opera
             sizes = replaced(x.sizes, dim, length + maximum(before, 0) + maximum(after, 0))
             x = Overlay(as_operand(value, x.dtype, sizes), x, dim, maximum(before, 0))
     return x
+
+
+@operator("aten.slice_scatter")
+def slice_scatter(
+    x: Operand,
+    src: Operand,
+    dim: int = 0,
+    start: Size | None = None,
+    end: Size | None = None,
+    step: Size = 1,
+) -> Operand:
+    dim = _existing_dim(x, dim)
+    first, count = slice_range(x.sizes[dim], start, end, step)
+    src = _replacing(x.narrow(dim, first, count, step), src)
+    if step != 1:
+        span = x.narrow(dim, first, maximum((count - 1) * step + 1, 0))
+        spread = src.view(span.sizes, lambda index: replaced(index, dim, index[dim] // step))
+        src = where(eq(Position(span.sizes, lambda index: index[dim] % step), 0), spread, span)
+    return Overlay(x, src, dim, first)
+
+
+@operator("aten.select_scatter")
+def select_scatter(x: Operand, src: Operand, dim: int, index: Size) -> Operand:
+    src, dim = _replacing(select(x, dim, index), src), _existing_dim(x, dim)
+    return Overlay(x, src.unsqueeze(dim), dim, wrap_position(index, x.sizes[dim]))
+
+
+def _replacing(part: Operand, src: Operand) -> Operand:
+    require_sizes(src, part.sizes)
+    return src.to(part.dtype).expand(*part.sizes)
+
+
+@operator("aten.repeat")
+def repeat(x: Operand, repeats: Sequence[Size]) -> Operand:
+    if len(repeats) < x.rank:
+        raise ArgumentError(f"{list(repeats)} lacks a count for some dims of {x}")
+    x = x.reshape(*[1] * (len(repeats) - x.rank), *x.sizes)
+    return x.view(
+        [size * count for size, count in zip(x.sizes, as_sizes(repeats), strict=True)],
+        lambda index: [i % size for i, size in zip(index, x.sizes, strict=True)],
+    )
+
+
+@operator("aten.flip")
+def flip(x: Operand, dims: Sequence[int]) -> Operand:
+    flipped = {wrap_dim(dim, x.rank) for dim in dims}
+    if len(flipped) < len(dims):
+        raise ArgumentError(f"the dims {list(dims)} name one twice")
+    return x.view(
+        x.sizes,
+        lambda index: [x.sizes[d] - 1 - i if d in flipped else i for d, i in enumerate(index)],
+    )
+
+
+@operator("aten.roll")
+def roll(x: Operand, shifts: Sequence[Size], dims: Sequence[int] = ()) -> Operand:
+    if len(shifts) != max(len(dims), 1):
+        raise ArgumentError(f"the shifts {list(shifts)} do not match the dims {list(dims)}")
+    if not dims:
+        return roll(x.reshape(x.numel), shifts, [0]).reshape(*x.sizes)
+    back: list[Size] = [0] * x.rank
+    for shift, dim in zip(shifts, dims, strict=True):
+        back[_existing_dim(x, dim)] -= shift
+    return x.view(
+        x.sizes,
+        lambda index: [(i + b % n) % n for i, b, n in zip(index, back, x.sizes, strict=True)],
+    )
+
+
+@operator("aten.diagonal", "aten.diagonal_copy")
+def diagonal(x: Operand, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Operand:
+    dims = _existing_dim(x, dim1), _existing_dim(x, dim2)
+    if dims[0] == dims[1]:
+        raise ArgumentError(f"a diagonal needs two dims, and {dim1} and {dim2} are the same")
+    x = x.permute(*(dim for dim in range(x.rank) if dim not in dims), *dims)
+    row, column = max(-offset, 0), max(offset, 0)
+    length = maximum(minimum(x.sizes[-2] - row, x.sizes[-1] - column), 0)
+    return x.view((*x.sizes[:-2], length), lambda i: (*i[:-1], row + i[-1], column + i[-1]))
+
+
+@operator("aten.unfold", "aten.unfold_copy")
+def unfold(x: Operand, dimension: int, size: Size, step: Size) -> Operand:
+    dim = wrap_dim(dimension, x.rank)
+    if x.rank == 0:
+        return unfold(x.reshape(1), 0, size, step).select(0, 0)
+    message = f"dim {dim} of {x} has no windows of size {size} and step {step}"
+    for smaller, larger in ((0, size), (size, x.sizes[dim]), (1, step)):
+        require_at_most(smaller, larger, message)
+    return x.view(
+        (*replaced(x.sizes, dim, (x.sizes[dim] - size) // step + 1), size),
+        lambda index: replaced(index[:-1], dim, index[dim] * step + index[-1]),
+    )
+
+
+@operator("aten.as_strided", "aten.as_strided_copy")
+def as_strided(
+    x: Operand, size: Sequence[Size], stride: Sequence[Size], storage_offset: Size | None = None
+) -> Operand:
+    """The storage is `x`'s elements in row-major order, whatever its layout."""
+    sizes, start = as_sizes(size), 0 if storage_offset is None else storage_offset
+    message = f"sizes {list(size)} with strides {list(stride)} from {start} do not lie in {x}"
+    require_equal(len(size), len(stride), message)
+    for distance in (start, *stride):
+        require_at_most(0, distance, message)
+
+    def address(index: Sizes) -> Size:
+        return sum((i * distance for i, distance in zip(index, stride, strict=True)), start)
+
+    end = address(tuple(n - 1 for n in sizes)) + 1
+    require_at_most(end * minimum(product(sizes), 1), x.numel, message)
+    return x.reshape(x.numel).view(sizes, lambda index: [address(index)])
+
+
+@operator("aten.resize", "aten.resize_")
+def resize(x: Operand, size: Sequence[Size], memory_format: object = None) -> Operand:
+    """`x`'s first elements in row-major order. PyTorch leaves any others open; they are zeros."""
+    sizes = as_sizes(size)
+    return constant_pad_nd(x.reshape(x.numel), [0, product(sizes) - x.numel]).reshape(*sizes)
 
 
 def _existing_dim(x: Operand, dim: int) -> int:

@@ -1,0 +1,165 @@
+"""Sorting and searching.
+
+Tiles are sorted in workgroup memory and then merged, several at a time. Each step keeps only as
+many of a run's elements as are wanted in the end, so `topk` is the same kernels with less to do.
+"""
+
+from wgvk.graph.registry import operator
+from wgvk.layout.dtypes import ScalarType
+from wgvk.layout.guards import require_at_most, wrap_dim
+from wgvk.layout.meta import TensorMeta
+from wgvk.layout.symbolic import Size, bounds, ceil_div, is_less, minimum, product
+from wgvk.ops.indexing import at_least_1d, take
+from wgvk.ops.pointwise import isnan, where
+from wgvk.ops.promotion import pointwise
+from wgvk.ops.reduce import monoid
+from wgvk.shaders.builder import Builder, Port
+from wgvk.shaders.operands import Deferred, Fill, Operand, Pointwise, replaced
+
+Int, Long = ScalarType.Int, ScalarType.Long
+
+_LARGEST_TILE = 1024  # with 64-bit keys, this fits the 16 KB that every adapter has
+_WAYS, _WAYS_FOR_SHORT_RUNS, _SHORT_RUN = 8, 64, 64
+
+
+def ordering(x: Operand, dim: int, descending: bool = False, count: Size | None = None) -> Operand:
+    """The int32 places of the first `count` elements along `dim`, in a stable sort.
+
+    As in PyTorch, NaN is larger than infinity, and the two zeros are equal.
+    """
+    keys = pointwise("~{0}", _keys(x)) if descending else _keys(x)
+    return Deferred(
+        x.sizes if count is None else replaced(x.sizes, dim, count),
+        Int,
+        lambda builder, target: _emit_sort(builder, _as_rows(target, dim), _as_rows(keys, dim)),
+    )
+
+
+def count_below(keys: Operand, dim: int, x: Operand) -> Operand:
+    """For each integer in `x`, how many of the `keys`, which are sorted along `dim`, are less."""
+
+    def emit(builder: Builder, target: Operand) -> None:
+        (rows, count), workgroup = _as_rows(x, dim).sizes, _workgroup(builder)
+        builder.dispatch(
+            "sort/search.wgsl",
+            "search",
+            reads={"keys": Port(_as_rows(keys, dim)), "x": Port(_as_rows(x, dim))},
+            writes={"y": Port(_as_rows(target, dim))},
+            groups=ceil_div(rows * count, workgroup),
+            workgroup=workgroup,
+            rows=rows,
+            count=count,
+            length=keys.sizes[dim],
+            dtype=keys.dtype,
+        )
+
+    return Deferred(x.sizes, Int, emit)
+
+
+def _keys(x: Operand) -> Operand:
+    """Integers in the same order as `x`. Comparing those is safe from fast math and flushing."""
+    dtype = Long if x.dtype.itemsize == 8 else Int
+    if not x.dtype.is_floating_point:
+        return x.to(dtype)
+    bits = Pointwise(f"bitcast<vec4<{dtype.wgsl}>>({{0}})", [x], dtype)
+    largest = monoid("min", dtype).identity
+    signed = pointwise("select(-({0} & {1}), {0}, {0} >= {V}())", bits, largest)
+    return where(isnan(x), largest, signed)
+
+
+def _as_rows(x: Operand, dim: int) -> Operand:
+    x = x.move(dim, -1)
+    return x.reshape(product(x.sizes[:-1]), x.sizes[-1])
+
+
+def _workgroup(builder: Builder) -> int:
+    return 1 << min(256, builder.traits.workgroup_size).bit_length() - 1
+
+
+def _tile(length: Size) -> Size:
+    """The power of two that holds a row or a part of it, as a size that may be dynamic."""
+    powers = (1 << bit for bit in range(_LARGEST_TILE.bit_length()))
+    return minimum(sum((power * is_less(power, length) for power in powers), 1), _LARGEST_TILE)
+
+
+def _emit_sort(builder: Builder, target: Operand, keys: Operand) -> None:
+    (rows, length), count, workgroup = keys.sizes, target.sizes[1], _workgroup(builder)
+
+    def results(span: int, is_last: bool) -> dict[str, Port]:
+        """Room for the first `count` of each `span` elements."""
+        if is_last:
+            return {"new_places": Port(target)}
+        sizes = rows, length // span * minimum(count, span) + minimum(count, length % span)
+        return {
+            name: Port(builder.scratch(TensorMeta(sizes, dtype)))
+            for name, dtype in (("new_keys", keys.dtype), ("new_places", Int))
+        }
+
+    # A dynamic length that may outgrow a tile is always merged, so that it needs no new kernel.
+    span, is_last, tile = _LARGEST_TILE, bounds(length)[1] <= _LARGEST_TILE, _tile(length)
+    capacity = max(int(bounds(tile)[1]), 2 * workgroup)
+    tiles, runs = ceil_div(length, span), results(span, is_last)
+    shared = {"workgroup": workgroup, "rows": rows, "dtype": keys.dtype}
+    builder.dispatch(
+        "sort/tiles.wgsl",
+        "sort_tiles",
+        reads={"keys": Port(keys)},
+        writes=runs,
+        groups=ceil_div(rows * tiles * tile, capacity),
+        length=length,
+        tile=tile,
+        tiles=tiles,
+        capacity=capacity,
+        kept=minimum(count, span),
+        largest=monoid("min", keys.dtype).identity,
+        is_last=is_last,
+        **shared,
+    )
+    ways = _WAYS_FOR_SHORT_RUNS if bounds(count)[1] <= _SHORT_RUN else _WAYS
+    while not is_last:
+        is_last = builder.at_most(length, span * ways)
+        merged, width = results(span * ways, is_last), runs["new_keys"].operand.sizes[1]
+        builder.dispatch(
+            "sort/merge.wgsl",
+            "sort_merge",
+            reads={"keys": runs["new_keys"], "places": runs["new_places"]},
+            writes=merged,
+            groups=ceil_div(rows * width, workgroup),
+            length=width,
+            ways=ways,
+            run=minimum(count, span),
+            kept=minimum(count, span * ways),
+            is_last=is_last,
+            **shared,
+        )
+        runs, span = merged, span * ways
+
+
+def _first(x: Operand, dim: int, descending: bool, count: Size | None) -> tuple[Operand, Operand]:
+    dim = wrap_dim(dim, x.rank)
+    if x.rank == 0:
+        return x, Fill((), Long, 0)
+    places = ordering(x, dim, descending, count)
+    return take(x, dim, places), places.to(Long)
+
+
+@operator("aten.sort")
+def sort(x: Operand, dim: int = -1, descending: bool = False) -> tuple[Operand, Operand]:
+    return _first(x, dim, descending, None)
+
+
+@operator("aten.sort.stable")
+def stable_sort(
+    x: Operand, stable: bool | None = None, dim: int = -1, descending: bool = False
+) -> tuple[Operand, Operand]:
+    return sort(x, dim, descending)
+
+
+@operator("aten.topk")
+def topk(
+    x: Operand, k: Size, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> tuple[Operand, Operand]:
+    message = f"dim {dim} of {x} does not have {k} elements"
+    require_at_most(0, k, message)
+    require_at_most(k, at_least_1d(x).sizes[wrap_dim(dim, x.rank)], message)
+    return _first(x, dim, largest, k)
