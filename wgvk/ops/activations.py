@@ -1,8 +1,9 @@
 """Activation functions."""
 
+from wgvk.errors import ArgumentError
 from wgvk.graph.registry import operator
 from wgvk.ops.pointwise import clamp, maximum, mul
-from wgvk.ops.promotion import Scalar, float_pointwise, pointwise, require_floats
+from wgvk.ops.promotion import Scalar, approximation, pointwise, require_floats, stepwise
 from wgvk.shaders.operands import Operand
 
 
@@ -26,12 +27,12 @@ def leaky_relu(x: Operand, negative_slope: Scalar = 0.01) -> Operand:
 
 @operator("aten.sigmoid")
 def sigmoid(x: Operand) -> Operand:
-    return float_pointwise("{fn.basic.sigmoid}({0})", x)
+    return approximation("sigmoid", "{fn.activations.sigmoid}({0})", x)
 
 
 @operator("aten.tanh")
 def tanh(x: Operand) -> Operand:
-    return float_pointwise("{fn.basic.tanh}({0})", x)
+    return approximation("tanh", "{fn.exponential.tanh}({0})", x)
 
 
 @operator("aten.silu")
@@ -49,3 +50,38 @@ def hardsigmoid(x: Operand) -> Operand:
 @operator("aten.hardswish")
 def hardswish(x: Operand) -> Operand:
     return mul(x, hardsigmoid(x))
+
+
+@operator("aten.gelu")
+def gelu(x: Operand, approximate: str = "none") -> Operand:
+    require_floats(x)
+    forms = {"none": "{fn.gaussian.gelu}({0})", "tanh": "{fn.gaussian.gelu_by_tanh}({0})"}
+    if approximate not in forms:
+        raise ArgumentError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
+    return approximation("gelu", forms[approximate], x)
+
+
+@operator("aten.elu")
+def elu(x: Operand, alpha: Scalar = 1, scale: Scalar = 1, input_scale: Scalar = 1) -> Operand:
+    require_floats(x)
+    code = "{2} * select({0}, {1} * {fn.exponential.expm1}({0} * {3}), {V}() > {0})"
+    return approximation("elu", code, x, alpha, scale, input_scale)
+
+
+@operator("aten.softplus")
+def softplus(x: Operand, beta: Scalar = 1, threshold: Scalar = 20) -> Operand:
+    require_floats(x)
+    code = "select({fn.exponential.log1p}(exp({0} * {1})) / {1}, {0}, {0} * {1} > {2})"
+    return approximation("softplus", code, x, beta, threshold)
+
+
+@operator("aten.mish")
+def mish(x: Operand) -> Operand:
+    require_floats(x)
+    return approximation("mish", "{fn.activations.mish}({0})", x)
+
+
+@operator("aten.hardshrink")
+def hardshrink(x: Operand, lambd: Scalar = 0.5) -> Operand:
+    require_floats(x)
+    return stepwise("select({0}, {V}(), abs({0}) <= {1})", x, lambd)

@@ -2,11 +2,12 @@
 
 from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
-from wgvk.ops.promotion import Value, as_operand
+from wgvk.ops.promotion import Value, as_operand, rounded
 from wgvk.shaders.operands import Operand
 
 
 @operator("aten.clone", "aten.alias", "aten.alias_copy", "aten.detach", "et_vk.prepack")
+@operator("aten.lift_fresh_copy")
 def clone(x: Operand, memory_format: object = None) -> Operand:
     return x
 
@@ -21,7 +22,7 @@ def to_copy(
     non_blocking: bool = False,
     memory_format: object = None,
 ) -> Operand:
-    return x if dtype is None else x.to(dtype)
+    return x if dtype is None or dtype is x.dtype else rounded(x).to(dtype)
 
 
 @operator("aten.copy")

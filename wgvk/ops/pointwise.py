@@ -6,15 +6,32 @@ from wgvk.layout.dtypes import ScalarType
 from wgvk.ops.promotion import (
     Scalar,
     Value,
+    approximation,
     as_operand,
     broadcast_sizes,
     float_pointwise,
+    float_type,
     pointwise,
     result_type,
+    stepwise,
+    widened,
 )
-from wgvk.shaders.operands import Operand, Pointwise
+from wgvk.shaders.operands import Fill, Operand, Pointwise, View
 
 Bool = ScalarType.Bool
+
+
+def _is_zero(x: Value) -> bool:
+    while isinstance(x, View):
+        x = x.source
+    return (x.value if isinstance(x, Fill) else x) == 0
+
+
+def _factor(y: Value, dtype: ScalarType) -> Value:
+    """PyTorch scales 16-bit floats by a rank-0 tensor without rounding that to 16 bits."""
+    if isinstance(y, Operand) and y.rank == 0 and widened(dtype) is not dtype:
+        return Pointwise("{0}", [y.to(widened(dtype))], dtype)
+    return y
 
 
 def _scaled(y: Value, alpha: Scalar, dtype: ScalarType) -> Value:
@@ -37,17 +54,36 @@ def sub(x: Value, y: Value, alpha: Scalar = 1) -> Operand:
     dtype = result_type(x, y)
     if dtype is Bool:
         raise ArgumentTypeError("bool tensors cannot be subtracted; use ^")
+    if isinstance(x, Operand) and x is y and alpha == 1:
+        return mul(absolute(x), 0)  # a compiler would make it 0 even for NaN
     return pointwise("{0} - {1}", x, _scaled(y, alpha, dtype), dtype=dtype)
 
 
 @operator("aten.mul.Tensor", "aten.mul.Scalar")
 def mul(x: Value, y: Value) -> Operand:
-    return pointwise("{0} & {1}" if result_type(x, y) is Bool else "{0} * {1}", x, y)
+    dtype = result_type(x, y)
+    if dtype.is_floating_point and (_is_zero(x) or _is_zero(y)):
+        return pointwise("{fn.basic.product_with_zero}({0}, {1})", x, y)
+    return pointwise(
+        "{0} & {1}" if dtype is Bool else "{0} * {1}", x, _factor(y, dtype), dtype=dtype
+    )
+
+
+def div(x: Value, y: Value) -> Operand:
+    """The adapter's own division, which may be off in the last two bits."""
+    return float_pointwise("{0} / {1}", x, y)
 
 
 @operator("aten.div.Tensor", "aten.div.Scalar")
-def div(x: Value, y: Value) -> Operand:
-    return float_pointwise("{0} / {1}", x, y)
+def true_divide(x: Value, y: Value) -> Operand:
+    """Division that is exact whenever a float can hold the quotient."""
+    dtype = float_type(x, y)
+    return pointwise("{fn.division.divide}({0}, {1})", x, _factor(y, dtype), dtype=dtype)
+
+
+@operator("aten.reciprocal")
+def reciprocal(x: Operand) -> Operand:
+    return true_divide(1, x)
 
 
 @operator("aten.neg")
@@ -62,14 +98,19 @@ def absolute(x: Operand) -> Operand:
     return x if x.dtype is Bool else pointwise("abs({0})", x)
 
 
+@operator("aten.sign")
+def sign(x: Operand) -> Operand:
+    return x if x.dtype is Bool else stepwise("{V}({0} > {V}()) - {V}({V}() > {0})", x)
+
+
 @operator("aten.exp")
 def exp(x: Value) -> Operand:
-    return float_pointwise("exp({0})", x)
+    return approximation("exp", "exp({0})", x)
 
 
 @operator("aten.log")
 def log(x: Value) -> Operand:
-    return float_pointwise("log({0})", x)
+    return approximation("log", "{fn.exponential.log}({0})", x)
 
 
 @operator("aten.sqrt")
@@ -79,7 +120,8 @@ def sqrt(x: Value) -> Operand:
 
 @operator("aten.rsqrt")
 def rsqrt(x: Value) -> Operand:
-    return float_pointwise("inverseSqrt({0})", x)
+    is_double = float_type(x) is ScalarType.Double  # whose inverseSqrt may be an estimate
+    return float_pointwise("1.0 / sqrt({0})" if is_double else "inverseSqrt({0})", x)
 
 
 @operator("aten.maximum")
@@ -107,9 +149,20 @@ def isnan(x: Operand) -> Operand:
     return pointwise("{fn.basic.is_nan}({0})", x, result=Bool)
 
 
+@operator("aten.isinf")
+def isinf(x: Operand) -> Operand:
+    return stepwise("{fn.basic.is_infinite}({0})", x, result=Bool)
+
+
+@operator("aten.isfinite")
+def isfinite(x: Operand) -> Operand:
+    return stepwise("{fn.basic.is_finite}({0})", x, result=Bool)
+
+
 def _compare(code: str, x: Value, y: Value) -> Operand:
-    dtype = result_type(x, y)
-    return pointwise(code, x, y, dtype=ScalarType.Int if dtype is Bool else dtype, result=Bool)
+    if result_type(x, y) is Bool:
+        return pointwise(code, x, y, dtype=ScalarType.Int, result=Bool)
+    return stepwise(code, x, y, result=Bool)
 
 
 @operator("aten.eq.Tensor", "aten.eq.Scalar")

@@ -8,7 +8,7 @@ from wgvk.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_equal
 from wgvk.layout.symbolic import Expr, Size, Sizes
-from wgvk.shaders.operands import Fill, Number, Operand, Pointwise, Position
+from wgvk.shaders.operands import Fill, Number, Operand, Pointwise, Position, Stored
 
 Scalar: TypeAlias = Number | Expr
 Value: TypeAlias = Operand | Scalar
@@ -58,6 +58,12 @@ def widened(dtype: ScalarType) -> ScalarType:
     return ScalarType.Float if dtype.wgsl == "f32" else dtype
 
 
+def integer_range(dtype: ScalarType) -> range:
+    """The values of an integer dtype."""
+    count = 1 << 8 * dtype.itemsize
+    return range(count) if dtype.numpy.kind == "u" else range(-count // 2, count // 2)
+
+
 def broadcast_sizes(*shapes: Sequence[Size]) -> Sizes:
     """The sizes that all of `shapes` broadcast to."""
     message = f"sizes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast"
@@ -80,7 +86,19 @@ def as_operand(value: Value, dtype: ScalarType, sizes: Sequence[Size]) -> Operan
     dtype_of(value)
     if isinstance(value, float) and category(dtype) == 1 and not abs(value) < 2.0**63:
         raise ArgumentError(f"{value} cannot be converted to {dtype}")
+    if category(dtype) == 1:
+        limits = integer_range(dtype)
+        value = limits.start + (int(value) - limits.start) % (limits.stop - limits.start)
     return Fill(sizes, dtype, value)
+
+
+def rounded(x: Operand) -> Operand:
+    """`x` as it would be stored. Until then, a 16-bit float carries the digits of a float32.
+
+    Those do no harm, except to an operator that jumps, such as a comparison or a floor.
+    """
+    is_exact = isinstance(x, Stored) or (isinstance(x, Fill) and x.value in (0, 1))
+    return x if is_exact else x.to(widened(x.dtype)).to(x.dtype)
 
 
 def broadcast(values: Sequence[Value], dtype: ScalarType) -> list[Operand]:
@@ -100,6 +118,23 @@ def pointwise(
 def float_pointwise(code: str, *values: Value) -> Operand:
     """`pointwise` for operators that turn integers into floats."""
     return pointwise(code, *values, dtype=float_type(*values))
+
+
+def stepwise(code: str, *values: Value, result: ScalarType | None = None) -> Operand:
+    """`pointwise` for operators that jump, whose arguments must be `rounded`."""
+    return pointwise(code, *map(rounded, broadcast(values, result_type(*values))), result=result)
+
+
+def approximation(name: str, code: str, *values: Value) -> Operand:
+    """`float_pointwise` for a function that is only as accurate as float32 needs."""
+    refuse_float64(name, *values)
+    return float_pointwise(code, *values)
+
+
+def refuse_float64(name: str, *values: Value) -> None:
+    """Raises where the function `name` would give a float64 result with float32's digits."""
+    if result_type(*values) is ScalarType.Double:
+        raise UnsupportedError(f"Vulkan has no float64 {name}; convert to float32 first")
 
 
 def require_floats(*operands: Operand) -> None:

@@ -1,4 +1,6 @@
-{# Functions on vectors of four whose WGSL built-ins differ from PyTorch's. #}
+{# NaN, infinity and signs, which WGSL leaves to the driver.
+
+No block in this folder loops: it may be fused into a kernel that has spent its loop budget. #}
 
 {# Compilers may assume that no NaN occurs, so only the bits can tell. #}
 $$ block is_nan
@@ -8,6 +10,76 @@ $$ if T in ("f32", "f64")
 $$ else
     return vec4(false);
 $$ endif
+}
+$$ endblock
+
+$$ block is_infinite
+fn {{ name }}(x: {{ V }}) -> vec4<bool> {
+$$ if T == "f32"
+    return (bitcast<vec4u>(x) & vec4(0x7fffffffu)) == vec4(0x7f800000u);
+$$ elif T == "f64"
+    return abs(x) > {{ V }}(1.7976931348623157e308lf);
+$$ else
+    return vec4(false);
+$$ endif
+}
+$$ endblock
+
+$$ block is_finite
+fn {{ name }}(x: {{ V }}) -> vec4<bool> {
+$$ if T == "f32"
+    return (bitcast<vec4u>(x) & vec4(0x7fffffffu)) < vec4(0x7f800000u);
+$$ else
+    return !({{ fn.basic.is_nan }}(x) | {{ fn.basic.is_infinite }}(x));
+$$ endif
+}
+$$ endblock
+
+$$ block nan
+fn {{ name }}() -> {{ V }} {
+    return {{ V }}({{ T }}(float_from_bits(0x7fc00000u)));
+}
+$$ endblock
+
+$$ block infinity
+fn {{ name }}() -> {{ V }} {
+    return {{ V }}({{ T }}(float_from_bits(0x7f800000u)));
+}
+$$ endblock
+
+{# Unlike x < 0, this is true of -0.0. #}
+$$ block sign_bit
+fn {{ name }}(x: {{ V }}) -> vec4<bool> {
+    return bitcast<vec4i>(vec4f(x)) < vec4(0);
+}
+$$ endblock
+
+$$ block copy_sign
+fn {{ name }}(magnitude: vec4f, sign: vec4f) -> vec4f {
+    return bitcast<vec4f>(
+        (bitcast<vec4u>(magnitude) & vec4(0x7fffffffu)) | (bitcast<vec4u>(sign) & vec4(0x80000000u))
+    );
+}
+$$ endblock
+
+{# a * b, where one is a constant zero. Compilers fold that to 0, which would hide a NaN. #}
+$$ block product_with_zero
+fn {{ name }}(a: {{ V }}, b: {{ V }}) -> {{ V }} {
+    let zero = bitcast<vec4f>(vec4u({{ fn.basic.sign_bit }}(a) != {{ fn.basic.sign_bit }}(b)) << vec4(31u));
+    return select({{ fn.basic.nan }}(), {{ V }}(zero), {{ fn.basic.is_finite }}(a) & {{ fn.basic.is_finite }}(b));
+}
+$$ endblock
+
+{# A normal |x| is mantissa(x) * 2^(exponent(x) - 150). #}
+$$ block mantissa
+fn {{ name }}(x: vec4f) -> vec4i {
+    return (bitcast<vec4i>(x) & vec4(0x7fffff)) | vec4(0x800000);
+}
+$$ endblock
+
+$$ block exponent
+fn {{ name }}(x: vec4f) -> vec4i {
+    return (bitcast<vec4i>(x) >> vec4(23u)) & vec4(255);
 }
 $$ endblock
 
@@ -28,23 +100,5 @@ $$ if T == "bool"
 $$ else
     return select(select(min(a, b), b, {{ fn.basic.is_nan }}(b)), a, {{ fn.basic.is_nan }}(a));
 $$ endif
-}
-$$ endblock
-
-{# Some drivers build tanh from exp, which overflows for large x and cancels for small. #}
-$$ block tanh
-fn {{ name }}(x: {{ V }}) -> {{ V }} {
-    let s = x * x;
-    let series = x + x * s * (-1.0 / 3.0 + s * (2.0 / 15.0 + s * (-17.0 / 315.0 + s * (62.0 / 2835.0))));
-    let far = sign(x) * (1.0 - 2.0 / (exp(2.0 * min(abs(x), {{ V }}(20.0))) + 1.0));
-    return select(select(far, series, abs(x) < {{ V }}(0.25)), x, {{ fn.basic.is_nan }}(x));
-}
-$$ endblock
-
-$$ block sigmoid
-fn {{ name }}(x: {{ V }}) -> {{ V }} {
-    let small = exp(-abs(x));
-    let y = select({{ V }}(1.0), small, x < {{ V }}()) / (1.0 + small);
-    return select(y, x, {{ fn.basic.is_nan }}(x));
 }
 $$ endblock

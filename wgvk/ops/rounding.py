@@ -1,0 +1,100 @@
+"""Rounding to whole numbers, and the quotients and remainders that go with it."""
+
+from wgvk.errors import ArgumentError, ArgumentTypeError
+from wgvk.graph.registry import operator
+from wgvk.layout.dtypes import ScalarType
+from wgvk.ops.pointwise import eq, true_divide
+from wgvk.ops.promotion import (
+    Value,
+    as_operand,
+    broadcast,
+    pointwise,
+    refuse_float64,
+    result_type,
+    rounded,
+    stepwise,
+    widened,
+)
+from wgvk.shaders.operands import Fill, Lookup, Operand
+
+_BY_ZERO = "integer division by zero"
+
+
+def _to_whole(function: str, x: Operand) -> Operand:
+    return stepwise(f"{function}({{0}})", x) if x.dtype.is_floating_point else x
+
+
+@operator("aten.floor")
+def floor(x: Operand) -> Operand:
+    return _to_whole("floor", x)
+
+
+@operator("aten.ceil")
+def ceil(x: Operand) -> Operand:
+    return _to_whole("ceil", x)
+
+
+@operator("aten.trunc")
+def trunc(x: Operand) -> Operand:
+    return _to_whole("trunc", x)
+
+
+@operator("aten.round")
+def round_half_to_even(x: Operand) -> Operand:
+    return _to_whole("round", x)
+
+
+@operator("aten.fmod.Tensor", "aten.fmod.Scalar")
+def fmod(x: Value, y: Value) -> Operand:
+    return _long_division("fmod", "{fn.division.fmod}({0}, {1})", x, y)
+
+
+@operator("aten.remainder.Tensor", "aten.remainder.Scalar", "aten.remainder.Scalar_Tensor")
+def remainder(x: Value, y: Value) -> Operand:
+    return _long_division("remainder", "{fn.division.remainder}({0}, {1})", x, y)
+
+
+@operator("aten.floor_divide", "aten.floor_divide.Scalar")
+def floor_divide(x: Value, y: Value) -> Operand:
+    return div_with_mode(x, y, "floor")
+
+
+@operator("aten.div.Tensor_mode", "aten.div.Scalar_mode")
+def div_with_mode(x: Value, y: Value, rounding_mode: str | None = None) -> Operand:
+    if rounding_mode is None:
+        return true_divide(x, y)
+    if rounding_mode not in ("floor", "trunc"):
+        raise ArgumentError(
+            f"rounding_mode must be 'floor', 'trunc' or None, not {rounding_mode!r}"
+        )
+    dtype = result_type(x, y)
+    if widened(dtype) is not dtype and not (isinstance(y, Operand) and y.rank):
+        # PyTorch divides 16-bit floats by a single number in float32.
+        x = rounded(broadcast([x, y], dtype)[0]).to(widened(dtype))
+        return div_with_mode(x, as_operand(y, x.dtype, ()), rounding_mode).to(dtype)
+    if rounding_mode == "floor":
+        return _long_division("floor_divide", "{fn.division.floor_divide}({0}, {1})", x, y)
+    if dtype.is_floating_point:
+        return trunc(true_divide(x, y))
+    return _long_division("div", "{0} / {1}", x, y)
+
+
+def _long_division(name: str, code: str, x: Value, y: Value) -> Operand:
+    refuse_float64(name, x, y)
+    dtype = result_type(x, y)
+    if dtype is ScalarType.Bool:
+        raise ArgumentTypeError("bool tensors have no quotient or remainder; convert them first")
+    if dtype.is_floating_point:
+        return stepwise(code, x, y)
+    dividend, divisor = broadcast([x, y], dtype)
+    return pointwise(code, dividend, _nonzero(divisor))
+
+
+def _nonzero(divisor: Operand) -> Operand:
+    """The same integers, of which a zero raises. WGSL would divide by 1 in its place."""
+    if isinstance(divisor, Fill):
+        if divisor.value == 0:
+            raise ArgumentError(_BY_ZERO)
+        return divisor
+    is_zero = eq(divisor, 0).to(ScalarType.Int)
+    return Lookup(divisor, [is_zero], [1], lambda index, _: index, _BY_ZERO)

@@ -1,0 +1,88 @@
+{# Quotients and remainders. GPUs divide floats to 2.5 ULP, and `%` inherits that error. #}
+
+{# q, an estimate of a / b, corrected by the exact residual of the mantissas. #}
+$$ block refine_quotient
+fn {{ name }}(q: vec4f, a: vec4f, b: vec4f) -> vec4f {
+$$ for x in ("q", "a", "b")
+    let m{{ x }} = {{ fn.basic.mantissa }}({{ x }});
+    let e{{ x }} = {{ fn.basic.exponent }}({{ x }});
+$$ endfor
+    // Both terms overflow, and their difference is small.
+    let residual = (ma << vec4u(ea - eb - eq + 150)) - mq * mb;
+    let refined = q + q * (vec4f(residual) / (vec4f(mq) * vec4f(mb)));
+    let are_normal = (min(min(ea, eb), eq) > vec4(0)) & (eq < vec4(255));
+    return select(q, refined, are_normal);
+}
+$$ endblock
+
+{# a / b, exact whenever a float can hold it: what follows may be a floor or a comparison. #}
+$$ block divide
+fn {{ name }}(a: {{ V }}, b: {{ V }}) -> {{ V }} {
+$$ if T == "f32" and not (traits is defined and traits.is_cpu)
+    return {{ fn.division.refine_quotient }}(a / b, a, b);
+$$ else
+    return a / b;
+$$ endif
+}
+$$ endblock
+
+{# One step of long division: r * 2^bits less the nearest multiple of m, for up to 19 bits. #}
+$$ block shift_modulo
+fn {{ name }}(r: vec4i, bits: vec4i, m: vec4i) -> vec4i {
+    let scale = vec4(1) << vec4u(clamp(bits, vec4(0), vec4(19)));
+    return r * scale - vec4i(round(vec4f(r) * vec4f(scale) / vec4f(m))) * m;
+}
+$$ endblock
+
+{# The exact remainder with the sign of a. #}
+$$ block fmod
+fn {{ name }}(a: {{ V }}, b: {{ V }}) -> {{ V }} {
+$$ if T == "f32"
+    let m = {{ fn.basic.mantissa }}(b);
+    let bits = {{ fn.basic.exponent }}(a) - {{ fn.basic.exponent }}(b);
+    var r = {{ fn.division.shift_modulo }}({{ fn.basic.mantissa }}(a), bits, m);
+    if any(bits > vec4(19)) {
+$$   for done in range(19, 254, 19)
+        r = {{ fn.division.shift_modulo }}(r, bits - {{ done }}, m);
+$$   endfor
+    }
+    let fraction = vec4f(select(r, r + m, r < vec4(0))) / 8388608.0;
+    let power = bitcast<vec4f>(bitcast<vec4u>(b) & vec4(0x7f800000u));
+    let y = select({{ fn.basic.copy_sign }}(fraction * power, a), a, bits < vec4(0));
+    let is_defined = {{ fn.basic.is_finite }}(a) & (power > vec4f()) & !{{ fn.basic.is_nan }}(b);
+    return select({{ fn.basic.nan }}(), y, is_defined);
+$$ else
+    return a - a / b * b; // Vulkan leaves `%` of negative integers undefined
+$$ endif
+}
+$$ endblock
+
+{# Whether flooring gives one less than truncating, which left the remainder r. #}
+$$ block floor_differs
+fn {{ name }}(r: {{ V }}, b: {{ V }}) -> vec4<bool> {
+    return select((r > {{ V }}()), (r < {{ V }}()), (b > {{ V }}()));
+}
+$$ endblock
+
+{# The remainder with the sign of b. #}
+$$ block remainder
+fn {{ name }}(a: {{ V }}, b: {{ V }}) -> {{ V }} {
+    let r = {{ fn.division.fmod }}(a, b);
+    return select(r, r + b, {{ fn.division.floor_differs }}(r, b));
+}
+$$ endblock
+
+{# As Python's //: the floor of the exact quotient, so 1 // 0.1 is 9. #}
+$$ block floor_divide
+fn {{ name }}(a: {{ V }}, b: {{ V }}) -> {{ V }} {
+    let r = {{ fn.division.fmod }}(a, b);
+    let excess = {{ V }}({{ fn.division.floor_differs }}(r, b));
+$$ if T == "f32"
+    let q = {{ fn.division.divide }}(a - r, b) - excess;
+    let whole = floor(q) + vec4f(q - floor(q) > vec4(0.5));
+    return select({{ fn.basic.copy_sign }}(whole, a / b), a / b, b == vec4f());
+$$ else
+    return a / b - excess;
+$$ endif
+}
+$$ endblock
