@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 
-from wgvk.errors import ArgumentError, UnsupportedError
+from wgvk.errors import ArgumentError
 from wgvk.graph.registry import operator
 from wgvk.layout.guards import require_equal
-from wgvk.layout.symbolic import ceil_div, product, round_up
+from wgvk.layout.symbolic import Size, Sizes, ceil_div, product, round_up
 from wgvk.ops.gemm import emit_gemm
 from wgvk.ops.normalization import per_channel
+from wgvk.ops.phases import PhaseRun, Phases, interleave
 from wgvk.ops.pointwise import add
 from wgvk.ops.promotion import promote_types, require_one_dtype
+from wgvk.ops.spatial import as_kernel, per_dim
+from wgvk.ops.views import cat
 from wgvk.ops.windows import Window, make_windows, unfold
 from wgvk.shaders.builder import Builder, Port
-from wgvk.shaders.operands import Deferred, Operand
+from wgvk.shaders.operands import Deferred, Fill, Operand
 
 # Larger windows than this make the depthwise kernel's text or its loop too long.
 _MOST_DEPTHWISE_WIDTH = 64
@@ -35,12 +38,14 @@ def convolution(
     message = f"weights {weight} in {groups} group(s) do not suit the input {x}"
     if x.rank != weight.rank or x.rank < 3 or groups < 1 or int(weight.sizes[0]) % groups:
         raise ArgumentError(message)
+    windows = make_windows(x.rank - 2, weight.sizes[2:], stride, padding, dilation)
     if transposed:
-        raise UnsupportedError("transposed convolution is not supported")
-    require_equal(x.sizes[1], weight.sizes[1] * groups, message)
-    y = convolve(
-        x, weight, make_windows(x.rank - 2, weight.sizes[2:], stride, padding, dilation), groups
-    )
+        require_equal(x.sizes[1], weight.sizes[0], message)
+        y = _convolve_transposed(x, weight, windows, output_padding, groups)
+    else:
+        require_equal(x.sizes[1], weight.sizes[1] * groups, message)
+        counts = [window.count(size) for window, size in zip(windows, x.sizes[2:], strict=True)]
+        y = convolve(x, weight, windows, counts, groups)
     return y if bias is None else add(y, per_channel(bias, y).to(y.dtype))
 
 
@@ -59,9 +64,10 @@ def conv(
     return convolution(x, weight, bias, stride, padding, dilation, groups=groups)
 
 
-def convolve(x: Operand, weight: Operand, windows: Sequence[Window], groups: int) -> Operand:
-    """Convolution without a bias, on arguments that have been checked."""
-    counts = tuple(window.count(size) for window, size in zip(windows, x.sizes[2:], strict=True))
+def convolve(
+    x: Operand, weight: Operand, windows: Sequence[Window], counts: Sequence[Size], groups: int
+) -> Operand:
+    """Convolution without a bias, at `counts` positions, on arguments that have been checked."""
     taps = int(product(window.size for window in windows[:-1]))
     is_small = windows[-1].size <= _MOST_DEPTHWISE_WIDTH and taps <= _MOST_DEPTHWISE_TAPS
     is_depthwise = weight.sizes[1] == 1 and groups > 1 and is_small
@@ -75,6 +81,56 @@ def convolve(x: Operand, weight: Operand, windows: Sequence[Window], groups: int
 
     dtype = promote_types(x.dtype, weight.dtype)
     return Deferred((x.sizes[0], weight.sizes[0], *counts), dtype, emit, lanes=1)
+
+
+def _convolve_transposed(
+    x: Operand,
+    weight: Operand,
+    windows: Sequence[Window],
+    output_padding: Sequence[int],
+    groups: int,
+) -> Operand:
+    """Convolves at stride 1, with a set of output channels for each phase, and interleaves those.
+
+    Phases that differ in their number of taps get separate convolutions, so that nothing is
+    multiplied by a filler: that would waste time, and turn an infinity into NaN.
+    """
+    rank, batch, dtype = len(windows), x.sizes[0], promote_types(x.dtype, weight.dtype)
+    inputs, outputs = weight.sizes[0] // groups, weight.sizes[1]
+    extras = per_dim(rank, output_padding, "output padding")
+    axes = [
+        Phases(window, window.span(size, int(extra)))
+        for window, size, extra in zip(windows, x.sizes[2:], extras, strict=True)
+    ]
+    counts = [axis.positions for axis in axes]
+
+    def by_phase(x: Operand, chosen: Sequence[PhaseRun]) -> Operand:
+        """[batch, groups, *phases, outputs, *positions], for the `chosen` along the first dims."""
+        if len(chosen) < rank:
+            runs = axes[len(chosen)].runs
+            return cat([by_phase(x, [*chosen, run]) for run in runs], 2 + len(chosen))
+        phases, taps = [run.phases for run in chosen], [run.taps for run in chosen]
+        sizes = (batch, groups, *phases, outputs, *counts)
+        if 0 in taps:
+            return Fill(sizes, dtype, 0)
+
+        def locate(index: Sizes) -> Sizes:
+            group, *phase, output, channel = index[:-rank]
+            elements = map(Phases.element, axes, chosen, phase, index[-rank:])
+            return (group * inputs + channel, output, *elements)
+
+        filters = weight.view((groups, *phases, outputs, inputs, *taps), locate)
+        filters = filters.reshape(groups * product(phases) * outputs, inputs, *taps)
+        sliding = list(map(Phases.sliding, axes, chosen))
+        return convolve(x, filters, sliding, counts, groups).reshape(*sizes)
+
+    sizes = (batch, groups * outputs, *(axis.length for axis in axes))
+
+    def build(builder: Builder) -> Operand:
+        y = by_phase(builder.vectorised(x, 1), []).move(2 + rank, 2)
+        return interleave(y, axes).reshape(*sizes)
+
+    return as_kernel(sizes, dtype, 1, build)
 
 
 def _emit_implicit_gemm(

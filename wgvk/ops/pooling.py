@@ -1,46 +1,25 @@
 """Pooling: a reduction over a view of the windows."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 from wgvk.errors import ArgumentError
-from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
-from wgvk.layout.guards import require_at_most
 from wgvk.layout.meta import as_sizes
-from wgvk.layout.symbolic import Size, Sizes, ceil_div, flatten, is_less, maximum, minimum, product
+from wgvk.layout.symbolic import Size, Sizes, flatten, is_less, maximum, minimum, product
 from wgvk.ops.pointwise import div, eq, isnan, where
 from wgvk.ops.promotion import pointwise, widened
 from wgvk.ops.reduce import monoid, reduce
+from wgvk.ops.spatial import first_spatial_dim, for_each_rank, per_dim, rescale
 from wgvk.ops.windows import Window, make_windows, unfold
 from wgvk.shaders.operands import Operand, Position
 
 Ints = Sequence[int] | int
 
 
-def _for_each_rank(*names: str) -> Callable[[Callable[..., object]], Callable[..., object]]:
-    """Registers `function(rank, ...)` for 1, 2 and 3 spatial dims."""
-
-    def register(function: Callable[..., object]) -> Callable[..., object]:
-        for rank in (1, 2, 3):
-            operator(*(name.format(rank) for name in names))(partial(function, rank))
-        return function
-
-    return register
-
-
-def _first_spatial_dim(x: Operand, rank: int) -> int:
-    message = f"needs channels and {rank} non-empty spatial dim(s), and perhaps a batch; got {x}"
-    if x.rank - rank not in (1, 2):
-        raise ArgumentError(message)
-    require_at_most(1, product(x.sizes[-rank:]), message)
-    return x.rank - rank
-
-
 def _slide(
     x: Operand, rank: int, size: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool
 ) -> tuple[int, list[Window], Sizes]:
-    first = _first_spatial_dim(x, rank)
+    first = first_spatial_dim(x, rank)
     windows = make_windows(rank, size, stride or size, padding, dilation)
     if any(2 * window.padding > window.reach for window in windows):
         raise ArgumentError(f"the padding {padding} is over half of the kernel size {size}")
@@ -48,7 +27,7 @@ def _slide(
     return first, windows, tuple(window.count(length, ceil_mode) for window, length in lengths)
 
 
-@_for_each_rank("aten.max_pool{}d_with_indices")
+@for_each_rank("aten.max_pool{}d_with_indices")
 def max_pool_with_indices(
     rank: int,
     x: Operand,
@@ -64,7 +43,7 @@ def max_pool_with_indices(
     return _largest(values, unfold(places, first, windows, counts, -1), x.rank)
 
 
-@_for_each_rank("aten.max_pool{}d")
+@for_each_rank("aten.max_pool{}d")
 def max_pool(
     rank: int,
     x: Operand,
@@ -91,7 +70,7 @@ def _largest(values: Operand, places: Operand, rank: int) -> tuple[Operand, Oper
     return largest, pointwise("select({0}, ~{0}, {0} < {V}())", key).to(ScalarType.Long)
 
 
-@_for_each_rank("aten.avg_pool{}d")
+@for_each_rank("aten.avg_pool{}d")
 def avg_pool(
     rank: int,
     x: Operand,
@@ -127,7 +106,7 @@ def _average(total: Operand, count: Operand | int, dtype: ScalarType) -> Operand
 def _adaptive_windows(x: Operand, output_size: Sequence[Size]) -> tuple[Operand, Operand, Operand]:
     """Each window's elements, padded to the longest; their places, or -1; and its element count."""
     rank = len(output_size)
-    first = _first_spatial_dim(x, rank)
+    first = first_spatial_dim(x, rank)
     spatial = list(zip(x.sizes[first:], output_size, strict=True))
     longest = [
         n // m if m != 0 and n % m == 0 else minimum(n // maximum(m, 1) + 2, n) for n, m in spatial
@@ -136,7 +115,9 @@ def _adaptive_windows(x: Operand, output_size: Sequence[Size]) -> tuple[Operand,
 
     def ranges(index: Sizes) -> list[tuple[Size, Size]]:
         positions = zip(spatial, index[first:], strict=False)
-        return [(at * n // m, ceil_div((at + 1) * n, m)) for (n, m), at in positions]
+        return [
+            (rescale(at, m, n, 0, m), rescale(at, m, n, n + m - 1, m)) for (n, m), at in positions
+        ]
 
     def clamped(index: Sizes) -> Sizes:
         taps = zip(ranges(index), index[x.rank :], strict=True)
@@ -152,13 +133,10 @@ def _adaptive_windows(x: Operand, output_size: Sequence[Size]) -> tuple[Operand,
 
 
 def _output_size(rank: int, output_size: Sequence[Size] | int) -> Sizes:
-    sizes = (output_size,) if isinstance(output_size, int) else tuple(output_size)
-    if len(sizes) not in (1, rank):
-        raise ArgumentError(f"{output_size} is not an output size for {rank} spatial dim(s)")
-    return as_sizes(sizes * (rank // len(sizes)))
+    return as_sizes(per_dim(rank, output_size, "output size"))
 
 
-@_for_each_rank("aten._adaptive_avg_pool{}d", "aten.adaptive_avg_pool{}d")
+@for_each_rank("aten._adaptive_avg_pool{}d", "aten.adaptive_avg_pool{}d")
 def adaptive_avg_pool(rank: int, x: Operand, output_size: Sequence[Size] | int) -> Operand:
     values, places, count = _adaptive_windows(
         x.to(widened(x.dtype)), _output_size(rank, output_size)
@@ -168,7 +146,7 @@ def adaptive_avg_pool(rank: int, x: Operand, output_size: Sequence[Size] | int) 
     return _average(reduce(values, range(x.rank, values.rank), "sum"), count, x.dtype)
 
 
-@_for_each_rank("aten.adaptive_max_pool{}d")
+@for_each_rank("aten.adaptive_max_pool{}d")
 def adaptive_max_pool(
     rank: int, x: Operand, output_size: Sequence[Size] | int
 ) -> tuple[Operand, Operand]:

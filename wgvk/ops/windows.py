@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from wgvk.errors import ArgumentError
 from wgvk.layout.guards import require_at_most
 from wgvk.layout.symbolic import Size, Sizes, ceil_div, maximum, minimum
+from wgvk.ops.spatial import per_dim
 from wgvk.shaders.operands import Number, Operand
 
 
-class Window(NamedTuple):
+@dataclass(frozen=True)
+class Window:
     """How a window slides along one dim."""
 
     size: int
@@ -35,6 +37,15 @@ class Window(NamedTuple):
             return minimum(count, ceil_div(length + self.padding, self.stride))
         return count
 
+    def span(self, count: Size, extra: int) -> Size:
+        """The length along which it takes `count` positions and has `extra` elements to spare."""
+        if not 0 <= extra < max(self.stride, self.dilation):
+            raise ArgumentError(f"an output padding of {extra} is not below the stride or dilation")
+        length = (count - 1) * self.stride + self.reach - 2 * self.padding + extra
+        message = f"a size of {count} leaves no output after a padding of {self.padding}"
+        require_at_most(1, minimum(count, length), message)
+        return length
+
     def padded(self, x: Operand, dim: int, count: Size, fill: Number) -> Operand:
         """`x` with `dim` padded for `count` positions."""
         missing = (count - 1) * self.stride + self.reach - self.padding - x.sizes[dim]
@@ -52,10 +63,10 @@ def make_windows(
     columns = []
     arguments = {"kernel size": size, "stride": stride, "padding": padding, "dilation": dilation}
     for name, given in arguments.items():
-        values = [given] if isinstance(given, int) else [int(value) for value in given]
-        if len(values) not in (1, rank) or min(values) < (name != "padding"):
-            raise ArgumentError(f"{given} is not a {name} for {rank} spatial dims")
-        columns.append(values * (rank // len(values)))
+        values = [int(value) for value in per_dim(rank, given, name)]
+        if min(values) < (name != "padding"):
+            raise ArgumentError(f"{given} is too small a {name}")
+        columns.append(values)
     return [Window(*row) for row in zip(*columns, strict=True)]
 
 

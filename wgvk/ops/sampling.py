@@ -1,0 +1,84 @@
+"""Grid sampling: interpolation at coordinates that are data."""
+
+from collections.abc import Sequence
+from functools import partial, reduce
+
+from wgvk.errors import ArgumentError
+from wgvk.graph.registry import operator
+from wgvk.layout.dtypes import ScalarType
+from wgvk.layout.guards import require_equal
+from wgvk.layout.symbolic import Size
+from wgvk.ops.filters import CUBIC, LINEAR, blend
+from wgvk.ops.pointwise import add, eq, mul, where
+from wgvk.ops.promotion import pointwise, require_floats, require_one_dtype, widened
+from wgvk.ops.spatial import as_kernel, first_spatial_dim
+from wgvk.shaders.operands import Lookup, Operand
+
+_BILINEAR, _NEAREST, _BICUBIC = _INTERPOLATION_MODES = range(3)
+_ZEROS, _BORDER, _REFLECTION = _PADDING_MODES = range(3)
+
+
+def grid_sampler(
+    rank: int,
+    x: Operand,
+    grid: Operand,
+    interpolation_mode: int,
+    padding_mode: int,
+    align_corners: bool,
+) -> Operand:
+    require_floats(x, grid)
+    require_one_dtype(x, grid)
+    message = f"{grid} is not a grid of {rank} coordinates for each image of {x}"
+    if first_spatial_dim(x, rank) != 2 or grid.rank != x.rank:
+        raise ArgumentError(message)
+    require_equal(grid.sizes[0], x.sizes[0], message)
+    require_equal(grid.sizes[-1], rank, message)
+    if interpolation_mode not in _INTERPOLATION_MODES or padding_mode not in _PADDING_MODES:
+        raise ArgumentError(f"{interpolation_mode} and {padding_mode} are not both known modes")
+
+    dtype, lengths, sizes = widened(x.dtype), x.sizes[2:], (*x.sizes[:2], *grid.sizes[1:-1])
+    confine = partial(_confine, padding_mode, align_corners)
+    coordinates = [
+        _to_pixels(grid.select(rank + 1, rank - 1 - dim).unsqueeze(1), length, align_corners)
+        for dim, length in enumerate(lengths)
+    ]
+
+    def fetch(places: Sequence[Operand]) -> Operand:
+        if interpolation_mode == _BICUBIC:  # it pads each neighbour, and not the coordinate
+            places = list(map(confine, places, lengths))
+        clipped = list(map(_clip, places, lengths))
+        indices = [place.to(ScalarType.Int).expand(*sizes) for place in clipped]
+        found = Lookup(x, indices, lengths, lambda index, picked: (*index[:2], *picked))
+        return where(reduce(mul, map(eq, places, clipped)), found.to(dtype), 0)
+
+    if interpolation_mode != _BICUBIC:
+        coordinates = list(map(confine, coordinates, lengths))
+    if interpolation_mode == _NEAREST:
+        y = fetch([pointwise("round({0})", coordinate) for coordinate in coordinates])
+    else:
+        kernel = CUBIC if interpolation_mode == _BICUBIC else LINEAR
+        y = blend(list(map(kernel.neighbours, coordinates)), fetch)
+    return as_kernel(sizes, x.dtype, 1, lambda _: y.to(x.dtype))
+
+
+for _rank in (2, 3):
+    operator(f"aten.grid_sampler_{_rank}d")(partial(grid_sampler, _rank))
+
+
+def _to_pixels(coordinate: Operand, length: Size, align_corners: bool) -> Operand:
+    """From -1 and 1 at the edges, or at the centres of the corner pixels."""
+    coordinate = coordinate.to(widened(coordinate.dtype))
+    scaled = pointwise("({0} + 1.0) * ({1} * 0.5)", coordinate, length - align_corners)
+    return scaled if align_corners else add(scaled, -0.5)
+
+
+def _confine(padding_mode: int, align_corners: bool, coordinate: Operand, length: Size) -> Operand:
+    """Moves a coordinate into the image, unless the padding is zeros."""
+    if padding_mode == _REFLECTION:
+        code, margin = "{fn.resampling.fold}({0} + {2}, {1}) - {2}", 0.0 if align_corners else 0.5
+        coordinate = pointwise(code, coordinate, length - align_corners, margin)
+    return coordinate if padding_mode == _ZEROS else _clip(coordinate, length)
+
+
+def _clip(coordinate: Operand, length: Size) -> Operand:
+    return pointwise("{fn.resampling.clip}({0}, {1})", coordinate, length - 1)
