@@ -22,7 +22,7 @@ def hardtanh(x: Operand, min_val: Scalar = -1, max_val: Scalar = 1) -> Operand:
 @operator("aten.leaky_relu")
 def leaky_relu(x: Operand, negative_slope: Scalar = 0.01) -> Operand:
     require_floats(x)
-    return pointwise("select({0} * {1}, {0}, {0} > {V}())", x, negative_slope)
+    return pointwise("select({1}, {0}, {0} > {V}())", x, mul(x, negative_slope))
 
 
 @operator("aten.sigmoid")

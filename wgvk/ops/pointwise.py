@@ -103,6 +103,17 @@ def sign(x: Operand) -> Operand:
     return x if x.dtype is Bool else stepwise("{V}({0} > {V}()) - {V}({V}() > {0})", x)
 
 
+@operator("aten.signbit")
+def signbit(x: Operand) -> Operand:
+    return pointwise("{fn.basic.sign_bit}({0})", x, result=Bool)
+
+
+@operator("aten.copysign.Tensor", "aten.copysign.Scalar")
+def copysign(x: Operand, y: Value) -> Operand:
+    code = "select({0}, -{0}, {fn.basic.sign_bit}({0}) != {fn.basic.sign_bit}({1}))"
+    return float_pointwise(code, x, y)
+
+
 @operator("aten.exp")
 def exp(x: Value) -> Operand:
     return approximation("exp", "exp({0})", x)
@@ -132,6 +143,16 @@ def maximum(x: Value, y: Value) -> Operand:
 @operator("aten.minimum")
 def minimum(x: Value, y: Value) -> Operand:
     return pointwise("{fn.basic.minimum}({0}, {1})", x, y)
+
+
+@operator("aten.fmax")
+def fmax(x: Operand, y: Operand) -> Operand:
+    return where(isnan(x), y, where(isnan(y), x, maximum(x, y)))
+
+
+@operator("aten.fmin")
+def fmin(x: Operand, y: Operand) -> Operand:
+    return where(isnan(x), y, where(isnan(y), x, minimum(x, y)))
 
 
 @operator("aten.clamp", "aten.clamp.Tensor")

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import TypeAlias
 
+import numpy as np
+
 from wgvk.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_equal
@@ -82,7 +84,8 @@ def as_operand(value: Value, dtype: ScalarType, sizes: Sequence[Size]) -> Operan
     if isinstance(value, Operand):
         return value.to(dtype).expand(*sizes)
     if isinstance(value, Expr):
-        return Position(sizes, lambda _: value).to(dtype)
+        size = value
+        return Position(sizes, lambda _: size).to(dtype)
     dtype_of(value)
     if isinstance(value, float) and category(dtype) == 1 and not abs(value) < 2.0**63:
         raise ArgumentError(f"{value} cannot be converted to {dtype}")
@@ -97,8 +100,20 @@ def rounded(x: Operand) -> Operand:
 
     Those do no harm, except to an operator that jumps, such as a comparison or a floor.
     """
-    is_exact = isinstance(x, Stored) or (isinstance(x, Fill) and x.value in (0, 1))
-    return x if is_exact else x.to(widened(x.dtype)).to(x.dtype)
+    if isinstance(x, Stored) or widened(x.dtype) is x.dtype:
+        return x
+    if isinstance(x, Fill):
+        return Fill(x.sizes, x.dtype, _to_16_bits(x.value, x.dtype))
+    return x.to(ScalarType.Float).to(x.dtype)
+
+
+def _to_16_bits(value: Number, dtype: ScalarType) -> float:
+    with np.errstate(over="ignore"):
+        single = np.float32(value)
+        if dtype is ScalarType.Half:
+            return float(np.float16(single))
+        fraction, exponent = np.frexp(single)
+        return float(np.ldexp(np.rint(fraction * 256) / 256, exponent))
 
 
 def broadcast(values: Sequence[Value], dtype: ScalarType) -> list[Operand]:
@@ -110,7 +125,7 @@ def broadcast(values: Sequence[Value], dtype: ScalarType) -> list[Operand]:
 def pointwise(
     code: str, *values: Value, dtype: ScalarType | None = None, result: ScalarType | None = None
 ) -> Operand:
-    """`code` (see Pointwise) on the values, promoted or else converted to `dtype`, and broadcast."""
+    """`code` (see Pointwise) on the broadcast values, promoted or else converted to `dtype`."""
     dtype = result_type(*values) if dtype is None else dtype
     return Pointwise(code, broadcast(values, dtype), dtype if result is None else result)
 

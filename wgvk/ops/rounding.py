@@ -3,13 +3,14 @@
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
-from wgvk.ops.pointwise import eq, true_divide
+from wgvk.ops.pointwise import eq, mul, true_divide
 from wgvk.ops.promotion import (
     Value,
     as_operand,
     broadcast,
     pointwise,
     refuse_float64,
+    require_floats,
     result_type,
     rounded,
     stepwise,
@@ -42,6 +43,15 @@ def trunc(x: Operand) -> Operand:
 @operator("aten.round")
 def round_half_to_even(x: Operand) -> Operand:
     return _to_whole("round", x)
+
+
+@operator("aten.round.decimals")
+def round_to_decimals(x: Operand, decimals: int) -> Operand:
+    require_floats(x)
+    there, back = (mul, true_divide) if decimals >= 0 else (true_divide, mul)
+    scale = 10.0 ** abs(decimals)
+    whole = round_half_to_even(there(rounded(x).to(widened(x.dtype)), scale))
+    return back(whole, scale).to(x.dtype)
 
 
 @operator("aten.fmod.Tensor", "aten.fmod.Scalar")

@@ -18,7 +18,7 @@ $$ endblock
 {# a / b, exact whenever a float can hold it: what follows may be a floor or a comparison. #}
 $$ block divide
 fn {{ name }}(a: {{ V }}, b: {{ V }}) -> {{ V }} {
-$$ if T == "f32" and not (traits is defined and traits.is_cpu)
+$$ if T == "f32" and not traits.is_cpu
     return {{ fn.division.refine_quotient }}(a / b, a, b);
 $$ else
     return a / b;
