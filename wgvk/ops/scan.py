@@ -1,20 +1,20 @@
 """Running totals: the scan kernel, its schedule and its operators."""
 
-from wgvk.gpu.adapter import LOOP_BUDGET
 from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import wrap_dim
-from wgvk.layout.symbolic import ceil_div, product
+from wgvk.layout.symbolic import ceil_div, maximum, product
 from wgvk.ops.indexing import at_least_1d, take_or
-from wgvk.ops.pointwise import eq, lt, where
+from wgvk.ops.pointwise import eq, gt, lt, mul, sub, where
 from wgvk.ops.promotion import pointwise
 from wgvk.ops.reduce import Monoid, monoid
 from wgvk.ops.reduction import accumulating
 from wgvk.shaders.builder import Builder, Port
-from wgvk.shaders.operands import Deferred, Number, Operand
+from wgvk.shaders.operands import Deferred, Number, Operand, Pointwise
 
 # Beyond this, one invocation is slow and its running sum loses accuracy.
 _LONGEST_STRETCH = 128
+_LONGEST_DYNAMIC_STRETCH = 1024  # a kernel that is compiled already is kept for longer
 _STRETCH_IN_BLOCKS = 16
 
 
@@ -80,8 +80,8 @@ def _emit(
     slices = 1 << max(slices, 1).bit_length() - 1
 
     is_long = typical_length > slices * _LONGEST_STRETCH
-    if not whole and (is_long or not builder.at_most(length, slices * LOOP_BUDGET // 16)):
-        _emit_in_blocks(builder, target, x, keys, combine, workgroup * _STRETCH_IN_BLOCKS)
+    if not whole and (is_long or not builder.at_most(length, slices * _LONGEST_DYNAMIC_STRETCH)):
+        _emit_in_blocks(builder, target, x, keys, combine, by_columns, most * _STRETCH_IN_BLOCKS)
         return
     builder.dispatch(
         "scan/scan.wgsl",
@@ -103,45 +103,73 @@ def _emit(
 
 
 def _emit_in_blocks(
-    builder: Builder, target: Operand, x: Operand, keys: Operand | None, combine: Monoid, block: int
+    builder: Builder,
+    target: Operand,
+    x: Operand,
+    keys: Operand | None,
+    combine: Monoid,
+    by_columns: bool,
+    block: int,
 ) -> None:
     """Scans each block, then the blocks' totals, and adds to each block what came before it."""
     rows, length = x.sizes
     blocks = ceil_div(length, block)
 
     def cut(operand: Operand) -> Operand:
-        return operand.pad(1, 0, blocks * block - length).reshape(rows * blocks, block)
+        operand = operand.pad(1, 0, blocks * block - length).reshape(rows, blocks, block)
+        return operand.move(1, 0).reshape(blocks * rows, block)
 
     def joined(operand: Operand) -> Operand:
-        return operand.reshape(rows, blocks * block).narrow(1, 0, length)
+        return operand.view(x.sizes, lambda i: (i[1] // block * rows + i[0], i[1] % block))
 
     def lasts(operand: Operand) -> Operand:
-        return operand.narrow(1, block - 1, blocks - 1, block)
+        return operand.narrow(1, block - 1, maximum(blocks - 1, 0), block)
 
     def previous(per_block: Operand, first: Number) -> Operand:
         shifted = per_block.pad(1, 1, 0, first)
         return shifted.view(x.sizes, lambda index: (index[0], index[1] // block))
 
     def emit_blocks(builder: Builder, dest: Operand) -> None:
-        _emit(builder, dest, cut(x), keys and cut(keys), combine, by_columns=False, whole=True)
+        _emit(builder, dest, cut(x), keys and cut(keys), combine, by_columns, whole=True)
 
-    local = joined(Deferred((rows * blocks, block), x.dtype, emit_blocks))
+    local = joined(
+        Deferred((blocks * rows, block), x.dtype, emit_blocks, 0 if by_columns else None)
+    )
     carried = previous(scan(lasts(local), 1, combine.name, keys and lasts(keys)), combine.identity)
     if keys:
         carried = where(eq(keys, previous(lasts(keys), 0)), carried, combine.identity)
     builder.assign(target, pointwise(combine.code, carried, local), f"scan_{combine.name}_carry")
 
 
-def _cumulative(x: Operand, dim: int, name: str, dtype: ScalarType | None) -> Operand:
-    terms, dtype = accumulating(x, dtype)
-    return scan(at_least_1d(terms), wrap_dim(dim, x.rank), name).reshape(*x.sizes).to(dtype)
-
-
 @operator("aten.cumsum")
 def cumsum(x: Operand, dim: int, dtype: ScalarType | None = None) -> Operand:
-    return _cumulative(x, dim, "sum", dtype)
+    terms, dtype = accumulating(at_least_1d(x), dtype)
+    return scan(terms, wrap_dim(dim, x.rank), "sum").reshape(*x.sizes).to(dtype)
 
 
 @operator("aten.cumprod")
 def cumprod(x: Operand, dim: int, dtype: ScalarType | None = None) -> Operand:
-    return _cumulative(x, dim, "prod", dtype)
+    (factors, dtype), dim = accumulating(at_least_1d(x), dtype), wrap_dim(dim, x.rank)
+    if factors.dtype is not ScalarType.Float:
+        return scan(factors, dim, "prod").reshape(*x.sizes).to(dtype)
+    # A stretch of factors may overflow where no product from the start does, as in 0, 1, ..., 99.
+    # So powers of two are taken out, which is exact, to keep every stretch's product near 1.
+    logs = where(_is_ordinary(factors), pointwise("log2(abs({0}))", factors), 0)
+    exponents = pointwise("round({0})", scan(logs, dim, "sum"))
+    earlier = exponents.pad(dim, 1, 0).narrow(dim, 0, factors.sizes[dim])
+    products = scan(_scaled(factors, sub(earlier, exponents)), dim, "prod")
+    return _scaled(products, exponents).reshape(*x.sizes).to(dtype)
+
+
+def _is_ordinary(x: Operand) -> Operand:
+    """Whether a float32 is finite and normal, which only its bits can tell."""
+    biased = Pointwise("(bitcast<vec4i>({0}) >> vec4(23u)) & vec4(255)", [x], ScalarType.Int)
+    return mul(gt(biased, 0), lt(biased, 255))
+
+
+def _scaled(x: Operand, exponent: Operand) -> Operand:
+    """`x * 2 ** exponent`, in two steps that are each in the range of `ldexp`."""
+    half = pointwise("clamp(trunc({0} / 2.0), {V}(-126.0), {V}(126.0))", exponent)
+    rest = pointwise("clamp({0} - {1}, {V}(-126.0), {V}(126.0))", exponent, half)
+    scaled = pointwise("ldexp(ldexp({0}, vec4i({1})), vec4i({2}))", x, half, rest)
+    return where(_is_ordinary(x), scaled, x)

@@ -4,6 +4,8 @@ Tiles are sorted in workgroup memory and then merged, several at a time. Each st
 many of a run's elements as are wanted in the end, so `topk` is the same kernels with less to do.
 """
 
+from typing import Any
+
 from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_at_most, wrap_dim
@@ -19,6 +21,7 @@ from wgvk.shaders.operands import Deferred, Fill, Operand, Pointwise, replaced
 Int, Long = ScalarType.Int, ScalarType.Long
 
 _LARGEST_TILE = 1024  # with 64-bit keys, this fits the 16 KB that every adapter has
+# How many runs one kernel merges. An element searches each of them, which is quick in short ones.
 _WAYS, _WAYS_FOR_SHORT_RUNS, _SHORT_RUN = 8, 64, 64
 
 
@@ -78,6 +81,7 @@ def _workgroup(builder: Builder) -> int:
 
 def _tile(length: Size) -> Size:
     """The power of two that holds a row or a part of it, as a size that may be dynamic."""
+    # Each power below the length doubles the sum.
     powers = (1 << bit for bit in range(_LARGEST_TILE.bit_length()))
     return minimum(sum((power * is_less(power, length) for power in powers), 1), _LARGEST_TILE)
 
@@ -99,7 +103,7 @@ def _emit_sort(builder: Builder, target: Operand, keys: Operand) -> None:
     span, is_last, tile = _LARGEST_TILE, bounds(length)[1] <= _LARGEST_TILE, _tile(length)
     capacity = max(int(bounds(tile)[1]), 2 * workgroup)
     tiles, runs = ceil_div(length, span), results(span, is_last)
-    shared = {"workgroup": workgroup, "rows": rows, "dtype": keys.dtype}
+    shared: dict[str, Any] = {"workgroup": workgroup, "rows": rows, "dtype": keys.dtype}
     builder.dispatch(
         "sort/tiles.wgsl",
         "sort_tiles",
