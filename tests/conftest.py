@@ -1,3 +1,6 @@
+import os
+import shutil
+
 import hypothesis
 import pytest
 
@@ -23,3 +26,11 @@ def context():
 def either_class(request):
     """The default adapter under each class's storage and schedules."""
     return get_test_context(request.param)
+
+
+@pytest.fixture
+def shader_tools():
+    """naga-cli and glslang. CI must have them."""
+    missing = [tool for tool in ("naga", "glslangValidator") if not shutil.which(tool)]
+    if missing:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{missing[0]} is not installed")

@@ -18,11 +18,15 @@ from wgvk.graph.prepack import (
     prepack_standard_like,
 )
 from wgvk.graph.registry import get_operator, has_operator, list_operators, operator
+from wgvk.graph.shader import ShaderNode, logical_limits_ubo, numel_ubo, sizes_ubo, strides_ubo
 from wgvk.graph.staging import add_staging_to_tensor_node, add_tensor_to_staging_node
 from wgvk.graph.tensors import TmpTensor
 from wgvk.graph.values import IOValueRef, TensorRef, TypeTag, ValueRef, kDummyValueRef
 from wgvk.layout.dtypes import ScalarType, convert_dtype, is_bitw8
 from wgvk.layout.meta import GPUMemoryLayout, StorageType
+from wgvk.shaders.custom import kernel
+from wgvk.shaders.glsl import translate_glsl
+from wgvk.shaders.operands import Operand
 from wgvk.tensor.copy import (
     MemoryFormat,
     copy_,
@@ -33,5 +37,82 @@ from wgvk.tensor.copy import (
     to_vulkan,
 )
 from wgvk.tensor.external import wrap_resource
+from wgvk.tensor.mapping import (
+    MemoryAccessType,
+    MemoryMap,
+    memcpy_from_mapping,
+    memcpy_from_mapping_bool,
+    memcpy_from_mapping_impl,
+    memcpy_to_mapping,
+    memcpy_to_mapping_impl,
+    memcpy_to_mapping_uint8,
+)
 from wgvk.tensor.staging import ShaderInfo, get_nchw_to_tensor_shader, get_tensor_to_nchw_shader
+from wgvk.tensor.transfer import transfer_cpu_to_vulkan, transfer_vulkan_to_cpu
 from wgvk.tensor.vtensor import vTensor
+
+__all__ = [
+    "BlitNode",
+    "ComputeGraph",
+    "Context",
+    "Error",
+    "ExecuteNode",
+    "GPUMemoryLayout",
+    "GraphConfig",
+    "IOValueRef",
+    "MemoryAccessType",
+    "MemoryFormat",
+    "MemoryMap",
+    "Model",
+    "Operand",
+    "PrepackNode",
+    "Program",
+    "ScalarType",
+    "ShaderInfo",
+    "ShaderNode",
+    "StagingBuffer",
+    "StorageType",
+    "TensorRef",
+    "TmpTensor",
+    "TypeTag",
+    "Value",
+    "ValueRef",
+    "add_staging_to_tensor_node",
+    "add_tensor_to_staging_node",
+    "compile",
+    "convert_dtype",
+    "copy_",
+    "from_vulkan",
+    "get_context",
+    "get_gpu_memory_layout",
+    "get_nchw_to_tensor_shader",
+    "get_operator",
+    "get_tensor_to_nchw_shader",
+    "has_operator",
+    "is_bitw8",
+    "kDummyValueRef",
+    "kernel",
+    "list_operators",
+    "logical_limits_ubo",
+    "memcpy_from_mapping",
+    "memcpy_from_mapping_bool",
+    "memcpy_from_mapping_impl",
+    "memcpy_to_mapping",
+    "memcpy_to_mapping_impl",
+    "memcpy_to_mapping_uint8",
+    "numel_ubo",
+    "operator",
+    "pack_cpu_to_vulkan",
+    "pack_vulkan_to_cpu",
+    "prepack_direct_copy_buffer",
+    "prepack_standard",
+    "prepack_standard_like",
+    "sizes_ubo",
+    "strides_ubo",
+    "to_vulkan",
+    "transfer_cpu_to_vulkan",
+    "transfer_vulkan_to_cpu",
+    "translate_glsl",
+    "vTensor",
+    "wrap_resource",
+]

@@ -13,10 +13,10 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from wgvk.compiler.program import Node, Program, Value
-from wgvk.compiler.trees import map_leaves
 from wgvk.graph.registry import as_results, get_operator
 from wgvk.layout.symbolic import surely_less
 from wgvk.shaders.operands import Deferred, Operand, Stored, View
+from wgvk.trees import map_leaves
 
 _MOST_NODES = 48  # bounds a kernel's text, and how deep its generator recurses
 _MOST_CHAINED_VIEWS = 24

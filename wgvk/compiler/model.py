@@ -11,7 +11,6 @@ import numpy as np
 from wgvk.compiler.lowering import lower
 from wgvk.compiler.program import Program, Value
 from wgvk.compiler.signature import Signature
-from wgvk.compiler.trees import map_leaves
 from wgvk.errors import StateError
 from wgvk.gpu.context import Context
 from wgvk.gpu.staging import StagingBuffer
@@ -22,6 +21,7 @@ from wgvk.layout.symbolic import Expr
 from wgvk.tensor.copy import copy_
 from wgvk.tensor.host import is_torch_tensor, to_numpy, to_torch
 from wgvk.tensor.vtensor import vTensor
+from wgvk.trees import map_leaves
 
 
 class Model:

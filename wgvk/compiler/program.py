@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from wgvk.compiler.trees import leaves, map_leaves
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.graph.registry import as_results, get_operator
 from wgvk.layout.dtypes import Array, ScalarType, ScalarTypeLike, convert_dtype
@@ -19,6 +18,7 @@ from wgvk.layout.meta import TensorMeta, as_sizes
 from wgvk.layout.symbolic import Expr, Size, Sizes, symbol
 from wgvk.shaders.operands import Operand, Stored
 from wgvk.tensor.host import as_host, is_torch_tensor
+from wgvk.trees import leaves, map_leaves
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from wgvk.compiler.program import Program, Value
-from wgvk.compiler.trees import leaves
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.layout.guards import check_guards
 from wgvk.layout.symbolic import Expr, Symbols, substitute, symbols_in
 from wgvk.tensor.host import HostTensor, as_host
 from wgvk.tensor.vtensor import vTensor
+from wgvk.trees import leaves
 
 _KEPT_SHAPES = 4096
 Input = HostTensor | vTensor

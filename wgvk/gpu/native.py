@@ -7,7 +7,7 @@ its private names, and they are why `wgpu` is pinned to one minor version.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ import wgpu
 from wgpu.backends.wgpu_native import _api
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 
+from wgvk.errors import ArgumentError
 from wgvk.layout.dtypes import Array
 
 _checked: Any = _api.libf  # the same functions, raising wgpu's errors
@@ -25,6 +26,16 @@ _NULL = ffi.NULL
 _ON_MAPPED = ffi.new("WGPUBufferMapCallbackInfo *")
 _ON_MAPPED.mode = lib.WGPUCallbackMode_AllowProcessEvents
 _ON_MAPPED.callback = ffi.cast("WGPUBufferMapCallback", lib.wgpuGetVersion)
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    """Only a user's own shader or resource can be wrong at this depth."""
+    try:
+        yield
+    except wgpu.GPUError as error:
+        reason = " ".join(error.message.partition("Caused by:")[2].split()) or error.message
+        raise ArgumentError(f"wgpu refused a kernel's resources: {reason}") from None
 
 
 class BufferRange(NamedTuple):
@@ -81,7 +92,8 @@ class Encoder:
         """The command buffer, good for one `submit`. Any mistake in encoding raises here."""
         self._end_pass()
         try:
-            commands = _checked.wgpuCommandEncoderFinish(self._handle, _NULL)
+            with _explained():
+                commands = _checked.wgpuCommandEncoderFinish(self._handle, _NULL)
         finally:
             lib.wgpuCommandEncoderRelease(self._handle)
         return ffi.gc(commands, lib.wgpuCommandBufferRelease)
@@ -132,7 +144,7 @@ def unmap(buffer: Any) -> None:
 def create_bind_group(
     device: wgpu.GPUDevice, layout: Any, resources: Iterable[tuple[int, Any]]
 ) -> Any:
-    """Binds buffer ranges, texture views and samplers, which it keeps alive, to their numbers."""
+    """Binds buffer ranges and texture views, which it keeps alive, to their numbers."""
     rows = []
     for number, item in resources:
         if isinstance(item, BufferRange):
@@ -143,7 +155,8 @@ def create_bind_group(
     entries = ffi.new("WGPUBindGroupEntry[]", rows)
     fields = {"layout": layout._internal, "entryCount": len(rows), "entries": entries}
     descriptor = ffi.new("WGPUBindGroupDescriptor *", fields)
-    group = _checked.wgpuDeviceCreateBindGroup(device._internal, descriptor)
+    with _explained():
+        group = _checked.wgpuDeviceCreateBindGroup(device._internal, descriptor)
     return ffi.gc(group, lib.wgpuBindGroupRelease)
 
 

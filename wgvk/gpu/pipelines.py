@@ -43,7 +43,6 @@ class Shader:
     source: str
     bindings: tuple[BindingType, ...]
     trusted: bool = False  # wgvk wrote it, and keeps every index in range itself
-    constants: tuple[tuple[str, float], ...] = ()
 
 
 class Pipeline:
@@ -60,7 +59,7 @@ class Pipeline:
             self._layout = device.create_bind_group_layout(entries=entries)
             self.handle = device.create_compute_pipeline(
                 layout=device.create_pipeline_layout(bind_group_layouts=[self._layout]),
-                compute={"module": module, "constants": dict(shader.constants)},
+                compute={"module": module},
             )
         except wgpu.GPUError as error:
             # naga's report quotes the offending line; wgpu's preamble adds nothing to it.

@@ -6,12 +6,12 @@ import numpy as np
 
 from wgvk.errors import ArgumentError
 from wgvk.gpu.commands import BufferCopy
-from wgvk.gpu.context import Context
+from wgvk.gpu.context import Context, get_context
 from wgvk.gpu.memory import Allocation
 from wgvk.gpu.resources import HostBuffer
 from wgvk.gpu.transfer import copy_array, whole_words
-from wgvk.layout.dtypes import Array, ScalarType
-from wgvk.layout.meta import TensorMeta
+from wgvk.layout.dtypes import Array, ScalarTypeLike, convert_dtype
+from wgvk.layout.meta import TensorMeta, as_sizes
 
 
 class StagingBuffer:
@@ -21,11 +21,10 @@ class StagingBuffer:
     between them ride in the same submit as the kernels.
     """
 
-    def __init__(self, dtype: ScalarType, numel: int, context: Context) -> None:
-        self.dtype, self.context = dtype, context
-        self.allocation = Allocation(context, TensorMeta((numel,), dtype))
-        self.numel = numel
-        self.has_run = False
+    def __init__(self, dtype: ScalarTypeLike, numel: int, context: Context | None = None) -> None:
+        meta = TensorMeta(as_sizes([numel]), convert_dtype(dtype))
+        self.dtype, self.numel, self.context = meta.dtype, int(numel), context or get_context()
+        self.allocation = Allocation(self.context, meta)
         self._twins: dict[bool, HostBuffer] = {}
         self._unsent_bytes = 0  # written by the host, and not yet on their way
         self._fetched_bytes = 0  # of the read twin, that match what kernels see
@@ -81,7 +80,7 @@ class StagingBuffer:
 
     def note_run(self, fetched_bytes: int) -> None:
         """Notes that kernels have run, between the send command and a fetch command."""
-        self._unsent_bytes, self._fetched_bytes, self.has_run = 0, fetched_bytes, True
+        self._unsent_bytes, self._fetched_bytes = 0, fetched_bytes
 
     def _bytes_for(self, numel: int) -> int:
         if numel > self.numel:

@@ -9,7 +9,7 @@ import numpy as np
 
 from wgvk.gpu.commands import BufferCopy
 from wgvk.gpu.queue import Queue
-from wgvk.gpu.resources import Buffer, Device, HostBuffer
+from wgvk.gpu.resources import Buffer, Device, HostBuffer, Texture
 from wgvk.layout.dtypes import Array
 
 _CHUNK_BYTES = 16 << 20
@@ -47,6 +47,11 @@ def copy_array(dst: Array, src: Array) -> None:
 def whole_words(nbytes: int) -> int:
     """`nbytes` rounded up to what a GPU copy can move."""
     return nbytes + -nbytes % 4
+
+
+def _region(texels: Array) -> tuple[dict[str, int], tuple[int, int, int]]:
+    z, y, x, _ = texels.shape
+    return {"bytes_per_row": 4 * x * texels.itemsize, "rows_per_image": y}, (x, y, z)
 
 
 class Transfers:
@@ -95,6 +100,20 @@ class Transfers:
                 arrived, target = chunk.mapped(), part
                 part, chunk = request(number := number + 1)  # travels during the copy below
                 copy_array(target, arrived[: target.size])
+
+    def write_texture(self, texture: Texture, texels: Array) -> None:
+        """Fills a texture, from its origin, with an array [z, y, x, 4]."""
+        with self._queue.lock:
+            self._queue.flush()
+            self._device.queue.write_texture({"texture": texture}, texels, *_region(texels))
+            self._device.queue.submit([])  # or wgpu keeps its copy of the data until the next one
+
+    def read_texture(self, texture: Texture, texels: Array) -> None:
+        """Fills an array [z, y, x, 4] from a texture's origin."""
+        with self._queue.lock:
+            self._queue.wait()
+            data = self._device.queue.read_texture({"texture": texture}, *_region(texels))
+        texels[...] = np.frombuffer(data, texels.dtype).reshape(texels.shape)
 
     def _chunk(self, write: bool, number: int, nbytes: int) -> HostBuffer:
         """One of two host buffers per direction, so that host and GPU can each work on one."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,6 +39,7 @@ class _Run:
     commands: list[Command] = field(default_factory=list)
     timed: list[Timed] = field(default_factory=list)
     fetched_bytes: dict[StagingBuffer, int] = field(default_factory=dict)
+    output_sizes: dict[StagingBuffer, tuple[int, ...]] = field(default_factory=dict)
     node_id: int = 0
 
     def __post_init__(self) -> None:
@@ -65,6 +66,7 @@ class ComputeGraph(TensorTable):
         self._outputs: list[IOValueRef] = []
         self._staged: dict[StagingBuffer, vTensor] = {}
         self._fetched: list[StagingBuffer] = []
+        self._computed: dict[StagingBuffer, tuple[int, ...]] = {}
         self._stagings: list[StagingBuffer] = []
         self._prepared_nodes: list[ExecuteNode] = []
         self._prepacked_nodes: list[PrepackNode] | None = None
@@ -123,11 +125,12 @@ class ComputeGraph(TensorTable):
         self.get_val_type(ref)
         self._outputs.append(IOValueRef(ref, kDummyValueRef))
 
-    def add_op(self, name: str, args: Sequence[ValueRef]) -> None:
+    def add_op(self, name: str | Callable[..., Any], args: Sequence[ValueRef]) -> None:
         """Appends an operator. `args` are its schema's arguments, then its output.
 
         Trailing arguments that have defaults may be left out. Several outputs are a value list,
-        in which None stands for one that is not wanted.
+        in which None stands for one that is not wanted. In place of a name, an operator's function
+        can be given without registering it.
         """
         add_operator(self, name, args)
 
@@ -166,8 +169,10 @@ class ComputeGraph(TensorTable):
     def copy_from_staging(self, ref: ValueRef, data: Any = None, numel: int | None = None) -> Any:
         """Reads into `data`, or else into a new array of the tensor's current sizes."""
         staging = self.get_staging(ref)
-        if staging in self._fetched and not staging.has_run:
-            raise StateError("this output has not been computed; execute() comes first")
+        if staging in self._fetched and self._computed.get(staging) != self._staged[staging].sizes:
+            raise StateError(
+                "this output has not been computed at these sizes; execute() comes first"
+            )
         if data is None:
             tensor = self._staged.get(staging)
             shape = tensor.sizes if tensor else (staging.numel,)
@@ -218,8 +223,9 @@ class ComputeGraph(TensorTable):
         self._runs[key] = run
         if len(self._runs) > _KEPT_RUNS:
             del self._runs[next(iter(self._runs))]
+        self._computed = {}
         self.context.queue.run(run.recording)
-        self.querypool.last_run = run.timed
+        self._computed, self.querypool.last_run = run.output_sizes, run.timed
         for staging in self._stagings:
             staging.note_run(run.fetched_bytes.get(staging, 0))
 
@@ -236,7 +242,7 @@ class ComputeGraph(TensorTable):
             held.clear()
         for held in (self.execute_nodes, self._prepared_nodes, self.constants.resident):
             held.clear()
-        self.querypool = QueryPool(self.context, enabled=False)
+        self._computed, self.querypool = {}, QueryPool(self.context, enabled=False)
         self._closed = True
 
     def record(self, commands: Iterable[Command]) -> None:
@@ -280,6 +286,7 @@ class ComputeGraph(TensorTable):
             if nbytes := self._staged[staging].numel * staging.dtype.itemsize:
                 run.commands.append(staging.fetch_command(nbytes))
                 run.fetched_bytes[staging] = nbytes
+        run.output_sizes = {staging: self._staged[staging].sizes for staging in self._fetched}
         self._runs_epoch = self.symbols.epoch
         return run
 

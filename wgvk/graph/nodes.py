@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from wgvk.errors import ArgumentError, ArgumentTypeError, Error
-from wgvk.gpu.memory import Allocation
 from wgvk.graph.registry import as_results
 from wgvk.graph.values import TensorRef, ValueRef
 from wgvk.layout.guards import Guard, check_guards, collecting_guards
@@ -18,10 +17,12 @@ from wgvk.shaders.builder import Builder, Recipe
 from wgvk.shaders.operands import Stored
 from wgvk.tensor.launch import Launcher
 from wgvk.tensor.vtensor import vTensor
+from wgvk.trees import leaves, map_leaves
 
 if TYPE_CHECKING:
     from wgvk.graph.graph import ComputeGraph
 
+_Tensor: Any = vTensor | TensorRef
 ResizeFunction: TypeAlias = Callable[["ComputeGraph", Sequence[Any], Sequence[ValueRef]], None]
 
 
@@ -85,8 +86,9 @@ class OperatorNode(ExecuteNode):
     ) -> None:
         super().__init__(name=name)
         self._function, self._outputs = function, outputs
-        self._inputs: list[vTensor | TensorRef] = []
-        self._arguments = self._number_tensors(tuple(arguments))
+        self._inputs = list(dict.fromkeys(leaves(arguments, _Tensor)))
+        numbers = {tensor: _Input(number) for number, tensor in enumerate(self._inputs)}
+        self._arguments = map_leaves(numbers.__getitem__, tuple(arguments), _Tensor)
         tensors = [*self._inputs, *filter(None, outputs)]
         owners = [x.allocation if isinstance(x, vTensor) else x for x in tensors]
         self._memory = list(dict.fromkeys(owners))
@@ -141,14 +143,6 @@ class OperatorNode(ExecuteNode):
         for launcher in self._launchers or ():
             graph.record(launcher.launches(self._slots, graph.symbols))
 
-    def _number_tensors(self, argument: Any) -> Any:
-        if isinstance(argument, tuple):
-            return tuple(map(self._number_tensors, argument))
-        if isinstance(argument, vTensor | TensorRef):
-            self._inputs.append(argument)
-            return _Input(len(self._inputs) - 1)
-        return argument
-
     def _declarations(self) -> list[TensorMeta]:
         return [tensor.declared for tensor in self._slot]
 
@@ -160,16 +154,10 @@ class OperatorNode(ExecuteNode):
             if not graph.symbols.values:
                 raise
         # The sizes are wrong, or need a kernel of their own. Plain numbers will tell which.
-        pinned: list[Expr] = []
-
-        def pin(value: Any) -> Any:
-            if isinstance(value, Expr):
-                pinned.append(value)
-                return graph.symbols.evaluate(value)
-            return tuple(map(pin, value)) if type(value) is tuple else value
-
-        metas = [replace(meta, sizes=pin(meta.sizes)) for meta in metas]
-        return self._cached_plan(graph, pin(self._arguments), metas, pinned)
+        pinned = list(leaves([self._arguments, [meta.sizes for meta in metas]], Expr))
+        arguments = map_leaves(graph.symbols.evaluate, self._arguments, Expr)
+        metas = [meta.evaluated(graph.symbols) for meta in metas]
+        return self._cached_plan(graph, arguments, metas, pinned)
 
     def _cached_plan(
         self, graph: ComputeGraph, arguments: Any, metas: list[TensorMeta], pinned: list[Expr]
@@ -189,17 +177,13 @@ class OperatorNode(ExecuteNode):
         return plan
 
     def _trace(self, graph: ComputeGraph, arguments: Any, metas: list[TensorMeta]) -> Plan:
-        operands: dict[object, Stored] = {}
-        for tensor, meta in zip(self._inputs, metas, strict=True):
-            operands[tensor] = Stored(self._slot[tensor], meta, isinstance(tensor, TensorRef))
-
-        def fill(argument: Any) -> Any:
-            if isinstance(argument, _Input):
-                return operands[self._inputs[argument.number]]
-            return tuple(map(fill, argument)) if isinstance(argument, tuple) else argument
-
+        operands = [
+            Stored(self._slot[tensor], meta, isinstance(tensor, TensorRef))
+            for tensor, meta in zip(self._inputs, metas, strict=True)
+        ]
+        arguments = map_leaves(lambda x: operands[x.number], arguments, _Input)
         with collecting_guards() as guards:
-            results = as_results(self._function(*fill(arguments)))
+            results = as_results(self._function(*arguments))
             if len(results) != len(self._outputs):
                 raise ArgumentTypeError(
                     f"{self.name} has {len(results)} results, and got {len(self._outputs)} outputs"
@@ -213,7 +197,7 @@ class OperatorNode(ExecuteNode):
             builder = Builder(graph.context.traits, graph.symbols, len(self._memory))
             if graph.config.enable_local_wg_size_override:
                 builder.set_map_workgroup(math.prod(graph.config.local_wg_size_override))
-            builder.assign_all(pairs, {x.slot for x in operands.values()}, self.name)
+            builder.assign_all(pairs, {x.slot for x in operands}, self.name)
         check_guards(guards, graph.symbols)
         return Plan(builder.recipe, guards, [result.sizes for result in results])
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,7 @@ from wgvk.errors import ArgumentTypeError
 from wgvk.graph.blit import BlitNode
 from wgvk.graph.nodes import OperatorNode
 from wgvk.graph.prepack import PrepackNode
-from wgvk.graph.registry import get_operator
+from wgvk.graph.registry import Operator, get_operator
 from wgvk.graph.values import ValueRef
 from wgvk.tensor.vtensor import vTensor
 
@@ -18,9 +18,11 @@ if TYPE_CHECKING:
     from wgvk.graph.graph import ComputeGraph
 
 
-def add_operator(graph: ComputeGraph, name: str, args: Sequence[ValueRef]) -> None:
+def add_operator(
+    graph: ComputeGraph, op: str | Callable[..., Any], args: Sequence[ValueRef]
+) -> None:
     """`ComputeGraph.add_op`."""
-    operator = get_operator(name)
+    operator = Operator(getattr(op, "__name__", "custom"), op) if callable(op) else get_operator(op)
     if not args:
         raise ArgumentTypeError(f"{operator.name} needs its arguments, then its output")
     *given, last = map(graph.unpack, args)

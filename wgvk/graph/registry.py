@@ -37,6 +37,8 @@ class Operator:
             names = ", ".join(self.signature.parameters)
             raise ArgumentTypeError(f"{self.name}({names}): {error}") from None
         bound.apply_defaults()
+        if bound.kwargs:
+            raise ArgumentTypeError(f"{self.name}: an operator has no keyword-only parameters")
         return bound.args
 
     def __call__(self, *args: Any) -> Any:
@@ -86,9 +88,12 @@ def list_operators() -> list[Operator]:
     return [_OPERATORS[name] for name in sorted(_OPERATORS)]
 
 
-def as_results(returned: Operand | Sequence[Operand]) -> tuple[Operand, ...]:
+def as_results(returned: Any) -> tuple[Operand, ...]:
     """What an operator returned, as a tuple."""
-    return (returned,) if isinstance(returned, Operand) else tuple(returned)
+    results = tuple(returned) if isinstance(returned, tuple | list) else (returned,)
+    if not all(isinstance(result, Operand) for result in results):
+        raise ArgumentTypeError(f"an operator must return operands, not {returned!r}")
+    return results
 
 
 def _full_name(name: str) -> str:

@@ -15,7 +15,7 @@ from wgvk.gpu.staging import StagingBuffer
 from wgvk.graph.config import GraphConfig
 from wgvk.graph.shared import SharedObject, best_fit
 from wgvk.graph.values import TypeTag, ValueRef, ValueTable
-from wgvk.layout.dtypes import ScalarTypeLike, convert_dtype
+from wgvk.layout.dtypes import ScalarTypeLike
 from wgvk.layout.meta import GPUMemoryLayout, StorageType, TensorMeta, as_sizes
 from wgvk.layout.symbolic import Size
 from wgvk.tensor.external import wrap_resource
@@ -130,10 +130,7 @@ class TensorTable(ValueTable):
 
     def add_staging(self, dtype: ScalarTypeLike, numel: int) -> ValueRef:
         """Adds a staging buffer for `numel` elements."""
-        (size,) = as_sizes([numel])
-        return self._add(
-            TypeTag.STAGING, StagingBuffer(convert_dtype(dtype), int(size), self.context)
-        )
+        return self._add(TypeTag.STAGING, StagingBuffer(dtype, numel, self.context))
 
     def place_scratch(self, metas: Iterable[TensorMeta]) -> list[Allocation]:
         """Memory for the temporaries of one node. Other nodes use it too."""

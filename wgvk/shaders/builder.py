@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
-
-import jinja2
 
 from wgvk.errors import UnsupportedError
 from wgvk.gpu.adapter import Traits
@@ -131,7 +129,7 @@ class Builder:
 
     def dispatch(
         self,
-        template: str | jinja2.Template,
+        template: str,
         name: str,
         *,
         reads: Mapping[str, Port],
@@ -139,6 +137,7 @@ class Builder:
         updates: Mapping[str, Operand] = {},
         groups: Size,
         workgroup: int,
+        trusted: bool = True,
         **variables: Any,
     ) -> None:
         """Adds a kernel. Its template, a path in wgsl/, defines `run(group: u32, local: u32)`.
@@ -146,6 +145,7 @@ class Builder:
         Each of `reads` gets a load function, each of `writes` a store function, and each of
         `updates`, a view of a scratch buffer, both. The template also has `u(size)`,
         `literal(number, dtype)`, `apply(code, dtype, *args)` and `fail(error, message)`.
+        A kernel that is not `trusted` has every index checked.
         """
         if groups == 0:
             return
@@ -177,9 +177,8 @@ class Builder:
                     )
                 detour(fused[0])
 
-        module = Module(
-            self.traits, self._count_windows, self._generic or self._packing is not None
-        )
+        traits = self.traits if trusted else replace(self.traits, check_bounds=True)
+        module = Module(traits, self._count_windows, self._generic or self._packing is not None)
         for key, port in reads.items():
             define_loads(module, key, *port, self._replacements)
         for key, port in writes.items():
@@ -188,8 +187,7 @@ class Builder:
             define_loads(module, key, operand, None, {}, "update")
             define_stores(module, key, operand, None, {}, "update")
         helpers = {"u": module.u32, "literal": module.literal, "apply": module.apply}
-        trusted = isinstance(template, str)
-        body = (templates.load(template) if isinstance(template, str) else template).render(
+        body = templates.load(template).render(
             **helpers, fail=module.fail, workgroup=workgroup, **variables
         )
         dispatches = self.recipe.dispatches if self._packing is None else self._packing
@@ -233,21 +231,21 @@ class Builder:
     def _fuse(self, dest: Operand, value: Operand) -> Epilogue | None:
         """Finds a kernel whose stores can compute `value` on the way to `dest`."""
         routes: dict[Operand, set[tuple[View, ...] | None]] = {}
-
-        def follow(operand: Operand, route: tuple[View, ...] | None) -> None:
+        stack: list[tuple[Operand, tuple[View, ...] | None]] = [(value, ())]
+        while stack:
+            operand, route = stack.pop()
             if route in routes.setdefault(operand, set()):
-                return
+                continue
             routes[operand].add(route)
             if operand in self._replacements:
-                return follow(self._replacements[operand], route)
+                stack.append((self._replacements[operand], route))
+                continue
             if isinstance(operand, View) and operand.undo and route is not None:
                 route = (*route, operand)
             elif not isinstance(operand, Pointwise):
                 route = None
-            for x in operand.inputs:
-                follow(x, route)
+            stack += [(x, route) for x in reversed(operand.inputs)]
 
-        follow(value, ())
         pending = [x for x in routes if isinstance(x, Deferred) and x not in self._replacements]
         for result in reversed(pending):
             if len(routes[result]) == 1 and (route := next(iter(routes[result]))) is not None:

@@ -105,7 +105,9 @@ class Module:
         if name not in self._functions:
             variables = {"T": dtype.wgsl, "V": self.vector(dtype), "fn": _Library(self, dtype)}
             path = f"elementwise/{file}.wgsl"
-            source = templates.render_block(path, block, {"name": name, **variables})
+            source = templates.render_block(
+                path, block, {"name": name, "traits": self.traits, **variables}
+            )
             _refuse_single_precision_only(source, dtype)
             self.define(name, source)
         return name

@@ -151,6 +151,9 @@ class Operand:
         if dtype is ScalarType.Bool:
             return Pointwise("!({0} == {V}())", [self], dtype)
         code = f"vec4<{dtype.wgsl}>({{0}})"
+        if (self.dtype.wgsl, dtype.wgsl) == ("i32", "i64"):
+            # The shifts change nothing. Without them, lavapipe gets `i64(x) < constant` wrong.
+            code = f"(({code} << vec4(32u)) >> vec4(32u))"
         if dtype in (ScalarType.Half, ScalarType.BFloat16):
             code = f"round_to_{dtype}({code})"
         return Pointwise(code, [self], dtype)

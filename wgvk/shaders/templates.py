@@ -1,7 +1,7 @@
 """The jinja2 environment for wgsl/. `$$` starts a statement, clear of WGSL's own braces."""
 
 from collections.abc import Mapping
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 import jinja2
@@ -28,12 +28,6 @@ def _environment() -> jinja2.Environment:
 def load(name: str) -> jinja2.Template:
     """A template from wgsl/."""
     return _environment().get_template(name)
-
-
-@lru_cache(maxsize=256)
-def parse(source: str) -> jinja2.Template:
-    """A template from text."""
-    return _environment().from_string(source)
 
 
 def render_block(name: str, block: str, variables: Mapping[str, Any]) -> str:

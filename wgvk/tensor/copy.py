@@ -8,7 +8,7 @@ import numpy as np
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.gpu.context import Context
 from wgvk.gpu.memory import Allocation
-from wgvk.layout.dtypes import Array, ScalarType, ScalarTypeLike, convert_dtype
+from wgvk.layout.dtypes import Array, ScalarType
 from wgvk.layout.meta import GPUMemoryLayout, StorageType, TensorMeta
 from wgvk.tensor.host import HostTensor, as_host, dense, to_numpy
 from wgvk.tensor.launch import run_once
@@ -92,31 +92,25 @@ def pack_vulkan_to_cpu(src: vTensor, dst: Any) -> None:
     download(src, as_host(dst, "the destination", writable=True))
 
 
-def upload(host: HostTensor, dst: vTensor, name: str | None = None) -> None:
+def upload(host: HostTensor, dst: vTensor) -> None:
     """Queues `dst[...] = host`. The host's memory is free to change on return."""
-    _check_sizes(dst.sizes, host.array.shape)
-    _pass_quantization(dst, host.dtype, host.quantization)
+    check_upload(host, dst)
     if not dst.numel:
         return
     staged, array = _staged(host)
     context, meta = dst.context, dst.meta
     with context.queue.lock:
-        if _same_bytes(meta, staged) and name is None:
+        if _same_bytes(meta, staged):
             context.transfers.upload(dst.allocation.buffer, dense(host._replace(array=array)))
         else:
             staging = Allocation(context, staged)
             context.transfers.upload(staging.buffer, dense(host._replace(array=array)))
-            copy_on_gpu(
-                dst.allocation, meta, staging, staged, name or staging_kernel_name(meta, True)
-            )
+            copy_on_gpu(dst.allocation, meta, staging, staged, staging_kernel_name(meta, True))
 
 
 def download(src: vTensor, host: HostTensor) -> None:
     """Waits for `host[...] = src`."""
-    _check_sizes(host.array.shape, src.sizes)
-    _check_codes(host.dtype, src.dtype)
-    if host.quantization not in (None, (src.scale, src.zero_point)):
-        raise ArgumentError("the destination has another scale or zero point than the vTensor")
+    check_download(src, host)
     if not src.numel:
         return
     staged, array = _staged(host)
@@ -130,6 +124,20 @@ def download(src: vTensor, host: HostTensor) -> None:
         context.transfers.download(staging.buffer, arrived)
     if not is_direct:
         array[...] = arrived
+
+
+def check_upload(host: HostTensor, dst: vTensor) -> None:
+    """Refuses a copy that makes no sense. Otherwise `dst` takes over the scale and zero point."""
+    _check_sizes(dst.sizes, host.array.shape)
+    _pass_quantization(dst, host.dtype, host.quantization)
+
+
+def check_download(src: vTensor, host: HostTensor) -> None:
+    """Refuses a copy that makes no sense."""
+    _check_sizes(host.array.shape, src.sizes)
+    _check_codes(host.dtype, src.dtype)
+    if host.quantization not in (None, (src.scale, src.zero_point)):
+        raise ArgumentError("the destination has another scale or zero point than the vTensor")
 
 
 def copy_on_gpu(

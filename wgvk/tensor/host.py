@@ -38,6 +38,9 @@ def as_host(value: Any, role: str = "input tensor", writable: bool = False) -> H
         )
     if writable and (isinstance(value, np.generic) or not host.array.flags.writeable):
         raise ArgumentTypeError(f"{role} is read-only")
+    steps = zip(host.array.shape, host.array.strides, strict=True)
+    if writable and host.array.size and any(size > 1 and not stride for size, stride in steps):
+        raise ArgumentTypeError(f"{role} is a broadcast, whose elements overlap")
     return host
 
 

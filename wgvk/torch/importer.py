@@ -14,12 +14,12 @@ from torch.fx import Node
 from torch.utils import _pytree as pytree
 
 from wgvk.compiler.program import Program, Value
-from wgvk.compiler.trees import leaves
 from wgvk.errors import Error, UnsupportedError
 from wgvk.graph.registry import has_operator
 from wgvk.layout.dtypes import convert_dtype
 from wgvk.layout.symbolic import Symbols
 from wgvk.torch.sizes import SizeConverter
+from wgvk.trees import leaves
 
 _TORCH_FOLDER = str(Path(torch.__file__).parent)
 _CHECKS = ("aten._assert_tensor_metadata.", "aten.sym_constrain_range", "aten._assert_scalar.")
@@ -87,6 +87,7 @@ class Importer:
             elif not has_operator(name):
                 raise UnsupportedError(name)
             else:
+                _refuse_strided_storage(name, node)
                 args = self._argument(list(bound_arguments(node).values()))
                 self._values[node] = self.program.call(name, *args, source=source_of(node))
                 self._check_result(name, self._values[node], example)
@@ -165,6 +166,14 @@ class _Skipped(Exception):
     """An argument is the result of a problem that has been noted."""
 
 
+def _refuse_strided_storage(name: str, node: Node) -> None:
+    """These two index their input's storage, which a Program knows only if it is contiguous."""
+    if name.startswith(("aten.as_strided", "aten.resize")) and isinstance(node.args[0], Node):
+        x = node.args[0].meta["val"]
+        if not x.is_contiguous() or x.storage_offset() != 0:
+            raise UnsupportedError(f"{name} of a view; call .contiguous().clone() on it first")
+
+
 def bound_arguments(node: Node) -> dict[str, Any]:
     """Every argument of an ATen call by name. A node leaves out those that have their default."""
     assert isinstance(node.target, torch._ops.OpOverload)
@@ -197,5 +206,5 @@ def _plain(tree: Any) -> Any:
         return tree
     if isinstance(tree, tuple | list):
         return (list if isinstance(tree, list) else tuple)(map(_plain, tree))
-    keys = (next(iter(vars(path[0]).values())) for path, _ in children)
+    keys = (getattr(step, "key", getattr(step, "name", str(step))) for (step,), _ in children)
     return {key: _plain(child) for key, (_, child) in zip(keys, children, strict=True)}

@@ -26,11 +26,10 @@ class SizeConverter:
                 known = self._ranges.get(symbol) or size.node.shape_env.var_to_range[symbol]
                 high = math.inf if known.upper > 2**31 else int(known.upper)
                 # Export reasons as if no size were 0 or 1, and its programs are right for 1.
-                low = min(int(known.lower), 1) if known.lower <= 2 else int(known.lower)
-                example = int(size.node.shape_env.size_hint(symbol))
-                self._symbols[symbol] = self._program.symbol(
-                    symbol.name, example, max(low, 1), high
-                )
+                low = 1 if known.lower <= 2 else int(known.lower)
+                (example,) = sympy.solve(size.node.expr - (size.node.hint or 0), symbol)
+                example = int(min(max(example, low), high))
+                self._symbols[symbol] = self._program.symbol(symbol.name, example, low, high)
         return self(size)
 
     def __call__(self, size: Any) -> Size:

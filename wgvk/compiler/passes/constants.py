@@ -6,9 +6,9 @@ from wgvk.compiler.fusion import Kind, kind_of
 from wgvk.compiler.lowering import lower
 from wgvk.compiler.passes.dead_code import remove_dead_code
 from wgvk.compiler.program import Node, Program, Value
-from wgvk.compiler.trees import leaves
 from wgvk.gpu.context import Context
 from wgvk.layout.symbolic import Expr
+from wgvk.trees import leaves
 
 # A result that is larger than this, and than what it is made from, is cheaper to compute than to keep.
 _MOST_GROWTH_BYTES = 1 << 20

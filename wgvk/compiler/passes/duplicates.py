@@ -1,7 +1,7 @@
 """Computes a repeated call once, and drops calls that return their input."""
 
 from wgvk.compiler.program import Node, Program, Value
-from wgvk.compiler.trees import map_leaves
+from wgvk.trees import map_leaves
 
 
 def merge_duplicates(program: Program) -> Program:

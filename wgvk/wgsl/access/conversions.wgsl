@@ -2,9 +2,14 @@
 fn float_from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
 fn signed(bits: u32) -> i32 { return bitcast<i32>(bits); }
 
+// Only `.x` is ever used, because lavapipe folds the `.y` of a constant to 0.
+fn half_value(bits: u32) -> f32 { return unpack2x16float(bits).x; }
+
 // Both round to nearest even, as PyTorch does. A texture store alone may truncate.
 fn round_to_float16(v: vec4f) -> vec4f {
-    return vec4f(unpack2x16float(pack2x16float(v.xy)), unpack2x16float(pack2x16float(v.zw)));
+    let low = pack2x16float(v.xy);
+    let high = pack2x16float(v.zw);
+    return vec4f(half_value(low), half_value(low >> 16u), half_value(high), half_value(high >> 16u));
 }
 fn round_to_bfloat16(v: vec4f) -> vec4f {
     let bits = bitcast<vec4u>(v);

@@ -1,0 +1,145 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import wgvk
+from tests.raw import assert_same_bits, random_elements, read_texels, run
+from tests.support import BUFFER, CHANNELS, TEXTURE_3D
+from wgvk import ComputeGraph, ScalarType, ShaderNode
+from wgvk.cli.main import main
+
+pytestmark = pytest.mark.usefixtures("shader_tools")
+
+STAGING = Path(__file__).parent / "glsl" / "staging.glsl"
+FLOATS = {"FORMAT": "rgba32f", "IMAGE": "image3D", "SCALAR": "float", "VECTOR": "vec4"}
+INTS = {"FORMAT": "rgba32i", "IMAGE": "iimage3D", "SCALAR": "int", "VECTOR": "ivec4"}
+
+SCALE = """// A comment may come before the version.
+#version 450
+#extension GL_EXT_control_flow_attributes : require
+layout(binding = 2) uniform highp sampler3D t_in;
+layout(binding = 5) buffer restrict writeonly Sums { float sums[]; };
+layout(binding = 6) uniform Shift { int shift; };
+layout(push_constant) uniform Block { float weights[4]; } block;
+layout(local_size_x = 8, local_size_x_id = 0) in;
+layout(constant_id = 3) const bool doubles = false;
+layout(constant_id = 4)
+const float scale = 1.0;
+shared float partial[gl_WorkGroupSize.x];
+
+float weigh(vec4 texel) {
+  float sum = 0;
+  [[unroll]] for (int i = 0; i < 4; ++i) {
+    sum += isnan(texel[i]) || any(isinf(texel)) ? 0 : texel[i] * block.weights[i];
+  }
+  return sum;
+}
+
+void main() {
+  const uint x = gl_LocalInvocationID.x;
+  partial[x] = weigh(texelFetch(t_in, ivec3(x, 0, 0), 0));
+  memoryBarrierShared();
+  barrier();
+  sums[x] = partial[gl_WorkGroupSize.x - 1 - x] * (doubles ? 2 * scale : scale) + shift;
+}
+"""
+
+
+@pytest.mark.parametrize(("dtype", "defines"), [(ScalarType.Float, FLOATS), (ScalarType.Int, INTS)])
+def test_a_translated_staging_shader_gives_the_built_in_kernels_bits(context, dtype, defines):
+    wgsl = wgvk.translate_glsl(STAGING, defines=defines, constants={3: 2}, local_size=(4, 2, 2))
+    graph = ComputeGraph(context=context)
+    built_in = graph.add_input_tensor([3, 10, 9, 11], dtype, TEXTURE_3D, CHANNELS)
+    ours = graph.add_tensor_like(built_in.value)
+    args = {0: ours, 1: built_in.staging, 3: wgvk.sizes_ubo(ours), 4: wgvk.logical_limits_ubo(ours)}
+
+    def resize(graph, args, resize_args):
+        graph.get_tensor(ours).virtual_resize(graph.sizes_of(built_in.value))
+
+    graph.execute_nodes.append(
+        ShaderNode(graph, wgsl, args, lambda g: g.logical_limits_of(ours), resize)
+    )
+    graph.prepare()
+    for sizes in ([3, 10, 9, 11], [2, 5, 3, 7], [3, 7, 2, 2]):
+        graph.resize_input(0, sizes)
+        graph.propagate_resize()
+        graph.copy_into_staging(built_in.staging, random_elements(sizes, dtype))
+        graph.execute()
+        assert_same_bits(*(read_texels(graph.get_tensor(ref)) for ref in (ours, built_in.value)))
+
+
+def test_samplers_constants_and_push_constants(context):
+    wgsl = wgvk.translate_glsl(SCALE, constants={"doubles": True, 4: 0.25, 0: 16})
+    graph, weights = ComputeGraph(context=context), np.float32([1, 2, 3, 4])
+    x = graph.add_input_tensor([4, 1, 16], "float32", TEXTURE_3D, CHANNELS)
+    y, shift = graph.add_tensor([16], "float32", BUFFER), graph.add_symint(0)
+    graph.execute_nodes.append(
+        ShaderNode(graph, wgsl, {2: x.value, 5: y, 6: shift, 7: weights}, [16])
+    )
+    out, data = graph.set_output_tensor(y), np.arange(64, dtype=np.float32).reshape(4, 1, 16)
+    for value in (0, -7):
+        graph.set_symint(shift, value)
+        run(graph, {x.staging: data})
+        np.testing.assert_array_equal(
+            graph.copy_from_staging(out), (weights @ data[:, 0])[::-1] / 2 + value
+        )
+    assert "@workgroup_size(8, 1, 1)" in wgvk.translate_glsl(SCALE)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "error", "message"),
+    [
+        ("? 0 : texel[i]", "? 0 : texle[i]", ValueError, r"<shader>:17: 'texle'.*\n.*texle"),
+        ("texelFetch(t_in, ivec3(x, 0, 0), 0)", "texture(t_in, vec3(0))", NotImplementedError, ":24: .*samplers"),
+        ("  return sum;", "  sum = determinant(mat2(textureQueryLevels(t_in))) + float(packDouble2x32(uvec2(sum)));\n  return sum;", NotImplementedError, ":19: WGSL cannot"),
+        ("GL_EXT_control_flow_attributes : require", "GL_EXT_control_flow_attributes : require\n#extension GL_EXT_shader_explicit_arithmetic_types : require\nlayout(binding = 0) buffer Bytes {\n int8_t bytes[]; };", NotImplementedError, ":6: WGSL cannot.*\n.*int8_t"),
+        ("#version 450", "", ValueError, "no #version"),
+        ("shared float", '#include "absent.h"\nshared float', ValueError, "<shader>:12.*absent.h"),
+    ],
+)  # fmt: skip
+def test_a_refusal_gives_the_line(old, new, error, message):
+    with pytest.raises(error, match=message) as caught:
+        wgvk.translate_glsl(SCALE.replace(old, new))
+    assert isinstance(caught.value, wgvk.Error)
+
+
+def test_an_error_in_an_included_file_names_that_file(tmp_path):
+    (tmp_path / "broken.h").write_text("\n\nint f() { return nothing; }\n")
+    with pytest.raises(wgvk.Error, match=r"broken\.h:3: 'nothing'"):
+        wgvk.translate_glsl(
+            '#version 450\n#include "broken.h"\nvoid main() {}', include_dirs=[tmp_path]
+        )
+
+
+def test_wrong_options():
+    with pytest.raises(wgvk.Error, match="no specialization constant 9"):
+        wgvk.translate_glsl(SCALE, constants={9: 1})
+    with pytest.raises(wgvk.Error, match="finite number"):
+        wgvk.translate_glsl(SCALE, constants={4: "1); int x = (2"})
+
+
+def test_the_command_takes_files_as_windows_saves_them(tmp_path, capsys):
+    folder = tmp_path / "my shäders"
+    folder.mkdir()
+    for source in STAGING.parent.iterdir():
+        (folder / source.name).write_text(source.read_text(), "utf-8-sig", newline="\r\n")
+    options = [*(f"-D{key}={value}" for key, value in FLOATS.items()), "-c", "packed_dim=2"]
+    assert (
+        main(["translate", str(folder / STAGING.name), "-o", str(folder / "k.wgsl"), *options]) == 0
+    )
+    want = wgvk.translate_glsl(STAGING, defines=FLOATS, constants={3: 2})
+    assert (folder / "k.wgsl").read_text() == want
+    assert main(["translate", str(folder / "absent.glsl")]) == 1
+    assert "absent.glsl" in capsys.readouterr().err
+
+
+def test_a_missing_tool_is_named_with_its_install_command(tmp_path, monkeypatch):
+    glslang = shutil.which("glslangValidator")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(wgvk.Error, match="apt install glslang-tools"):
+        wgvk.translate_glsl(SCALE)
+    (tmp_path / "glslangValidator").symlink_to(glslang)
+    with pytest.raises(wgvk.Error, match="cargo install naga-cli"):
+        wgvk.translate_glsl(SCALE)

@@ -1,0 +1,107 @@
+"""Device limits are crossed, not hit. Lowered limits make that cheap to show."""
+
+import numpy as np
+import pytest
+import torch
+
+import wgvk
+from tests.support import (
+    BUFFER,
+    CHANNELS,
+    SMALLEST_LIMITS,
+    TEXTURE_3D,
+    WIDTH,
+    Function,
+    assert_matches,
+    check_op,
+    check_op_everywhere,
+    get_test_context,
+    randn,
+)
+
+
+def small_bindings():
+    return get_test_context("discrete", max_storage_buffer_binding_size=4096)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.int8, torch.int64], ids=str)
+def test_a_tensor_spans_several_bindings(dtype):
+    x = randn(3, 5, 600 // dtype.itemsize + 1, dtype=dtype)
+    placements = [(BUFFER, WIDTH), (BUFFER, CHANNELS)]
+    check_op_everywhere(
+        "aten.add.Tensor", x, x[:1], placements=placements, context=small_bindings()
+    )
+
+
+def test_weights_span_several_bindings():
+    check_op("aten.linear", randn(9, 70), randn(61, 70), context=small_bindings(), constants=[1])
+
+
+def test_a_dynamic_tensor_grows_into_more_bindings():
+    program = wgvk.Program()
+    program.output(program.call("aten.neg", program.input("x", [program.symbol("n", 5)])))
+    model = wgvk.compile(program, context=small_bindings())
+    for n in (5, 3000, 7, 1025):
+        assert_matches(model(randn(n)), -randn(n))
+    with pytest.raises(NotImplementedError, match="32 bindings of 4,096 bytes"):
+        model(randn(40_000))
+    assert_matches(model(randn(9)), -randn(9))
+
+
+@pytest.mark.slow
+def test_the_real_binding_limit():
+    data = np.arange(34 << 20, dtype=np.int32)  # over lavapipe's 128 MiB
+    program = wgvk.Program()
+    program.output(program.call("aten.neg", program.input("x", data.shape, data.dtype)))
+    assert np.array_equal(wgvk.compile(program)(data), -data)
+
+
+@pytest.mark.parametrize("adapter_class", ["cpu", "discrete"])
+def test_long_grids_fold(adapter_class):
+    context = get_test_context(adapter_class, max_compute_workgroups_per_dimension=23)
+    layers = [
+        torch.nn.Conv2d(3, 9, 3),
+        torch.nn.Conv2d(9, 9, 3, groups=9),
+        torch.nn.MaxPool2d(2, 1),
+    ]
+    module, x = torch.nn.Sequential(*layers).eval(), randn(1, 3, 41, 43)
+    model = wgvk.compile(module, (x,), context=context)
+    assert any(getattr(command, "grid", (1, 1))[1] > 1 for command in model.graph.commands())
+    assert_matches(model(x), module(x))
+
+
+@pytest.mark.parametrize("adapter_class", ["cpu", "discrete"])
+def test_more_inputs_than_bindings(adapter_class):
+    def function(weight, *parts):
+        parts = [part @ weight for part in parts]
+        return sum(parts), torch.cat(parts, 1).relu(), torch.stack(parts).sum(0)
+
+    inputs = (randn(5, 5), *(randn(3, 5, seed=k) for k in range(19)))
+    context = get_test_context(adapter_class, **SMALLEST_LIMITS)
+    assert_matches(
+        wgvk.compile(Function(function), inputs, context=context)(*inputs), function(*inputs)
+    )
+
+
+def test_more_textures_than_bindings():
+    context, parts = get_test_context(**SMALLEST_LIMITS), [randn(2, k, 3) for k in range(1, 12)]
+    check_op_everywhere("aten.cat", parts, 1, placements=[(TEXTURE_3D, CHANNELS)], context=context)
+
+
+def test_a_tensor_past_the_texture_extents_gets_a_buffer():
+    module, x = (
+        torch.nn.Sequential(*(torch.nn.Conv2d(8, 8, (1, 3)) for _ in "ab")),
+        randn(1, 8, 2, 4200),
+    )
+    assert_matches(wgvk.compile(module, (x,), context=get_test_context("cpu"))(x), module(x))
+
+
+def test_loops_far_past_the_budget(either_class):
+    x = randn(2, 1_200_003).sign()  # sums of ±1 are exact in any order
+    check_op("aten.sum.dim_IntList", x, [1], context=either_class, floor=0)
+    check_op("aten.sum.dim_IntList", x.T.contiguous(), [0], context=either_class, floor=0)
+    check_op("aten.mm", x, x.T.contiguous(), context=either_class, floor=0)
+    assert_matches(
+        wgvk.compile(Function(lambda x: x.softmax(1)), (x,), context=either_class)(x),
+        x.double().softmax(1).float(),
+    )

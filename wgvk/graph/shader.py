@@ -1,0 +1,134 @@
+"""A node for a whole shader with bindings of its own, such as one translated from GLSL."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from wgvk.errors import ArgumentError, ArgumentTypeError
+from wgvk.gpu.commands import Launch
+from wgvk.gpu.memory import Allocation
+from wgvk.gpu.native import BufferRange
+from wgvk.gpu.pipelines import BindingType, Shader
+from wgvk.gpu.resources import Buffer
+from wgvk.graph.nodes import ExecuteNode, ResizeFunction
+from wgvk.graph.values import ValueRef
+from wgvk.layout.dtypes import Array, ScalarType
+from wgvk.layout.meta import TensorMeta
+from wgvk.shaders.interface import read_interface
+
+if TYPE_CHECKING:
+    from wgvk.graph.graph import ComputeGraph
+
+Parameters: TypeAlias = bytes | Array
+Argument: TypeAlias = "ValueRef | Parameters | Callable[[ComputeGraph], Parameters]"
+
+
+class ShaderNode(ExecuteNode):
+    """Runs a whole WGSL shader.
+
+    Args:
+        source: WGSL with one entry point, and its bindings in group 0.
+        args: What to bind, by position or by binding number: a tensor, a staging buffer, a
+            symbolic integer, bytes, an array, or a function of the graph that gives bytes or an
+            array. A function is called again when sizes change.
+        global_size: How many invocations to run along x, y and z, or a function of the graph that
+            says so. It is rounded up to whole workgroups.
+    """
+
+    def __init__(
+        self,
+        graph: ComputeGraph,
+        source: str,
+        args: Sequence[Argument] | Mapping[int, Argument],
+        global_size: Sequence[int] | Callable[[ComputeGraph], Sequence[int]],
+        resize_fn: ResizeFunction | None = None,
+        resize_args: Sequence[ValueRef] = (),
+        name: str = "shader",
+    ) -> None:
+        self._arguments = dict(args) if isinstance(args, Mapping) else dict(enumerate(args))
+        super().__init__(resize_fn, resize_args, list(self._arguments.values()), name)
+        source = source.removeprefix("\ufeff")
+        self._bindings, self._workgroup = read_interface(source)
+        self._global_size = global_size
+        self._pipeline = graph.context.pipeline(Shader(source, self._bindings), name)
+        if missing := [b.number for b in self._bindings if b.number not in self._arguments]:
+            raise ArgumentTypeError(f"{name}: there is no argument for binding {missing[0]}")
+
+    def encode(self, graph: ComputeGraph) -> None:
+        size = self._global_size(graph) if callable(self._global_size) else self._global_size
+        if not 1 <= len(size) <= 3 or min(size) < 0:
+            raise ArgumentError(f"{self.name}: a global size is one to three counts, not {size}")
+        x, y, z = (math.ceil(a / b) for a, b in zip([*size, 1, 1], self._workgroup, strict=False))
+        if max(x, y, z) > (limit := graph.context.traits.workgroups_per_axis):
+            raise ArgumentError(
+                f"{self.name} needs {x} x {y} x {z} workgroups; an axis has {limit}"
+            )
+        memory = {b: self._memory(graph, self._arguments[b.number]) for b in self._bindings}
+        for binding, allocation in memory.items():
+            others = [b for b, other in memory.items() if other is allocation and b != binding]
+            if others and binding.access != "read":
+                raise ArgumentError(
+                    f"{self.name}: binding {binding.number} is written, so binding "
+                    f"{others[0].number} cannot be the same memory"
+                )
+        group = self._pipeline.bind((b.number, self._entry(b, a)) for b, a in memory.items())
+        if x * y * z:
+            graph.record([Launch(self.name, self._pipeline, group, (x, y, z), self._workgroup)])
+
+    def _memory(self, graph: ComputeGraph, argument: Any) -> Allocation:
+        argument = argument(graph) if callable(argument) else argument
+        if isinstance(argument, bytes | np.ndarray | np.generic):
+            return _upload(graph, argument)
+        if graph.val_is_symint(argument):
+            return _upload(graph, np.int32(graph.read_symint(argument)))
+        if graph.val_is_staging(argument):
+            return graph.get_staging(argument).allocation
+        tensor = graph.get_tensor(argument)
+        if tensor.declared.offset:
+            raise ArgumentError(f"{self.name}: a shader cannot be told a view's offset")
+        return tensor.allocation
+
+    def _entry(self, binding: BindingType, allocation: Allocation) -> object:
+        resource, wants_texture = allocation.resource, binding.kind.endswith("texture")
+        if isinstance(resource, Buffer) == wants_texture:
+            kind = "a texture" if wants_texture else "a buffer"
+            raise ArgumentTypeError(f"{self.name}: binding {binding.number} must be {kind}")
+        return (
+            BufferRange(resource, 0, resource.size)
+            if isinstance(resource, Buffer)
+            else allocation.view
+        )
+
+
+def _upload(graph: ComputeGraph, data: Any) -> Allocation:
+    if not isinstance(data, bytes):
+        if data.dtype.names is None and data.dtype.itemsize == 8:
+            raise ArgumentTypeError(f"a shader's parameters are 32 bits wide, not {data.dtype}")
+        data = np.asarray(data, data.dtype.newbyteorder("=")).tobytes()
+    allocation = Allocation(graph.context, TensorMeta((len(data),), ScalarType.Byte))
+    graph.context.transfers.upload(allocation.buffer, np.frombuffer(data, np.uint8))
+    return allocation
+
+
+def sizes_ubo(ref: ValueRef) -> Callable[[ComputeGraph], Array]:
+    """A ShaderNode's argument: a tensor's sizes as an ivec4 of width, height, channels and batch."""
+    return lambda graph: np.array([graph.size_at(-1 - dim, ref) for dim in range(4)], np.int32)
+
+
+def strides_ubo(ref: ValueRef) -> Callable[[ComputeGraph], Array]:
+    """A ShaderNode's argument: a buffer tensor's unsqueezed strides, in the order of `sizes_ubo`."""
+    return lambda graph: np.array(graph.get_tensor(ref).unsqueezed_strides[::-1], np.int32)
+
+
+def logical_limits_ubo(ref: ValueRef) -> Callable[[ComputeGraph], Array]:
+    """A ShaderNode's argument: a texture tensor's logical limits as an ivec3."""
+    return lambda graph: np.array(graph.logical_limits_of(ref), np.int32)
+
+
+def numel_ubo(ref: ValueRef) -> Callable[[ComputeGraph], Array]:
+    """A ShaderNode's argument: a tensor's number of elements as an int."""
+    return lambda graph: np.array([graph.numel_of(ref)], np.int32)
