@@ -19,6 +19,7 @@ from tests.support import (
     launches,
     randn,
     run_program,
+    smallest_context,
 )
 
 OP = "aten.convolution"
@@ -78,6 +79,11 @@ def test_depthwise(channels, multiplier, either_class):
 )
 def test_transposed_phases(size, stride, padding, dilation, extra):
     check_op(OP, *arguments((2, 3, 6), (3, 5, size), stride, padding, dilation, extra))
+
+
+def test_transposed_volume_within_the_smallest_limits():
+    args = arguments((1, 3, 3, 3, 4), (3, 5, 3, 3, 3), 2, 1, extra=1)
+    check_op(OP, *args, context=smallest_context())
 
 
 def test_transposed_depthwise(either_class):

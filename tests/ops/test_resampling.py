@@ -97,6 +97,15 @@ def test_half_and_empty(name):
     check_op(f"aten.{name}", randn(0, 2, 9, 8), [5, 11], False)
 
 
+@pytest.mark.parametrize("name", FILTERS[1:3])
+def test_float64(name):
+    check_op(f"aten.{name}", randn(1, 2, 9, 8).double(), [5, 11], False)
+
+
+def test_window_longer_than_the_loop_budget():
+    check_op("aten._upsample_bilinear2d_aa", randn(1, 1, 2, 100_000) + 1, [1, 1], False)
+
+
 @pytest.mark.parametrize("name", FILTERS)
 def test_infinity_stays_in_its_windows(name):
     x = randn(1, 1, 20, 21)

@@ -94,7 +94,7 @@ def make_axes(
     axes = []
     for dim, (length, scale) in enumerate(zip(x.sizes[2:], scales, strict=True)):
         scale = scale if scale is not None and 0 < scale < math.inf else None
-        count = _scaled_size(length, scale or 0) if output_size is None else output_size[dim]
+        count = scaled_size(length, scale or 0) if output_size is None else output_size[dim]
         require_at_most(1, count, f"resizing {x} to {output_size or scales} leaves no pixels")
         is_implied = scale is None or align_corners or _is_exact(length, count, scale)
         axes.append(Axis(length, count, None if is_implied else scale, align_corners))
@@ -106,7 +106,7 @@ def _is_exact(length: Size, count: Size, scale: float) -> bool:
     return count * denominator == length * numerator
 
 
-def _scaled_size(length: Size, scale: float) -> Size:
+def scaled_size(length: Size, scale: float) -> Size:
     """`int(length * scale)`, whose float64 product may round up to a whole number."""
     if isinstance(length, int):
         return int(length * scale)

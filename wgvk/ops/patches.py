@@ -10,10 +10,8 @@ from wgvk.ops.phases import Phases, interleave
 from wgvk.ops.promotion import widened
 from wgvk.ops.reduce import reduce
 from wgvk.ops.spatial import first_spatial_dim, per_dim
-from wgvk.ops.windows import make_windows, unfold
+from wgvk.ops.windows import Ints, make_windows, unfold
 from wgvk.shaders.operands import Operand
-
-Ints = Sequence[int] | int
 
 
 @operator("aten.im2col")

@@ -10,10 +10,8 @@ from wgvk.ops.pointwise import div, eq, isnan, where
 from wgvk.ops.promotion import pointwise, widened
 from wgvk.ops.reduce import monoid, reduce
 from wgvk.ops.spatial import first_spatial_dim, for_each_rank, per_dim, rescale
-from wgvk.ops.windows import Window, make_windows, unfold
+from wgvk.ops.windows import Ints, Window, make_windows, unfold
 from wgvk.shaders.operands import Operand, Position
-
-Ints = Sequence[int] | int
 
 
 def _slide(

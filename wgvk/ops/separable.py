@@ -37,15 +37,13 @@ def resize_separably(
     ]
 
     def build(builder: Builder) -> Operand:
-        # Going down first reads whole rows of the large image. But rounding fixes uint8's order.
-        if x.dtype is Byte:
+        if x.dtype is Byte:  # each pass rounds, so they must come in PyTorch's order
             y = x
             for dim, windows in reversed(passes):
-                y = builder.stored(y) if y is not x else y
-                y = _filter_bytes(builder, y, dim, windows)
+                y = _filter_bytes(builder, builder.stored(y), dim, windows)
             return y
         y = x.to(widened(x.dtype))
-        for dim, windows in passes:
+        for dim, windows in passes:  # outer dims first, which reads the large image by whole rows
             y = _filter_floats(builder, y, dim, windows)
         return y.to(x.dtype)
 
@@ -64,7 +62,6 @@ class _Windows:
         self._support = kernel.taps * self._stretch
         self.taps = ceil_div(self._support, q)
         self.sizes = (axis.pixels, self.taps)
-        self.place((0, 0))  # makes its checks now, even if nothing is computed
 
     def place(self, index: Sizes) -> Size:
         """Which input pixel a tap is. It may lie outside the image."""
@@ -134,9 +131,8 @@ def _filter_bytes(builder: Builder, x: Operand, dim: int, windows: _Windows) -> 
     """In fixed point, with as many bits as keep the largest weight an int16."""
     weights = builder.stored(windows.weights(windows.exact_distances()))
     largest = reduce(weights, [0, 1], "max")
-    unit = pointwise(
-        "ldexp({V}(1.0), min(15 - frexp({0} * (1.0 + 1.0 / 65536.0)).exp, vec4(22)))", largest
-    )
+    exponent = "frexp({0} * (1.0 + 1.0 / 65536.0)).exp"  # once rounded to 15 bits
+    unit = pointwise("ldexp({V}(1.0), min(15 - " + exponent + ", vec4(22)))", largest)
     fixed = pointwise("sign({0}) * floor(abs({0}) * {1} + 0.5)", weights, unit).to(Int)
     terms = mul(windows.gather(x, dim).to(Int), _stored_table(builder, fixed, x, dim))
     total = reduce(terms, [x.rank], "sum")

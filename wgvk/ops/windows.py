@@ -11,6 +11,8 @@ from wgvk.layout.symbolic import Size, Sizes, ceil_div, maximum, minimum
 from wgvk.ops.spatial import per_dim
 from wgvk.shaders.operands import Number, Operand
 
+Ints = Sequence[int] | int
+
 
 @dataclass(frozen=True)
 class Window:
@@ -53,11 +55,7 @@ class Window:
 
 
 def make_windows(
-    rank: int,
-    size: Sequence[Size] | int,
-    stride: Sequence[int] | int,
-    padding: Sequence[int] | int,
-    dilation: Sequence[int] | int,
+    rank: int, size: Sequence[Size] | int, stride: Ints, padding: Ints, dilation: Ints
 ) -> list[Window]:
     """One window per spatial dim. A single number stands for all of them."""
     columns = []
