@@ -3,7 +3,8 @@
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
 
 from wgvk.errors import ArgumentError, StateError
 from wgvk.gpu.adapter import AdapterClass, Traits, class_of, find_adapter
@@ -21,6 +22,7 @@ _USEFUL_FEATURES = (
     "timestamp-query",
 )
 _KEPT_PIPELINES = 1024
+_KEPT_SPARES = 32
 
 
 class Context:
@@ -58,6 +60,7 @@ class Context:
         kind = AdapterClass(adapter_class or class_of(self.adapter))
         self.traits = Traits.of(self._device, kind, check_bounds)
         self.compiled_shaders = 0
+        self.spares: dict[Hashable, Any] = {}
         self._process = os.getpid()
         self._queue = Queue(self._device)
         self._transfers = Transfers(self._device, self._queue)
@@ -92,6 +95,12 @@ class Context:
     def synchronize(self) -> None:
         """Finishes all pending work."""
         self.queue.wait()
+
+    def keep_spare(self, key: Hashable, item: object) -> None:
+        """Keeps something small that is slow to make, for a while."""
+        if len(self.spares) >= _KEPT_SPARES:
+            self.spares.clear()
+        self.spares[key] = item
 
     def pipeline(self, shader: Shader, name: str) -> Pipeline:
         """The compiled form of a shader. `name` is for error messages."""

@@ -12,6 +12,7 @@ from wgvk.layout.meta import StorageType, TensorMeta
 from wgvk.layout.symbolic import Symbols
 
 _NO_SYMBOLS = Symbols()
+_LARGEST_SPARE_BYTES = 1 << 20
 _MAX_ELEMENTS = 1 << 31  # kernels index in 32 bits
 
 
@@ -26,9 +27,9 @@ def texture_limit(storage: StorageType, traits: Traits) -> int:
     return traits.texture_2d_extent if is_flat else traits.texture_3d_extent
 
 
-def check_limits(meta: TensorMeta, traits: Traits) -> None:
-    """Refuses a tensor that the adapter cannot hold."""
-    need = _need(meta)
+def check_limits(meta: TensorMeta, traits: Traits) -> tuple[int, ...]:
+    """A tensor's footprint, unless the adapter cannot hold it."""
+    need = tuple(map(int, meta.footprint))
     if int(meta.span) >= _MAX_ELEMENTS:
         problem = f"has over {_MAX_ELEMENTS - 1:,} elements"
     elif meta.is_buffer and need[0] > traits.buffer_bytes:
@@ -36,27 +37,46 @@ def check_limits(meta: TensorMeta, traits: Traits) -> None:
     elif not meta.is_buffer and max(need) > (limit := texture_limit(meta.storage, traits)):
         problem = f"needs extents {need}, and this adapter allows {limit}; use a buffer"
     else:
-        return
+        return need
     raise OutOfMemoryError(f"a {meta.dtype} tensor of sizes {list(meta.sizes)} {problem}")
-
-
-def _need(meta: TensorMeta, symbols: Symbols = _NO_SYMBOLS) -> tuple[int, ...]:
-    """The bytes of a buffer, or the extents of a texture."""
-    if meta.is_buffer:
-        return (symbols.evaluate(meta.nbytes),)
-    return tuple(map(symbols.evaluate, meta.extents)) if symbols.evaluate(meta.numel) else (1, 1, 1)
 
 
 class Allocation:
     """One buffer or texture, created on first use and as large as the largest tensor in it."""
+
+    _spare_key: Hashable = None
 
     def __init__(self, context: Context, meta: TensorMeta) -> None:
         self.context = context
         self._storage, self._dtype = meta.storage, meta.dtype
         self._resource: Buffer | Texture | None = None
         self._view: object = None
-        self.capacity = (0,) * len(_need(meta))
-        self.reserve(meta)
+        self.capacity = check_limits(meta, context.traits)
+
+    @classmethod
+    def recycled(cls, context: Context, meta: TensorMeta) -> "Allocation":
+        """Memory with any contents, for a tensor that is about to be filled.
+
+        Creating a small resource takes longer than filling it, so the last few are used again.
+        """
+        allocation = cls(context, meta)
+        if allocation.nbytes <= _LARGEST_SPARE_BYTES:
+            key = allocation._spare_key = (resource_kind(meta), allocation.capacity)
+            allocation._resource, allocation._view = context.spares.pop(key, (None, None))
+        return allocation
+
+    def __del__(self) -> None:
+        if self._spare_key and self._resource:
+            self.context.keep_spare(self._spare_key, (self._resource, self._view))
+
+    @property
+    def is_recycled(self) -> bool:
+        return self._spare_key is not None
+
+    def share(self) -> "Allocation":
+        """Notes that other code gets the resource, and may keep it longer."""
+        self._spare_key = None
+        return self
 
     @classmethod
     def wrapping(
@@ -73,7 +93,7 @@ class Allocation:
         return self._bytes_for(self.capacity)
 
     def holds(self, meta: TensorMeta, symbols: Symbols = _NO_SYMBOLS) -> bool:
-        return all(map(operator.ge, self.capacity, _need(meta, symbols)))
+        return all(map(operator.ge, self.capacity, map(symbols.evaluate, meta.footprint)))
 
     def growth(self, meta: TensorMeta) -> int:
         """The bytes that `reserve` would add."""
@@ -83,7 +103,7 @@ class Allocation:
         """Makes room for a tensor. Growing discards the contents."""
         if not self.holds(meta):
             check_limits(meta, self.context.traits)
-            self._resource = self._view = None
+            self._resource = self._view = self._spare_key = None
             self.capacity = self._grown(meta)
 
     @property
@@ -120,7 +140,7 @@ class Allocation:
         return self._view
 
     def _grown(self, meta: TensorMeta) -> tuple[int, ...]:
-        return tuple(map(max, self.capacity, _need(meta)))
+        return tuple(map(max, self.capacity, map(int, meta.footprint)))
 
     def _bytes_for(self, capacity: tuple[int, ...]) -> int:
         unit = 1 if self._storage is StorageType.BUFFER else 4 * self._dtype.itemsize

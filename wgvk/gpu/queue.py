@@ -41,6 +41,7 @@ class Queue:
     def __init__(self, device: Device) -> None:
         self.lock = threading.RLock()
         self.submits = 0
+        self.is_idle = True  # nothing has been submitted since the last wait
         self._device = device
         self._pending: list[Command] = []
         self._sizes = create_buffer(device, SIZES_BYTES * _COMMANDS_PER_SUBMIT)
@@ -76,6 +77,7 @@ class Queue:
         with self.lock:
             self.flush()
             native.wait(self._device)
+            self.is_idle = True
             faults, self._possible_faults = self._possible_faults, {}
             if faults and (code := int(self._host_status.mapped().view(np.uint32)[0])):
                 self.write(self._status, 0, bytes(4))
@@ -133,6 +135,7 @@ class Queue:
         for buffer in batch.host_buffers:
             buffer.unmap()
         self._possible_faults.update((fault.code, fault) for fault in batch.faults)
+        self.is_idle = False
         native.submit(self._device, batch.handle)
         self.submits += 1
         for buffer in batch.host_buffers:

@@ -80,6 +80,11 @@ class HostBuffer:
         self._maybe_mapped = self._requested = write
         self._bytes = native.mapped_bytes(self.buffer) if write else None
 
+    @property
+    def is_mapped(self) -> bool:
+        """Whether it has been written or read since the GPU last had it."""
+        return self._bytes is not None
+
     def unmap(self) -> None:
         """Hands the buffer to the GPU."""
         self._bytes, self._requested = None, False

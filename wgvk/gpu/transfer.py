@@ -60,19 +60,15 @@ class Transfers:
     def __init__(self, device: Device, queue: Queue) -> None:
         self._device, self._queue = device, queue
         self._chunks: dict[tuple[bool, int], HostBuffer] = {}
-        self._unfinished_bytes = 0
+        self._small = HostBuffer(device, 4 * _SMALL_BYTES, write=True)
+        self._small_used = self._unfinished_bytes = 0
 
     def upload(self, buffer: Buffer, data: Array) -> None:
         """Fills `buffer` from byte 0 with a contiguous array, after all earlier work."""
         raw = data.reshape(-1).view(np.uint8)
         with self._queue.lock:
             if 0 < raw.size <= _SMALL_BYTES:
-                self._queue.write(buffer, 0, raw.tobytes() + bytes(-raw.size % 4))
-                self._unfinished_bytes += _SMALL_BYTES  # wgpu keeps a copy until the next wait
-                if self._unfinished_bytes > _CHUNK_BYTES:
-                    self._unfinished_bytes = 0
-                    self._queue.wait()
-                return
+                return self._upload_small(buffer, raw)
             for number, start in enumerate(range(0, raw.size, _CHUNK_BYTES)):
                 part = raw[start : start + _CHUNK_BYTES]
                 chunk = self._chunk(True, number, part.size)
@@ -84,22 +80,21 @@ class Transfers:
         """Fills a contiguous array from byte 0 of `buffer`, after all earlier work."""
         raw = data.reshape(-1).view(np.uint8)
 
-        def request(number: int) -> tuple[Array, HostBuffer]:
-            start = number * _CHUNK_BYTES
-            part = raw[start : start + _CHUNK_BYTES]
-            chunk = self._chunk(False, number, part.size)
-            if part.size:
-                self._queue.enqueue([BufferCopy(buffer, chunk, whole_words(part.size), start)])
-                self._queue.flush()
-            return part, chunk
+        def request(start: int) -> HostBuffer:
+            nbytes = min(raw.size - start, _CHUNK_BYTES)
+            chunk = self._chunk(False, start // _CHUNK_BYTES, nbytes)
+            self._queue.enqueue([BufferCopy(buffer, chunk, whole_words(nbytes), start)])
+            self._queue.flush()
+            return chunk
 
         with self._queue.lock:
-            part, chunk = request(number := 0)
-            while part.size:
+            chunk = request(0)
+            for start in range(0, raw.size, _CHUNK_BYTES):
                 self._queue.wait()
-                arrived, target = chunk.mapped(), part
-                part, chunk = request(number := number + 1)  # travels during the copy below
-                copy_array(target, arrived[: target.size])
+                arrived, part = chunk.mapped(), raw[start : start + _CHUNK_BYTES]
+                if start + _CHUNK_BYTES < raw.size:
+                    chunk = request(start + _CHUNK_BYTES)  # travels during the copy below
+                copy_array(part, arrived[: part.size])
 
     def write_texture(self, texture: Texture, texels: Array) -> None:
         """Fills a texture, from its origin, with an array [z, y, x, 4]."""
@@ -114,6 +109,21 @@ class Transfers:
             self._queue.wait()
             data = self._device.queue.read_texture({"texture": texture}, *_region(texels))
         texels[...] = np.frombuffer(data, texels.dtype).reshape(texels.shape)
+
+    def _upload_small(self, buffer: Buffer, raw: Array) -> None:
+        """Never waits for the GPU, and rides in the next submit if it can."""
+        start = self._small_used if self._small.is_mapped else 0
+        end = start + whole_words(raw.size)
+        if (self._small.is_mapped or self._queue.is_idle) and end <= self._small.buffer.size:
+            self._small_used = end
+            self._small.mapped()[start : start + raw.size] = raw
+            self._queue.enqueue([BufferCopy(self._small, buffer, end - start, start)])
+            return
+        self._queue.write(buffer, 0, raw.tobytes() + bytes(-raw.size % 4))
+        self._unfinished_bytes += _SMALL_BYTES  # wgpu keeps a copy until the next wait
+        if self._unfinished_bytes > _CHUNK_BYTES:
+            self._unfinished_bytes = 0
+            self._queue.wait()
 
     def _chunk(self, write: bool, number: int, nbytes: int) -> HostBuffer:
         """One of two host buffers per direction, so that host and GPU can each work on one."""

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from wgvk.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.gpu.commands import TextureCopy
 from wgvk.graph.nodes import ExecuteNode, OperatorNode, ResizeFunction
 from wgvk.graph.values import ValueRef
 from wgvk.layout.meta import StorageType, TensorMeta
-from wgvk.layout.symbolic import Size, Sizes
+from wgvk.layout.symbolic import Sizes
 from wgvk.shaders.operands import Operand
 from wgvk.tensor.vtensor import vTensor
 
 if TYPE_CHECKING:
     from wgvk.graph.graph import ComputeGraph
+
+
+# In elements. A kernel moves large textures over ten times as fast as NVIDIA's texture copy.
+_LARGEST_GPU_COPY = 1 << 20
 
 
 class BlitNode(ExecuteNode):
@@ -68,6 +71,8 @@ class BlitNode(ExecuteNode):
 
 
 def _is_plain_copy(src: vTensor, dst: vTensor) -> bool:
+    if not dst.context.traits.is_cpu and dst.padded_numel > _LARGEST_GPU_COPY:
+        return False
     return (src.dtype, src.storage_type, src.extents) == (dst.dtype, dst.storage_type, dst.extents)
 
 

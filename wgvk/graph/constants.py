@@ -8,7 +8,7 @@ from wgvk.graph.values import TensorRef
 from wgvk.layout.meta import TensorMeta
 from wgvk.shaders.module import Dispatch
 from wgvk.tensor.host import dense
-from wgvk.tensor.launch import run_once
+from wgvk.tensor.launch import static_launches
 
 
 class Constants:
@@ -38,7 +38,8 @@ class Constants:
             memory = {slot: Allocation(self._context, meta)}
             for number, source in read.items():
                 memory[number] = self._upload(source) if isinstance(source, TensorRef) else source
-            run_once(self._context, dispatches, memory)
+            self._context.queue.enqueue(static_launches(self._context, dispatches, memory))
+            self._context.queue.flush()  # so that the plain copies can go
             self.resident[key] = memory[slot]
         return self.resident[key]
 

@@ -85,6 +85,7 @@ _FORMATS = {
     ScalarType.Double: _Format("float64", np.dtype("f8"), "f64"),
 }
 _BY_NAME = {row.name: dtype for dtype, row in _FORMATS.items()}
+_BY_NUMPY = {row.numpy: dtype for dtype, row in _FORMATS.items() if row.numpy.name == row.name}
 
 ScalarTypeLike = ScalarType | DTypeLike
 
@@ -93,6 +94,8 @@ def convert_dtype(dtype: ScalarTypeLike) -> ScalarType:
     """The ScalarType for a NumPy dtype of either byte order, a torch dtype or a name."""
     if isinstance(dtype, ScalarType):
         return dtype
+    if isinstance(dtype, np.dtype) and dtype in _BY_NUMPY:  # NumPy is slow to give a name
+        return _BY_NUMPY[dtype]
     spelled = isinstance(dtype, str) or type(dtype).__module__ == "torch"
     name = str(dtype).removeprefix("torch.") if spelled else None
     if name not in _BY_NAME and dtype is not None:

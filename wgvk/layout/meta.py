@@ -48,7 +48,7 @@ def as_sizes(sizes: Iterable[Size]) -> Sizes:
         checked = tuple(s if isinstance(s, Expr) else operator.index(s) for s in sizes)
     except TypeError:
         raise ArgumentTypeError(f"sizes must be a sequence of integers, not {sizes!r}") from None
-    for size in checked:
+    for size in (size for size in checked if isinstance(size, Expr) or size < 0):
         require_at_most(0, size, f"sizes cannot be negative: {list(checked)}")
     return checked
 
@@ -84,6 +84,9 @@ class TensorMeta:
         if self.storage is StorageType.TEXTURE_2D:
             message = f"a 2D texture is one texel deep, and {list(self.sizes)} needs more"
             require_at_most(self.extents[2], 1, f"{message}; use TEXTURE_3D")
+
+    def __hash__(self) -> int:
+        return hash((self.sizes, self.dtype, self.storage, self.packed_dim))
 
     @property
     def rank(self) -> int:
@@ -152,7 +155,14 @@ class TensorMeta:
         count = round_up(self.span, 4) if self.is_buffer else 4 * product(self.extents)
         return round_up(maximum(count * self.dtype.itemsize, 1), 16)
 
-    @property
+    @cached_property
+    def footprint(self) -> Sizes:
+        """The bytes of a buffer, or the extents of a texture. Neither can be empty."""
+        if self.is_buffer:
+            return (self.nbytes,)
+        return (1, 1, 1) if self.numel == 0 else tuple(maximum(n, 1) for n in self.extents)
+
+    @cached_property
     def is_contiguous(self) -> bool:
         """Whether this is a whole buffer in row-major order."""
         order = [dim for dim in self.dim_order if self._stored_sizes[dim] != 1]

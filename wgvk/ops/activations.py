@@ -9,9 +9,7 @@ from wgvk.shaders.operands import Operand
 
 @operator("aten.relu")
 def relu(x: Operand) -> Operand:
-    if not x.dtype.is_floating_point:
-        return maximum(x, False)
-    return pointwise("select({0}, {V}(), {0} <= {V}())", x)  # NaN compares false, and stays
+    return maximum(x, False)
 
 
 @operator("aten.hardtanh")

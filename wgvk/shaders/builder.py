@@ -54,6 +54,7 @@ class Builder:
         self.recipe = Recipe()
         self._symbols, self._next_slot, self._generic = symbols, first_slot, generic
         self._replacements: dict[Operand, Operand] = {}
+        self._name = "copy"
         self._packing: list[Dispatch] | None = None
         self._map_workgroup = min(256, traits.workgroup_size)
 
@@ -106,12 +107,13 @@ class Builder:
         No kernel may read and write one resource, so a tensor in one of the slots `read` gets its
         value through a temporary.
         """
+        self._name = name
         overlapping = [(dest, value) for dest, value in pairs if dest.slot in read]
         copies = [(dest, self.copy_of(value, value.lanes)) for dest, value in overlapping]
         for dest, value in [pair for pair in pairs if pair not in overlapping] + copies:
-            self.assign(dest, value, name)
+            self.assign(dest, value)
 
-    def assign(self, dest: Operand, value: Operand, name: str = "copy") -> None:
+    def assign(self, dest: Operand, value: Operand, name: str | None = None) -> None:
         """`dest[...] = value`, converted to its dtype. `name` is the kernel's, if one is needed."""
         if dest.numel == 0:
             return
@@ -125,7 +127,7 @@ class Builder:
         elif epilogue := self._fuse(dest, value):
             epilogue.result.emit(self, epilogue.as_result(epilogue))
         else:
-            self._map(dest, value, name)
+            self._map(dest, value, name or self._name)
 
     def dispatch(
         self,
@@ -205,7 +207,7 @@ class Builder:
         self.dispatch(
             "elementwise/map.wgsl",
             name,
-            reads={"x": Port(plan.value, plan.lanes)},
+            reads={"x": Port(plan.value, plan.across)},
             writes={"y": Port(plan.dest, plan.lanes)},
             groups=ceil_div(plan.items, workgroup),
             workgroup=workgroup,
@@ -331,5 +333,6 @@ class Builder:
             self.recipe.packed[copy.slot] = self.recipe.scratch.pop(copy.slot), self._packing
             self._packing = outer
         else:
-            self.assign(copy.reshape(*operand.sizes), operand)
+            is_move = isinstance(self._beneath_views(operand), Stored)
+            self.assign(copy.reshape(*operand.sizes), operand, "copy" if is_move else None)
         return copy.reshape(*operand.sizes)

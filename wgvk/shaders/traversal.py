@@ -3,21 +3,24 @@
 from typing import NamedTuple
 
 from wgvk.layout.symbolic import Size, Sizes, ceil_div, index_variable, product, unflatten
-from wgvk.shaders.operands import Operand, Stored, replaced
+from wgvk.shaders.operands import Operand, Stored
 
-_RUN = 4
+_STRIP = 32
 
 
 class Traversal(NamedTuple):
-    """`dest` and `value` rearranged so that consecutive items are neighbours in `dest`."""
+    """`dest` and `value` rearranged so that consecutive items are neighbours in `dest`.
+
+    An item is four elements along `lanes`. If the value's neighbours lie along another dim,
+    `across`, it is four of those groups, which it loads that way and transposes.
+    """
 
     dest: Operand
     value: Operand
     lanes: int
+    across: int
     items: Size
-    index: Sizes  # of the variables `item` and `step`
-    run: int  # how many steps each item takes
-    run_dim: int
+    index: Sizes  # of the variable `item`, in groups of four along `lanes` and `across`
 
 
 def traverse(dest: Operand, value: Operand) -> Traversal:
@@ -33,20 +36,25 @@ def traverse(dest: Operand, value: Operand) -> Traversal:
         lanes = len(order) - 1
     dest, value = (x.reshape(*sizes).permute(*order) for x in (dest, value))
 
-    # When the value's neighbours lie along another dim, an item takes several of them, so that
-    # it uses all that it has fetched.
-    across = value.lanes
-    transposes = across is not None and across != lanes and product(dest.sizes[across + 1 :]) != 1
-    kept = across + 1 if across is not None and transposes else 0
+    across = lanes if value.lanes is None else value.lanes
+    # Along the fastest dim, neighbouring invocations already read neighbouring elements.
+    transposes = across != lanes and product(dest.sizes[across + 1 :]) != 1
     if meta and meta.is_buffer and not meta.padded:
-        if dest.dtype.itemsize < 4 and product(dest.sizes[kept:]) % 4 != 0:
-            transposes, kept = False, 0  # whole words are worth more
-        sizes, lanes = (*dest.sizes[:kept], product(dest.sizes[kept:])), kept
+        if dest.dtype.itemsize < 4 and product(dest.sizes[across + 1 :]) % 4 != 0:
+            transposes = False  # whole words are worth more
+        lanes = (across + 1) * transposes
+        sizes = (*dest.sizes[:lanes], product(dest.sizes[lanes:]))
         dest, value = dest.reshape(*sizes), value.reshape(*sizes)
 
-    counts = replaced(dest.sizes, lanes, ceil_div(dest.sizes[lanes], 4))
-    run, run_dim = (_RUN, kept - 1) if transposes else (1, 0)
-    counts = replaced(counts, run_dim, ceil_div(counts[run_dim], run))
-    index = unflatten(index_variable("item", product(counts)), counts)
-    index = replaced(index, run_dim, index[run_dim] * run + index_variable("step", run))
-    return Traversal(dest, value, lanes, product(counts), index, run, run_dim)
+    across = across if transposes else lanes
+    counts = [ceil_div(n, 4) if dim in (lanes, across) else n for dim, n in enumerate(dest.sizes)]
+    if across != lanes - 1 or lanes != dest.rank - 1:
+        index = unflatten(index_variable("item", product(counts)), counts)
+        return Traversal(dest, value, lanes, across, product(counts), index)
+    # In strips, so that what one item leaves of a cache line is soon taken by another.
+    strip = min(counts[lanes], _STRIP) if isinstance(counts[lanes], int) else _STRIP
+    digits = (*counts[:across], ceil_div(counts[lanes], strip), counts[across], strip)
+    *outer, high, middle, low = unflatten(index_variable("item", product(digits)), digits)
+    return Traversal(
+        dest, value, lanes, across, product(digits), (*outer, middle, high * strip + low)
+    )

@@ -6,14 +6,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from wgvk.errors import ArgumentError, ArgumentTypeError
-from wgvk.gpu.context import Context
+from wgvk.gpu.context import Context, get_context
 from wgvk.gpu.memory import Allocation
 from wgvk.layout.dtypes import Array, ScalarType
 from wgvk.layout.meta import GPUMemoryLayout, StorageType, TensorMeta
 from wgvk.tensor.host import HostTensor, as_host, dense, to_numpy
-from wgvk.tensor.launch import run_once
+from wgvk.tensor.launch import static_launches
 from wgvk.tensor.staging import copy_recipe, staging_kernel_name
-from wgvk.tensor.vtensor import vTensor
+from wgvk.tensor.vtensor import cached_meta, make_meta, vTensor
 
 _Tensor = TypeVar("_Tensor")
 
@@ -50,7 +50,8 @@ def to_vulkan(
     host = as_host(src, "Vulkan to_vulkan(): input tensor")
     format = MemoryFormat.ChannelsLast if _is_channels_last(host.array) else MemoryFormat.Contiguous
     layout = get_gpu_memory_layout(storage_type, format)
-    tensor = vTensor(host.array.shape, host.dtype, storage_type, layout, context=context)
+    meta = make_meta(host.array.shape, host.dtype, storage_type, layout)
+    tensor = vTensor.over(Allocation.recycled(context or get_context(), meta), meta)
     upload(host, tensor)
     return tensor
 
@@ -103,7 +104,7 @@ def upload(host: HostTensor, dst: vTensor) -> None:
         if _same_bytes(meta, staged):
             context.transfers.upload(dst.allocation.buffer, dense(host._replace(array=array)))
         else:
-            staging = Allocation(context, staged)
+            staging = Allocation.recycled(context, staged)
             context.transfers.upload(staging.buffer, dense(host._replace(array=array)))
             copy_on_gpu(dst.allocation, meta, staging, staged, staging_kernel_name(meta, True))
 
@@ -119,7 +120,7 @@ def download(src: vTensor, host: HostTensor) -> None:
     arrived = array if is_direct else np.empty(array.shape, host.dtype.numpy)
     with context.queue.lock:
         if not _same_bytes(meta, staged):
-            staging = Allocation(context, staged)
+            staging = Allocation.recycled(context, staged)
             copy_on_gpu(staging, staged, src.allocation, meta, staging_kernel_name(meta, False))
         context.transfers.download(staging.buffer, arrived)
     if not is_direct:
@@ -145,9 +146,15 @@ def copy_on_gpu(
 ) -> None:
     """Queues a copy between tensors of equal sizes."""
     context = dst.context
-    recipe = copy_recipe(context.traits, dst_meta, src_meta, dst is src, name)
-    scratch = {slot: Allocation(context, meta) for slot, meta in recipe.scratch.items()}
-    run_once(context, recipe.dispatches, {0: dst, 1: src, **scratch})
+    key = (dst.resource, dst_meta, src.resource, src_meta)
+    launches = context.spares.get(key)
+    if launches is None:
+        recipe = copy_recipe(context.traits, dst_meta, src_meta, dst is src, name)
+        scratch = {slot: Allocation(context, meta) for slot, meta in recipe.scratch.items()}
+        launches = static_launches(context, recipe.dispatches, {0: dst, 1: src, **scratch})
+        if dst.is_recycled and src.is_recycled:
+            context.keep_spare(key, launches)
+    context.queue.enqueue(launches)
 
 
 def _is_channels_last(array: Array) -> bool:
@@ -159,8 +166,8 @@ def _staged(host: HostTensor) -> tuple[TensorMeta, Array]:
     """How a host tensor will lie in a staging buffer, and its array with the dims in that order."""
     array = host.array
     if _is_channels_last(array):
-        return TensorMeta(array.shape, host.dtype, packed_dim=2), array.transpose(0, 2, 3, 1)
-    return TensorMeta(array.shape, host.dtype), array
+        return cached_meta(array.shape, host.dtype, packed_dim=2), array.transpose(0, 2, 3, 1)
+    return cached_meta(array.shape, host.dtype), array
 
 
 def _same_bytes(meta: TensorMeta, staged: TensorMeta) -> bool:

@@ -64,7 +64,8 @@ class Launcher:
         return self._bound[1]
 
 
-def run_once(context: Context, dispatches: Sequence[Dispatch], slots: Slots) -> None:
-    """Queues dispatches whose sizes are all fixed."""
-    for dispatch in dispatches:
-        context.queue.enqueue(Launcher(context, dispatch).launches(slots, Symbols()))
+def static_launches(context: Context, dispatches: Sequence[Dispatch], slots: Slots) -> list[Launch]:
+    """The launches for dispatches whose sizes are all fixed."""
+    return [
+        launch for d in dispatches for launch in Launcher(context, d).launches(slots, Symbols())
+    ]

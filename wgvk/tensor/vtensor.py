@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from enum import IntEnum
-from typing import TypeVar
+from functools import lru_cache
+from typing import Any, TypeVar
 
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.gpu.context import Context, get_context
@@ -25,12 +26,16 @@ def make_meta(
 ) -> TensorMeta:
     """Checks a user's description of a tensor."""
     storage, layout = _member(StorageType, storage_type), _member(GPUMemoryLayout, memory_layout)
-    return TensorMeta(as_sizes(sizes), convert_dtype(dtype), storage, int(layout))
+    return cached_meta(as_sizes(sizes), convert_dtype(dtype), storage, int(layout))
+
+
+# Metadata remember what has been worked out from them, which is most of a small copy's time.
+cached_meta = lru_cache(maxsize=256)(TensorMeta)
 
 
 def _member(enum: type[_Enum], value: int) -> _Enum:
     is_foreign = isinstance(value, IntEnum) and not isinstance(value, enum)
-    if is_foreign or value not in list(enum):
+    if is_foreign or value not in enum.__members__.values():
         raise ArgumentTypeError(f"expected a {enum.__name__}, not {value!r}")
     return enum(value)
 
@@ -90,7 +95,8 @@ class vTensor:
     @property
     def sizes(self) -> tuple[int, ...]:
         """The current size of each dim."""
-        return self._evaluate(self.declared.sizes)
+        declared: Any = self.declared.sizes
+        return declared if self.declared.is_static else self._evaluate(declared)
 
     @property
     def dim(self) -> int:
@@ -178,13 +184,13 @@ class vTensor:
     def buffer(self) -> Buffer:
         """The wgpu buffer. All earlier work on it has been submitted."""
         self.context.queue.flush()
-        return self.allocation.buffer
+        return self.allocation.share().buffer
 
     @property
     def texture(self) -> Texture:
         """The wgpu texture. All earlier work on it has been submitted."""
         self.context.queue.flush()
-        return self.allocation.texture
+        return self.allocation.share().texture
 
     def estimate_memory_layout(self) -> GPUMemoryLayout:
         """The layout that has this packed dim."""

@@ -2,14 +2,15 @@
 fn float_from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
 fn signed(bits: u32) -> i32 { return bitcast<i32>(bits); }
 
-// Only `.x` is ever used, because lavapipe folds the `.y` of a constant to 0.
-fn half_value(bits: u32) -> f32 { return unpack2x16float(bits).x; }
-
-// Both round to nearest even, as PyTorch does. A texture store alone may truncate.
+// Both round to nearest even, as PyTorch does, where a texture store would truncate.
+// They work on the bits because NVIDIA's compiler drops a conversion to half and back.
 fn round_to_float16(v: vec4f) -> vec4f {
-    let low = pack2x16float(v.xy);
-    let high = pack2x16float(v.zw);
-    return vec4f(half_value(low), half_value(low >> 16u), half_value(high), half_value(high >> 16u));
+    let bits = bitcast<vec4u>(v) & vec4(0x7fffffffu);
+    let normal = (bits + vec4(0xfffu) + ((bits >> vec4(13u)) & vec4(1u))) & vec4(0xffffe000u);
+    let subnormal = bitcast<vec4u>(round(abs(v) * 16777216.0) * 5.9604644775390625e-8);
+    let finite = select(normal, subnormal, bits < vec4(0x38800000u));
+    let rounded = select(finite, max(bits, vec4(0x7f800000u)), bits >= vec4(0x477ff000u));
+    return bitcast<vec4f>(rounded | (bitcast<vec4u>(v) & vec4(0x80000000u)));
 }
 fn round_to_bfloat16(v: vec4f) -> vec4f {
     let bits = bitcast<vec4u>(v);

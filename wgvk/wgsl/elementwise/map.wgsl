@@ -1,23 +1,29 @@
 {# y = x. All arithmetic and rearranging is in the generated load. #}
-$$ from "macros.wgsl" import names
+$$ macro place(dim=none, position="")
+{$ for _ in plan.index $}{{ position if loop.index0 == dim else "at_%d" % loop.index0 }}, {$ endfor $}
+$$ endmacro
 fn run(group: u32, local: u32) {
     let item = group * {{ workgroup }}u + local;
     if item >= {{ u(plan.items) }} {
         return;
     }
-$$ for step in range(plan.run)
-    copy_step(item, {{ step }}u);
-$$ endfor
-}
-
-fn copy_step(item: u32, step: u32) {
 $$ for position in plan.index
     let at_{{ loop.index0 }} = {{ u(position) }};
 $$ endfor
-$$ if plan.dest.sizes[plan.run_dim] % plan.run != 0
-    if at_{{ plan.run_dim }} >= {{ u(plan.dest.sizes[plan.run_dim]) }} {
+$$ if plan.across == plan.lanes
+    y_store4({{ place() | trim }} x_load4({{ place() | trim }}));
+$$ else
+$$   set length = u(plan.dest.sizes[plan.lanes])
+    if 4u * at_{{ plan.lanes }} >= {{ length }} {
         return;
     }
+$$   for k in range(4)
+    let x{{ k }} = x_load4({{ place(plan.lanes, "min(4u * at_%d + %du, %s - 1u)" % (plan.lanes, k, length)) | trim }});
+$$   endfor
+$$   for k in range(4)
+    if 4u * at_{{ plan.across }} + {{ k }}u < {{ u(plan.dest.sizes[plan.across]) }} {
+        y_store4({{ place(plan.across, "4u * at_%d + %du" % (plan.across, k)) | trim }} vec4(x0[{{ k }}], x1[{{ k }}], x2[{{ k }}], x3[{{ k }}]));
+    }
+$$   endfor
 $$ endif
-    y_store4({{ names("at", plan.index) }}x_load4({{ names("at", plan.index) }}));
 }
