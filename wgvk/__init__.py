@@ -1,7 +1,7 @@
 """wgvk runs PyTorch models on any Vulkan GPU, in Python and WGSL."""
 
 from wgvk import ops  # noqa: F401  (registers the operators)
-from wgvk.api import compile
+from wgvk.api import compile, verify
 from wgvk.compiler.model import Model
 from wgvk.compiler.program import Program, Value
 from wgvk.errors import Error
@@ -114,5 +114,6 @@ __all__ = [
     "transfer_vulkan_to_cpu",
     "translate_glsl",
     "vTensor",
+    "verify",
     "wrap_resource",
 ]

@@ -1,13 +1,16 @@
-"""`wgvk.compile`."""
+"""The entry points that may need torch, and import it only then."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from wgvk.compiler.model import Model
 from wgvk.compiler.passes import optimise
 from wgvk.compiler.program import Program
-from wgvk.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.gpu.context import Context, get_context
+
+if TYPE_CHECKING:
+    from wgvk.torch.verify import Verdict
 
 
 def compile(
@@ -26,10 +29,12 @@ def compile(
         args: A module's example inputs, as torch tensors or NumPy arrays.
         kwargs: Its example keyword inputs.
         dynamic_shapes: The sizes that may change between calls, as for `torch.export.export`.
-        precision: None for the model's own.
+        precision: None for the model's own. "fp32" computes all floats in float32. "fp16" does
+            too, and stores weights and most activations as halves. Neither changes the dtypes of
+            the inputs and outputs.
     """
-    if precision not in (None, "fp32"):
-        raise UnsupportedError(f"precision must be None or 'fp32', not {precision!r}")
+    if precision not in (None, "fp32", "fp16"):
+        raise ArgumentError(f"precision must be None, 'fp32' or 'fp16', not {precision!r}")
     context = context or get_context()
     if isinstance(module, Program):
         if args or kwargs or dynamic_shapes:
@@ -46,4 +51,30 @@ def compile(
             "wgvk.compile takes a torch.nn.Module, an ExportedProgram or a wgvk.Program, "
             f"not {type(module).__name__}"
         )
-    return Model(optimise(program, context), context, rebuild)
+    return Model(optimise(program, context, precision), context, precision, rebuild)
+
+
+def verify(
+    module: Any,
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    precision: str | None = None,
+    tolerance: float | None = None,
+    context: Context | None = None,
+) -> "Verdict":
+    """Runs a module in wgvk and in PyTorch, and finds the first operator where they part.
+
+    Args:
+        tolerance: The largest relative L2 error that passes. By default 1e-4, or 2e-2 where
+            16-bit floats are involved.
+
+    Returns:
+        A Verdict, which is true if the outputs agree, and prints as a report.
+    """
+    from wgvk.torch.verify import compare
+
+    def build(program: Program) -> Model:
+        return compile(program, precision=precision, context=context)
+
+    return compare(module, args, kwargs or {}, build, tolerance, precision == "fp16")

@@ -31,3 +31,7 @@ class StateError(Error, RuntimeError):
 
 class ShaderError(Error, ValueError):
     """A shader does not compile."""
+
+
+class HalfOverflowError(Error, OverflowError):
+    """Under `precision="fp16"`, a value is too large to be stored."""

@@ -1,19 +1,21 @@
 """Groups a Program's nodes, so that only each group's results are stored.
 
-A group is at most one operator that has a kernel of its own, the elementwise operators after it,
+A group is at most one operator that has a kernel of its own, the elementwise operators around it,
 and any views. Traced as one function, it becomes that kernel with the rest in its loads and stores.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from wgvk.compiler.program import Node, Program, Value
 from wgvk.graph.registry import as_results, get_operator
+from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.symbolic import surely_less
 from wgvk.shaders.operands import Deferred, Operand, Stored, View
 from wgvk.trees import map_leaves
@@ -30,7 +32,16 @@ class Kind(Enum):
     KERNEL = "a kernel of its own"
 
 
+_kinds: WeakKeyDictionary[Value, Kind] = WeakKeyDictionary()
+
+
 def kind_of(node: Node) -> Kind:
+    if node.outputs[0] not in _kinds:
+        _kinds[node.outputs[0]] = _classify(node)
+    return _kinds[node.outputs[0]]
+
+
+def _classify(node: Node) -> Kind:
     stack, seen = list(node.trace(node.placeholders())), set[Operand]()
     while stack:
         if (operand := stack.pop()) not in seen:
@@ -38,10 +49,9 @@ def kind_of(node: Node) -> Kind:
             stack += operand.inputs
     if any(isinstance(operand, Deferred) for operand in seen):
         return Kind.KERNEL
-    is_view = all(isinstance(operand, View | Stored) for operand in seen)
-    return (
-        Kind.VIEW if is_view or not any(isinstance(x, Stored) for x in seen) else Kind.ELEMENTWISE
-    )
+    if all(isinstance(operand, View | Stored) for operand in seen):
+        return Kind.VIEW
+    return Kind.ELEMENTWISE if any(isinstance(x, Stored) for x in seen) else Kind.VIEW
 
 
 @dataclass(eq=False)
@@ -61,7 +71,8 @@ class Group:
 
 class _Use(NamedTuple):
     group: Group
-    is_single: bool  # the group reads each element about once, and not from inside its kernel
+    is_single: bool  # the group reads each element about once
+    in_kernel: bool  # it is the group's kernel that reads it
     views: int  # how many lie between
 
 
@@ -69,6 +80,7 @@ def fuse(program: Program) -> list[Group]:
     """The groups, in an order in which they can run."""
     outputs, groups = set(program.outputs), list[Group]()
     uses: defaultdict[Value, set[_Use]] = defaultdict(set)
+    epilogues = _possible_epilogues(program)
     for node in reversed(program.nodes):
         kind = kind_of(node)
         readers = {use for value in node.outputs for use in uses[value]}
@@ -79,6 +91,7 @@ def fuse(program: Program) -> list[Group]:
         else:
             joins = len(homes) == 1 and all(
                 use.is_single
+                and not (use.in_kernel and node in epilogues)
                 and len(use.group.nodes) < _MOST_NODES
                 and not (kind is Kind.KERNEL and use.group.has_kernel)
                 for use in readers
@@ -86,19 +99,37 @@ def fuse(program: Program) -> list[Group]:
         if is_output or not joins:
             stored = [value for value in node.outputs if value in outputs or uses[value]]
             groups.append(Group([], stored))
-            readers, homes = {_Use(groups[-1], True, 0)}, {groups[-1]}
+            readers, homes = {_Use(groups[-1], True, False, 0)}, {groups[-1]}
         for group in homes:
             group.nodes.append(node)
             group.has_kernel |= kind is Kind.KERNEL
         for value in node.inputs:
-            is_single = kind is not Kind.KERNEL and not _broadcasts(node, value)
+            is_kernel = kind is Kind.KERNEL
+            is_single = is_kernel or not _broadcasts(node, value)
             uses[value].update(
-                _Use(use.group, use.is_single and is_single, (use.views + 1) * (kind is Kind.VIEW))
+                _Use(
+                    use.group,
+                    use.is_single and is_single,
+                    use.in_kernel or is_kernel,
+                    use.views + 1 if kind is Kind.VIEW else 0,
+                )
                 for use in readers
             )
     for group in groups:
         group.nodes.reverse()
     return groups[::-1]
+
+
+def _possible_epilogues(program: Program) -> set[Node]:
+    """The nodes that could run in the stores of an earlier kernel, which is their cheapest place."""
+    readers = Counter(value for node in program.nodes for value in set(node.inputs))
+    in_registers, found = set[Value](), set[Node]()
+    for node in program.nodes:
+        follows = any(x in in_registers and not _broadcasts(node, x) for x in node.inputs)
+        if follows or kind_of(node) is Kind.KERNEL:
+            found.add(node)
+            in_registers.update(value for value in node.outputs if readers[value] <= 2)
+    return found
 
 
 def _broadcasts(node: Node, value: Value) -> bool:
@@ -117,20 +148,27 @@ class Fused:
     """A group as a function of its inputs. Groups that do the same are equal."""
 
     text: str
+    dtypes: tuple[ScalarType, ...]  # of the inputs, however they are stored
+    narrowed: tuple[bool, ...]  # for each result, whether it is a float32 that is stored as a half
     steps: Sequence[tuple[str, Any]] = field(compare=False)
     results: Sequence[int] = field(compare=False)
 
     @classmethod
-    def of(cls, group: Group) -> Fused:
+    def of(cls, group: Group, halves: Container[Value]) -> Fused:
         values = [*group.inputs, *(value for node in group.nodes for value in node.outputs)]
         slots = {value: _Slot(number) for number, value in enumerate(values)}
         steps = [(n.op, map_leaves(slots.__getitem__, n.args, Value)) for n in group.nodes]
         results = [slots[value].number for value in group.outputs]
-        return cls(repr((steps, results)), steps, results)
+        dtypes = tuple(value.dtype for value in group.inputs)
+        narrowed = tuple(value in halves for value in group.outputs)
+        return cls(repr((steps, results)), dtypes, narrowed, steps, results)
 
     def __call__(self, *inputs: Operand) -> list[Operand]:
-        operands = list(inputs)
+        operands = [x.retyped(dtype) for x, dtype in zip(inputs, self.dtypes, strict=True)]
         for op, args in self.steps:
             arguments = map_leaves(lambda slot: operands[slot.number], args, _Slot)
             operands += as_results(get_operator(op)(*arguments))
-        return [operands[number] for number in self.results]
+        return [
+            operands[number].checked_for_half() if is_narrowed else operands[number]
+            for number, is_narrowed in zip(self.results, self.narrowed, strict=True)
+        ]

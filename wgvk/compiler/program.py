@@ -75,12 +75,19 @@ class Program:
     constants: dict[Value, Array] = field(default_factory=dict)
     nodes: list[Node] = field(default_factory=list)
     result: Any = None
+    states: dict[Value, Array] = field(default_factory=dict)  # each with its first contents
+    updates: dict[Value, Value] = field(default_factory=dict)  # of a state or an input, by a call
     examples: dict[str, int] = field(default_factory=dict)  # a typical value of each symbol
     guards: list[Guard] = field(default_factory=list)
     _known: set[Value] = field(default_factory=set, repr=False)
 
     def __str__(self) -> str:
-        values = [*self.inputs, *self.constants, *(y for node in self.nodes for y in node.outputs)]
+        values = [
+            *self.inputs,
+            *self.constants,
+            *self.states,
+            *(y for node in self.nodes for y in node.outputs),
+        ]
         names = {value: _Name(f"%{number}") for number, value in enumerate(values)}
 
         def show(tree: Any) -> str:
@@ -99,8 +106,8 @@ class Program:
 
     @property
     def outputs(self) -> list[Value]:
-        """The output tensors."""
-        return list(leaves(self.result, Value))
+        """The tensors in the result, then the updates."""
+        return list(leaves((self.result, self.updates), Value))
 
     def symbol(self, name: str, example: int, min: int = 0, max: float = math.inf) -> Size:
         """A size that may differ from call to call. Kernels are tuned for `example`."""
@@ -131,6 +138,20 @@ class Program:
         self.constants[value] = np.array(host.array, host.dtype.numpy, order="C")
         return value
 
+    def state(self, data: Any) -> Value:
+        """Adds a tensor that starts as `data`, and stays on the GPU from call to call."""
+        value = self.constant(data)
+        self.states[value] = self.constants.pop(value)
+        return value
+
+    def update(self, target: Value, value: Value) -> None:
+        """Makes each call end by overwriting a state, or an input in the caller's memory."""
+        if target not in self.states and target not in self.inputs:
+            raise ArgumentError("only a state or an input can be updated")
+        if self._known_value(value).meta != target.meta:
+            raise ArgumentError(f"cannot update {target} with {value}")
+        self.updates[target] = value
+
     def call(self, op: str, *args: Any, source: str = "", **kwargs: Any) -> Any:
         """Adds an operator, such as "aten.add.Tensor". Returns its Value, or a tuple of several."""
         operator = get_operator(op)
@@ -159,7 +180,8 @@ class Program:
 
         program = copy.copy(self)
         program.constants, program._known = dict(self.constants), set(self._known)
-        program.guards, program.result = list(self.guards), rename(self.result)
+        program.guards, program.states = list(self.guards), dict(self.states)
+        program.result, program.updates = rename(self.result), rename(self.updates)
         program.nodes = [replace(n, args=rename(n.args)) if renames else n for n in nodes]
         return program
 

@@ -18,6 +18,7 @@ class GraphConfig:
     enable_local_wg_size_override: bool = False
     local_wg_size_override: tuple[int, ...] = (0, 0, 0)
     enable_querypool: bool = False
+    half_weights: bool = False  # stores the float32 TensorRefs of products as halves
     descriptor_pool_safety_factor: float = 1.25  # no effect: wgpu grows its own pools
 
     def set_storage_type_override(self, storage_type: StorageType) -> None:

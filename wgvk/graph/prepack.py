@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from wgvk.errors import ArgumentError, ArgumentTypeError
+from wgvk.errors import ArgumentError
 from wgvk.graph.values import ValueRef
 from wgvk.layout.meta import GPUMemoryLayout, StorageType
 from wgvk.tensor.copy import upload

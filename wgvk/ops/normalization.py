@@ -1,35 +1,125 @@
-"""Softmax and the norms."""
+"""Softmax and the norms. All compute in float32 at least, where a half's square would overflow."""
 
+from collections.abc import Sequence
+
+import numpy as np
+
+from wgvk.errors import ArgumentError, UnsupportedError
 from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_at_most, require_equal
-from wgvk.ops.pointwise import add, div, exp, log, mul, rsqrt, sub
-from wgvk.ops.promotion import require_floats, widened
-from wgvk.ops.reduce import reduce
+from wgvk.layout.symbolic import Size, product
+from wgvk.ops.pointwise import add, div, exp, log, maximum, mul, rsqrt, sub
+from wgvk.ops.promotion import refuse_float64, require_floats, widened
 from wgvk.ops.reduction import reduced_dims
+from wgvk.ops.rows import OverRow, in_separate_kernels, rowwise
 from wgvk.shaders.operands import Fill, Operand
 
+_Results = tuple[Operand, Operand, Operand]
 
-def _shifted(x: Operand, dims: list[int]) -> Operand:
+
+def _wide(x: Operand) -> Operand:
     require_floats(x)
-    x = x.to(widened(x.dtype))
-    return sub(x, reduce(x, dims, "max", keepdim=True))
+    return x.to(widened(x.dtype))
 
 
 @operator("aten._softmax")
 def softmax(x: Operand, dim: int, half_to_float: bool = False) -> Operand:
-    dims = reduced_dims(x, dim)
-    powers = exp(_shifted(x, dims))
-    result = div(powers, reduce(powers, dims, "sum", keepdim=True))
-    return result.to(ScalarType.Float if half_to_float else x.dtype)
+    def function(row: Operand, over_row: OverRow) -> Operand:
+        powers = exp(sub(row, over_row(row, "max")))
+        return div(powers, over_row(powers, "sum"))
+
+    refuse_float64("softmax", x)
+    result = rowwise(_wide(x), reduced_dims(x, dim), function, "softmax")
+    return result if half_to_float else result.to(x.dtype)
+
+
+@operator("aten._safe_softmax")
+def safe_softmax(x: Operand, dim: int, dtype: ScalarType | None = None) -> Operand:
+    """Zeros for a row that is all -inf, where softmax gives NaN."""
+
+    def function(row: Operand, over_row: OverRow) -> Operand:
+        powers = exp(sub(row, maximum(over_row(row, "max"), float(np.finfo(np.float32).min))))
+        return div(powers, maximum(over_row(powers, "sum"), 1))  # any other row has a term of 1
+
+    x = x if dtype is None else x.to(dtype)
+    refuse_float64("softmax", x)
+    return rowwise(_wide(x), reduced_dims(x, dim), function, "softmax").to(x.dtype)
 
 
 @operator("aten._log_softmax")
 def log_softmax(x: Operand, dim: int, half_to_float: bool = False) -> Operand:
-    dims = reduced_dims(x, dim)
-    shifted = _shifted(x, dims)
-    result = sub(shifted, log(reduce(exp(shifted), dims, "sum", keepdim=True)))
-    return result.to(ScalarType.Float if half_to_float else x.dtype)
+    def function(row: Operand, over_row: OverRow) -> Operand:
+        shifted = sub(row, over_row(row, "max"))
+        return sub(shifted, log(over_row(exp(shifted), "sum")))
+
+    refuse_float64("log_softmax", x)
+    result = rowwise(_wide(x), reduced_dims(x, dim), function, "log_softmax")
+    return result if half_to_float else result.to(x.dtype)
+
+
+def _standardise(x: Operand, dims: Sequence[int], eps: float, name: str) -> _Results:
+    """`(x - mean) * rstd` over `dims`, the mean and rstd. Two passes keep a large mean harmless."""
+    count = product(x.sizes[dim] for dim in dims)
+
+    def results(row: Operand, over_row: OverRow) -> _Results:
+        mean = div(over_row(row, "sum"), count) if count != 0 else over_row(row, "sum")
+        centred = sub(row, mean)
+        rstd = rsqrt(add(div(over_row(mul(centred, centred), "sum"), count), eps))
+        return mul(centred, rstd), mean, rstd
+
+    _, mean, rstd = results(_wide(x), in_separate_kernels(dims))
+    return rowwise(_wide(x), dims, lambda *args: results(*args)[0], name), mean, rstd
+
+
+def _affine(y: Operand, weight: Operand | None, bias: Operand | None) -> Operand:
+    y = y if weight is None else mul(y, weight)
+    return y if bias is None else add(y, bias)
+
+
+def _last_dims(x: Operand, shape: Sequence[Size], *parameters: Operand | None) -> range:
+    for sizes in (x.sizes[-len(shape) :], *(p.sizes for p in parameters if p is not None)):
+        message = f"normalized_shape is {list(shape)}, and a tensor has {list(sizes)}"
+        require_equal(len(sizes), len(shape), message)
+        for size, expected in zip(sizes, shape, strict=True):
+            require_equal(size, expected, message)
+    return range(x.rank - len(shape), x.rank)
+
+
+def _statistics_type(x: Operand, weight: Operand | None) -> ScalarType:
+    return x.dtype if weight is None else weight.dtype
+
+
+@operator("aten.native_layer_norm")
+def layer_norm(
+    x: Operand,
+    normalized_shape: Sequence[Size],
+    weight: Operand | None = None,
+    bias: Operand | None = None,
+    eps: float = 1e-5,
+) -> _Results:
+    dims = _last_dims(x, normalized_shape, weight, bias)
+    y, mean, rstd = _standardise(x, dims, eps, "layer_norm")
+    dtype = _statistics_type(x, weight)
+    return _affine(y, weight, bias).to(x.dtype), mean.to(dtype), rstd.to(dtype)
+
+
+@operator("aten.rms_norm")
+def rms_norm(
+    x: Operand,
+    normalized_shape: Sequence[Size],
+    weight: Operand | None = None,
+    eps: float | None = None,
+) -> Operand:
+    def function(row: Operand, over_row: OverRow) -> Operand:
+        mean_square = div(over_row(mul(row, row), "sum"), product(normalized_shape))
+        return mul(
+            row,
+            rsqrt(add(mean_square, float(np.finfo(row.dtype.numpy).eps) if eps is None else eps)),
+        )
+
+    y = rowwise(_wide(x), _last_dims(x, normalized_shape, weight), function, "rms_norm")
+    return _affine(y, weight, None).to(x.dtype)
 
 
 def per_channel(parameter: Operand, x: Operand) -> Operand:
@@ -38,6 +128,31 @@ def per_channel(parameter: Operand, x: Operand) -> Operand:
     require_at_most(2, x.rank, message)
     require_equal(parameter.numel, x.sizes[1], message)
     return parameter.reshape(x.sizes[1], *[1] * (x.rank - 2)).to(widened(x.dtype))
+
+
+def _affine_per_channel(y: Operand, weight: Operand | None, bias: Operand | None) -> Operand:
+    return _affine(y, *(None if p is None else per_channel(p, y) for p in (weight, bias)))
+
+
+@operator("aten.native_group_norm")
+def group_norm(
+    x: Operand,
+    weight: Operand | None,
+    bias: Operand | None,
+    N: Size,
+    C: Size,
+    HxW: Size,
+    group: int,
+    eps: float,
+) -> _Results:
+    if x.rank < 2 or group < 1:
+        raise ArgumentError(f"cannot split {x} into {group} groups of channels")
+    batch, channels, *spatial = x.sizes
+    require_equal(channels % group, 0, f"{group} groups do not divide the channels of {x}")
+    grouped = x.reshape(batch, group, channels // group, *spatial)
+    y, *statistics = _standardise(grouped, range(2, grouped.rank), eps, "group_norm")
+    mean, rstd = (s.reshape(batch, group).to(_statistics_type(x, weight)) for s in statistics)
+    return _affine_per_channel(y.reshape(*x.sizes), weight, bias).to(x.dtype), mean, rstd
 
 
 @operator("aten._native_batch_norm_legit_no_training")
@@ -49,10 +164,42 @@ def batch_norm(
     running_var: Operand,
     momentum: float,
     eps: float,
-) -> tuple[Operand, Operand, Operand]:
-    require_floats(x)
-    y = mul(sub(x, per_channel(running_mean, x)), rsqrt(add(per_channel(running_var, x), eps)))
-    y = y if weight is None else mul(y, per_channel(weight, x))
-    y = y if bias is None else add(y, per_channel(bias, x))
+) -> _Results:
+    centred = sub(_wide(x), per_channel(running_mean, x))
+    y = mul(centred, rsqrt(add(per_channel(running_var, x), eps)))
     unused = Fill((0,), running_mean.dtype, 0)
-    return y.to(x.dtype), unused, unused
+    return _affine_per_channel(y, weight, bias).to(x.dtype), unused, unused
+
+
+@operator("aten._native_batch_norm_legit", "aten.native_batch_norm")
+def batch_norm_in_either_mode(
+    x: Operand,
+    weight: Operand | None,
+    bias: Operand | None,
+    running_mean: Operand | None,
+    running_var: Operand | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> _Results:
+    if running_mean is None or running_var is None:
+        return batch_norm_without_statistics(x, weight, bias, training, momentum, eps)
+    if training:
+        raise UnsupportedError("a batch norm in training mode; call .eval() on the module first")
+    return batch_norm(x, weight, bias, running_mean, running_var, momentum, eps)
+
+
+@operator("aten._native_batch_norm_legit.no_stats")
+def batch_norm_without_statistics(
+    x: Operand,
+    weight: Operand | None,
+    bias: Operand | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> _Results:
+    """Instance norm comes down to this."""
+    require_at_most(2, x.rank, f"needs a batch and channels, not {x}")
+    y, *statistics = _standardise(x, [0, *range(2, x.rank)], eps, "batch_norm")
+    mean, rstd = (s.reshape(x.sizes[1]).to(_statistics_type(x, weight)) for s in statistics)
+    return _affine_per_channel(y, weight, bias).to(x.dtype), mean, rstd

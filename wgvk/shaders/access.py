@@ -41,7 +41,6 @@ from wgvk.shaders.operands import (
     replaced,
 )
 
-
 LANE = index_variable("lane", 4)
 Replacements = Mapping[Operand, Operand]
 

@@ -15,7 +15,7 @@ from wgvk.shaders import templates
 from wgvk.shaders.access import define_loads, define_stores, moves_whole_groups
 from wgvk.shaders.module import Dispatch, Module
 from wgvk.shaders.operands import Deferred, Epilogue, Operand, Pointwise, Stored, Variable, View
-from wgvk.shaders.placement import place
+from wgvk.shaders.placement import place, working_type
 from wgvk.shaders.traversal import traverse
 
 
@@ -54,6 +54,7 @@ class Builder:
         self.recipe = Recipe()
         self._symbols, self._next_slot, self._generic = symbols, first_slot, generic
         self._replacements: dict[Operand, Operand] = {}
+        self.half_weights = False  # whether `vectorised` keeps float32 constants as halves
         self._name = "copy"
         self._packing: list[Dispatch] | None = None
         self._map_workgroup = min(256, traits.workgroup_size)
@@ -92,6 +93,9 @@ class Builder:
     def vectorised(self, operand: Operand, lanes: int) -> Operand:
         """`operand` in the form that is fastest to read many times, by fours along `lanes`."""
         root, current = self._beneath_views(operand), self._replacements.get(operand, operand)
+        if self.half_weights and operand.is_constant and operand.dtype is ScalarType.Float:
+            narrow = operand.checked_for_half().retyped(ScalarType.Half)
+            return self.copy_of(narrow, lanes).retyped(operand.dtype)
         if isinstance(root, Stored) and not (operand.is_constant and self.traits.is_cpu):
             best = self._place(operand, lanes)
             is_whole = operand.sizes[lanes] == 1 or moves_whole_groups(current, lanes)
@@ -319,7 +323,9 @@ class Builder:
     def _place(self, operand: Operand, lanes: int | None) -> TensorMeta:
         if operand.rank > MAX_BUFFER_RANK:
             return TensorMeta((operand.numel,), operand.dtype)
-        return place(operand.sizes, operand.dtype, lanes, self.traits)
+        keeps_dtype = operand.is_constant and not self.traits.is_cpu
+        dtype = operand.dtype if keeps_dtype else working_type(operand.dtype)
+        return place(operand.sizes, dtype, lanes, self.traits)
 
     def _store(self, operand: Operand, lanes: int | None) -> None:
         self._replacements[operand] = self.copy_of(operand, lanes)
@@ -335,4 +341,4 @@ class Builder:
         else:
             is_move = isinstance(self._beneath_views(operand), Stored)
             self.assign(copy.reshape(*operand.sizes), operand, "copy" if is_move else None)
-        return copy.reshape(*operand.sizes)
+        return copy.reshape(*operand.sizes).retyped(operand.dtype)

@@ -106,7 +106,7 @@ class Module:
             variables = {"T": dtype.wgsl, "V": self.vector(dtype), "fn": _Library(self, dtype)}
             path = f"elementwise/{file}.wgsl"
             source = templates.render_block(
-                path, block, {"name": name, "traits": self.traits, **variables}
+                path, block, {"name": name, "traits": self.traits, "fail": self.fail, **variables}
             )
             _refuse_single_precision_only(source, dtype)
             self.define(name, source)

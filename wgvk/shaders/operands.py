@@ -148,6 +148,8 @@ class Operand:
         """Converts as PyTorch does."""
         if dtype is self.dtype:
             return self
+        if dtype is ScalarType.Float and self.dtype.wgsl == "f32":
+            return self.retyped(dtype)
         if dtype is ScalarType.Bool:
             return Pointwise("!({0} == {V}())", [self], dtype)
         code = f"vec4<{dtype.wgsl}>({{0}})"
@@ -157,6 +159,18 @@ class Operand:
         if dtype in (ScalarType.Half, ScalarType.BFloat16):
             code = f"round_to_{dtype}({code})"
         return Pointwise(code, [self], dtype)
+
+    def retyped(self, dtype: ScalarType) -> Operand:
+        """The same values under another dtype that is computed alike. Nothing is rounded."""
+        if dtype is self.dtype:
+            return self
+        view = View(self, self.sizes, lambda index: index, undo=lambda other: other)
+        view.dtype = dtype
+        return view
+
+    def checked_for_half(self) -> Operand:
+        """The same values. One that is too large for a half makes the run raise an error."""
+        return Pointwise("{fn.basic.within_half_range}({0})", [self], self.dtype)
 
 
 class Stored(Operand):

@@ -11,6 +11,11 @@ from wgvk.layout.symbolic import Size, bounds
 _LARGEST_TEXTURE_BYTES = 1 << 30
 
 
+def working_type(dtype: ScalarType) -> ScalarType:
+    """How an intermediate result is stored: bfloat16 has no textures and few digits."""
+    return ScalarType.Float if dtype is ScalarType.BFloat16 else dtype
+
+
 def place(
     sizes: Sequence[Size],
     dtype: ScalarType,

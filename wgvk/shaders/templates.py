@@ -6,6 +6,7 @@ from typing import Any
 
 import jinja2
 
+from wgvk import errors
 from wgvk.layout.symbolic import product
 
 
@@ -21,7 +22,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals["product"] = product
+    environment.globals.update(product=product, errors=errors)
     return environment
 
 

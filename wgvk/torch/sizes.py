@@ -1,6 +1,7 @@
-"""PyTorch's symbolic integers as wgvk's."""
+"""PyTorch's symbolic integers, and the conditions on them, as wgvk's."""
 
 import math
+from collections.abc import Mapping
 from functools import reduce
 from typing import Any
 
@@ -8,22 +9,26 @@ import sympy
 import torch
 
 from wgvk.compiler.program import Program
-from wgvk.errors import UnsupportedError
-from wgvk.layout.symbolic import Size, ceil_div, maximum, minimum, product
+from wgvk.errors import ArgumentError, UnsupportedError
+from wgvk.layout.guards import Guard
+from wgvk.layout.symbolic import Size, ceil_div, maximum, minimum, product, surely_less
+from wgvk.ops.coordinates import scaled_size
 
 
 class SizeConverter:
     """Adds each symbol to a Program as it first appears."""
 
-    def __init__(self, program: Program, ranges: dict[Any, Any]) -> None:
+    def __init__(self, program: Program, ranges: Mapping[Any, Any]) -> None:
         self._program, self._ranges = program, ranges
         self._symbols: dict[Any, Size] = {}
+        self._environment: Any = None
 
     def declare(self, size: Any) -> Size:
-        """Converts the size of an input, which may bring new symbols."""
+        """Converts the size of an input, which may bring a new symbol."""
         for symbol in size.node.expr.free_symbols if isinstance(size, torch.SymInt) else ():
             if symbol not in self._symbols:
-                known = self._ranges.get(symbol) or size.node.shape_env.var_to_range[symbol]
+                self._environment = size.node.shape_env
+                known = self._ranges.get(symbol) or self._environment.var_to_range[symbol]
                 high = math.inf if known.upper > 2**31 else int(known.upper)
                 # Export reasons as if no size were 0 or 1, and its programs are right for 1.
                 low = 1 if known.lower <= 2 else int(known.lower)
@@ -33,19 +38,50 @@ class SizeConverter:
         return self(size)
 
     def __call__(self, size: Any) -> Size:
-        return self.convert(size.node.expr) if isinstance(size, torch.SymInt) else int(size)
+        return self._convert(size.node.expr) if isinstance(size, torch.SymInt) else int(size)
 
-    def convert(self, expression: Any) -> Size:
+    def add_guards(self) -> None:
+        """Makes calls check what the trace assumed, such as which way an `if` on a size went."""
+        if self._environment is None:
+            return
+        later = self._environment.deferred_runtime_asserts.values()
+        for guard in [*self._environment.guards, *(check for checks in later for check in checks)]:
+            condition = self._environment.replace(guard.expr)
+            is_about_one = isinstance(condition, sympy.Ne) and condition.rhs == 1
+            if not is_about_one and not surely_less(-1, slack := self._slack(condition)):
+                message = (
+                    f"the module was traced for sizes with {condition}, and that does not hold"
+                )
+                self._program.guards.append(Guard(slack, message, ArgumentError))
+
+    def _slack(self, condition: Any) -> Size:
+        """An integer that is negative just where the condition is false."""
+        if isinstance(condition, sympy.And | sympy.Or):
+            pick = minimum if isinstance(condition, sympy.And) else maximum
+            return reduce(pick, map(self._slack, condition.args))
+        if isinstance(condition, sympy.Not):
+            return -1 - self._slack(condition.args[0])
+        if not isinstance(condition, sympy.Rel):
+            return 0 if condition else -1
+        d = self._convert(condition.rhs) - self._convert(condition.lhs)
+        slacks = {"<": d - 1, "<=": d, ">": -d - 1, ">=": -d, "==": minimum(d, -d)}
+        return slacks.get(condition.rel_op, maximum(d, -d) - 1)
+
+    def _convert(self, expression: Any) -> Size:
         if expression.is_Integer:
             return int(expression)
         if expression in self._symbols:
             return self._symbols[expression]
         kind = type(expression).__name__
         if isinstance(expression, sympy.Symbol):
-            raise UnsupportedError("a size that depends on a tensor's values")
+            raise UnsupportedError("a size depends on a tensor's values")
+        if kind in ("TruncToInt", "FloorToInt"):
+            scale, rest = expression.args[0].as_coeff_Mul()
+            if type(rest).__name__ == "ToFloat":
+                return scaled_size(self._convert(rest.args[0]), float(scale))
         if kind not in _FUNCTIONS:
-            raise UnsupportedError(f"the size expression {expression}")
-        size: Size = _FUNCTIONS[kind](*map(self.convert, expression.args))
+            raise UnsupportedError(f"cannot work out the size {expression}; make it static")
+        size: Size = _FUNCTIONS[kind](*map(self._convert, expression.args))
         return size
 
 

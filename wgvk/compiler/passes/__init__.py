@@ -1,16 +1,31 @@
 """The passes, one per module. Each leaves its Program as it is and returns a new one."""
 
+from functools import partial
+
+from wgvk.compiler.passes.attention import fuse_attention
 from wgvk.compiler.passes.batch_norm import expand_batch_norm
 from wgvk.compiler.passes.constants import fold_constants
 from wgvk.compiler.passes.dead_code import remove_dead_code
 from wgvk.compiler.passes.duplicates import merge_duplicates
+from wgvk.compiler.passes.precision import compute_in_float32
+from wgvk.compiler.passes.projections import merge_projections
+from wgvk.compiler.passes.rms_norm import fuse_rms_norm
 from wgvk.compiler.passes.weights import fold_into_weights
 from wgvk.compiler.program import Program
 from wgvk.gpu.context import Context
 
 
-def optimise(program: Program, context: Context) -> Program:
-    """Runs the passes that do not depend on the adapter, which only evaluates constants."""
-    program = merge_duplicates(remove_dead_code(program))
-    program = expand_batch_norm(fold_constants(program, context))
-    return remove_dead_code(fold_into_weights(remove_dead_code(program)))
+def optimise(program: Program, context: Context, precision: str | None = None) -> Program:
+    """Runs the passes. Their result suits any adapter; `context` only evaluates constants."""
+    for step in (
+        *[compute_in_float32] * (precision is not None),
+        merge_duplicates,
+        fuse_attention,
+        fuse_rms_norm,
+        partial(fold_constants, context=context),
+        expand_batch_norm,
+        fold_into_weights,
+        merge_projections,
+    ):
+        program = step(remove_dead_code(program))
+    return remove_dead_code(program)

@@ -32,8 +32,8 @@ def fold_constants(program: Program, context: Context) -> Program:
     wanted = [value for value in dict.fromkeys(needed) if value in computed]
     if wanted:
         part = program.rewritten(folded)
-        part.parameters, part.result = {}, wanted
-        graph = lower(remove_dead_code(part), context)
+        part.parameters, part.result, part.states, part.updates = {}, wanted, {}, {}
+        graph = lower(remove_dead_code(part), context).graph
         graph.execute()
         for value, (_, staging) in zip(wanted, graph.outputs(), strict=True):
             result.constants[value] = np.empty(tuple(map(int, value.sizes)), value.dtype.numpy)

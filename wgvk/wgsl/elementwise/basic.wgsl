@@ -102,3 +102,13 @@ $$ else
 $$ endif
 }
 $$ endblock
+
+$$ block within_half_range
+fn {{ name }}(x: vec4f) -> vec4f {
+    let bits = bitcast<vec4u>(x) & vec4(0x7fffffffu);
+    if any((bits >= vec4(0x477ff000u)) & (bits < vec4(0x7f800000u))) {
+        {{ fail(errors.HalfOverflowError, "a value is beyond 65,504, the largest half; compile without precision='fp16'") }}
+    }
+    return x;
+}
+$$ endblock

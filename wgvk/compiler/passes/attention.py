@@ -1,0 +1,125 @@
+"""Recognises attention that is spelled out as two products with a softmax between them."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from wgvk.compiler.passes.patterns import Matcher, is_number, rewrite
+from wgvk.compiler.program import Node, Program, Value
+from wgvk.layout.dtypes import ScalarType
+from wgvk.layout.symbolic import Sizes
+
+_PRODUCTS = ("matmul", "bmm")
+_RESHAPES = ("view", "_unsafe_view", "reshape")
+
+
+class _Scores(NamedTuple):
+    """`query @ key.mT * scale + bias`."""
+
+    query: Value
+    key: Value
+    scale: float = 1.0
+    bias: Value | None = None
+
+
+def fuse_attention(program: Program) -> Program:
+    return rewrite(program, _replace)
+
+
+def _replace(node: Node, match: Matcher, result: Program) -> Value | None:
+    if node.op.split(".")[1] not in _PRODUCTS:
+        return None
+    weights, value = node.args
+    source = _before_casts_and_reshapes(weights, match)
+    source, is_safe = _before_masked_row_check(source, match)
+    softmax = match.args(source, "_softmax", "_safe_softmax")
+    if not softmax or softmax[1] not in (-1, len(source.sizes) - 1) or len(value.sizes) < 2:
+        return None
+    call = partial(result.call, source=node.source)
+    scores = _parse(softmax[0], match, call)
+    if not scores or scores.query.dtype is not value.dtype:
+        return None
+    query, key, scale, bias = _regrouped(scores, source.sizes, weights.sizes, call)
+    is_safe |= bool(match.args(source, "_safe_softmax"))
+    fused: Value = call("wgvk.attention", query, key, value, bias, scale, False, is_safe)
+    return fused
+
+
+def _before_casts_and_reshapes(value: Value, match: Matcher) -> Value:
+    while match.uses[value] == 1 and (args := match.args(value, "_to_copy", *_RESHAPES)):
+        if args[0].sizes[-2:] != value.sizes[-2:] or not args[0].dtype.is_floating_point:
+            break
+        value = args[0]
+    return value
+
+
+def _before_masked_row_check(value: Value, match: Matcher) -> tuple[Value, bool]:
+    """PyTorch decomposes its own attention with `where(all(scores == -inf), 0, softmax(scores))`."""
+    if (
+        (choice := match.args(value, "where"))
+        and (zeros := match.args(choice[1], "full_like"))
+        and (softmax := match.args(choice[2], "_softmax"))
+        and (none := match.args(choice[0], "logical_not"))
+        and (some := match.args(none[0], "any"))
+        and (unmasked := match.args(some[0], "logical_not"))
+        and (zeros[1], *some[1:]) == (0, -1, True)
+        and match.args(unmasked[0], "eq") == (softmax[0], -math.inf)
+    ):
+        return choice[2], True
+    return value, False
+
+
+def _parse(value: Any, match: Matcher, call: Callable[..., Any]) -> _Scores | None:
+    """Calls that this adds in vain are dead code."""
+    if not isinstance(value, Value) or len(value.sizes) < 2 or not value.dtype.is_floating_point:
+        return None
+    if product := match.args(value, *_PRODUCTS):
+        if min(len(x.sizes) for x in product) < 2:
+            return None
+        (query, a), (key, b) = (_unscaled(x, match) for x in product)
+        return _Scores(query, call("aten.transpose.int", key, -1, -2), a * b)
+    args = match.args(value, "_to_copy", "mul", "div", "add", "masked_fill", *_RESHAPES)
+    if not args or not isinstance(args[0], Value) or args[0].sizes[-2:] != value.sizes[-2:]:
+        return None
+    scores = _parse(args[0], match, call)
+    if not scores or match.args(value, "_to_copy"):
+        return scores
+    if match.args(value, *_RESHAPES):
+        return _regrouped(scores, args[0].sizes, value.sizes, call)
+    if args[0].sizes != value.sizes:
+        return None
+    if match.args(value, "mul", "div"):
+        if len(args) != 2 or not is_number(args[1]) or not args[1] or scores.bias:
+            return None
+        return scores._replace(
+            scale=scores.scale * args[1] ** (1 if match.args(value, "mul") else -1)
+        )
+    if match.args(value, "add") and isinstance(args[1], Value) and args[2] == 1:
+        term = args[1]
+    elif match.args(value, "masked_fill") and args[2] == -math.inf:
+        term = call("aten.masked_fill.Scalar", call("aten.zeros", (), ScalarType.Float), *args[1:])
+    else:
+        return None
+    return scores._replace(bias=call("aten.add.Tensor", scores.bias, term) if scores.bias else term)
+
+
+def _unscaled(value: Value, match: Matcher) -> tuple[Value, float]:
+    args = match.args(value, "mul")
+    if args and is_number(args[1]) and args[0].dtype is value.dtype:
+        return args[0], args[1]
+    return value, 1.0
+
+
+def _regrouped(scores: _Scores, old: Sizes, new: Sizes, call: Callable[..., Any]) -> _Scores:
+    """The same scores with the dims before the last two reshaped."""
+
+    def regroup(x: Value, last: Sizes) -> Value:
+        whole = call("aten.expand", x, (*old[:-2], *last))
+        regrouped: Value = call("aten.view", whole, (*new[:-2], *last))
+        return regrouped
+
+    if old == new:
+        return scores
+    query, key = (regroup(x, x.sizes[-2:]) for x in scores[:2])
+    return _Scores(query, key, scores.scale, scores.bias and regroup(scores.bias, old[-2:]))

@@ -1,0 +1,40 @@
+"""Looks backwards through a Program, for passes that recognise several operators as one."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from wgvk.compiler.program import Node, Program, Value
+
+
+class Matcher:
+    """Answers which node computes a value."""
+
+    def __init__(self, program: Program) -> None:
+        self._producers = {node.outputs[0]: node for node in program.nodes if node.outputs}
+        self.uses = Counter([*program.outputs, *(x for node in program.nodes for x in node.inputs)])
+
+    def args(self, value: Any, *ops: str) -> Sequence[Any] | None:
+        """The arguments of the call that computes `value`, if that is one of `ops`.
+
+        An op is named without "aten." and without its overload.
+        """
+        node = self._producers.get(value) if isinstance(value, Value) else None
+        return node.args if node and node.op.split(".")[1] in ops else None
+
+
+def rewrite(program: Program, replace: Callable[[Node, Matcher, Program], Value | None]) -> Program:
+    """Offers each node to `replace`, which may add calls to the new Program that give its result."""
+    matcher, result = Matcher(program), program.rewritten([])
+    renames: dict[Value, Value] = {}
+    for node in program.nodes:
+        replacement = replace(node, matcher, result)
+        if replacement is None:
+            result.nodes.append(node)
+        else:
+            renames[node.outputs[0]] = replacement
+    return result.rewritten(result.nodes, renames)
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float)

@@ -1,0 +1,142 @@
+"""Scaled dot-product attention, in one kernel that stores no scores."""
+
+import math
+from typing import NamedTuple
+
+from wgvk.errors import ArgumentError, UnsupportedError
+from wgvk.gpu.adapter import LOOP_BUDGET
+from wgvk.graph.registry import operator
+from wgvk.layout.dtypes import ScalarType
+from wgvk.layout.guards import require_equal
+from wgvk.layout.symbolic import Size, ceil_div, is_less, product
+from wgvk.ops.matmul import matmul
+from wgvk.ops.normalization import safe_softmax, softmax
+from wgvk.ops.pointwise import add, mul, where
+from wgvk.ops.promotion import broadcast_sizes, refuse_float64, require_floats, require_one_dtype
+from wgvk.shaders.builder import Builder, Port
+from wgvk.shaders.operands import Deferred, Fill, Operand, Position, replaced
+
+_LARGEST_HEAD = 256  # beyond this, the sums do not fit in registers
+
+
+class Team(NamedTuple):
+    """The schedule of wgsl/attention/attention.wgsl."""
+
+    across: int
+    slices: int
+    down: int
+
+
+@operator("aten.scaled_dot_product_attention")
+def scaled_dot_product_attention(
+    query: Operand,
+    key: Operand,
+    value: Operand,
+    attn_mask: Operand | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Operand:
+    if dropout_p:
+        raise UnsupportedError("dropout is in training mode; call .eval() on the module first")
+    if enable_gqa:
+        key, value = (_repeat_heads(x, query) for x in (key, value))
+    if attn_mask is not None and attn_mask.dtype is ScalarType.Bool:
+        attn_mask = where(attn_mask, 0.0, -math.inf)
+    scale = 1 / math.sqrt(max(int(query.sizes[-1]), 1)) if scale is None else scale
+    return attention(query, key, value, attn_mask, scale, is_causal, zero_if_masked=True)
+
+
+@operator("wgvk.attention")
+def attention(
+    query: Operand,
+    key: Operand,
+    value: Operand,
+    bias: Operand | None,
+    scale: float,
+    is_causal: bool = False,
+    zero_if_masked: bool = False,
+) -> Operand:
+    """`softmax(query @ key.mT * scale + bias) @ value`. A query that sees no key gives NaN, or 0."""
+    require_floats(query)
+    require_one_dtype(query, key, value)
+    refuse_float64("softmax", query)
+    message = f"cannot attend with the query {query}, the key {key} and the value {value}"
+    if min(query.rank, key.rank, value.rank) < 2:
+        raise ArgumentError(message)
+    (queries, depth), (keys, width) = query.sizes[-2:], value.sizes[-2:]
+    require_equal(key.sizes[-1], depth, message)
+    require_equal(key.sizes[-2], keys, message)
+    heads = broadcast_sizes(*(x.sizes[:-2] for x in (query, key, value, bias) if x is not None))
+    bias = None if bias is None else bias.to(ScalarType.Float).expand(*heads, queries, keys)
+    if keys == 0:
+        return Fill((*heads, queries, width), query.dtype, 0)
+
+    def with_stored_scores() -> Operand:
+        q, k, v = (x.to(ScalarType.Float) for x in (query, key, value))
+        scores = mul(matmul(q, k.move(-1, -2)), scale)
+        scores = scores if bias is None else add(scores, bias)
+        if is_causal:
+            is_later = Position(scores.sizes, lambda index: is_less(*index[-2:]))
+            scores = where(is_later, -math.inf, scores)
+        return matmul((safe_softmax if zero_if_masked else softmax)(scores, -1), v)
+
+    def emit(builder: Builder, target: Operand) -> None:
+        team = choose_team(builder, product(heads), queries, keys, int(width))
+        if not builder.at_most(keys, 4 * team.across * team.slices * LOOP_BUDGET):
+            return builder.assign(target, with_stored_scores())
+        reads = {
+            name: Port(
+                builder.vectorised(x, x.rank - 1).expand(*heads, *x.sizes[-2:]), len(heads) + 1
+            )
+            for name, x in zip("qkv", (query, key, value), strict=True)
+        }
+        row_blocks = ceil_div(queries, 4 * team.down)
+        builder.dispatch(
+            "attention/attention.wgsl",
+            "attention",
+            reads=reads if bias is None else {**reads, "bias": Port(bias)},
+            writes={"y": Port(target, len(heads) + 1)},
+            groups=product(heads) * row_blocks,
+            workgroup=math.prod(team),
+            **team._asdict(),
+            head_sizes=heads,
+            row_blocks=row_blocks,
+            queries=queries,
+            keys=keys,
+            query_vectors=ceil_div(depth, 4),
+            value_vectors=ceil_div(width, 4),
+            scale=scale,
+            has_bias=bias is not None,
+            is_causal=is_causal,
+            masked_row=0 if zero_if_masked else math.nan,
+            dtype=ScalarType.Float,
+        )
+
+    if not all(isinstance(n, int) and 0 < n <= _LARGEST_HEAD for n in (depth, width)):
+        return with_stored_scores().to(query.dtype)
+    return Deferred((*heads, queries, width), query.dtype, emit, lanes=len(heads) + 1)
+
+
+def choose_team(builder: Builder, heads: Size, queries: Size, keys: Size, width: int) -> Team:
+    """A CPU's invocations each work alone. A GPU's share the keys until it is busy."""
+    traits, row_groups = builder.traits, max(-(-builder.typical(queries) // 4), 1)
+    if traits.is_cpu:
+        return Team(1, 1, 8)
+    across = 8 if width <= 32 else 16
+    workgroup = min(128, traits.workgroup_size, traits.workgroup_bytes // 80)
+    wanted = traits.busy_invocations // (max(builder.typical(heads), 1) * row_groups * across)
+    blocks = -(-builder.typical(keys) // (4 * across))
+    slices = 1 << max(min(wanted, blocks, workgroup // across), 1).bit_length() - 1
+    return Team(across, slices, max(min(workgroup // (across * slices), row_groups), 1))
+
+
+def _repeat_heads(x: Operand, query: Operand) -> Operand:
+    message = f"the heads of {x} do not divide those of the query {query}"
+    if min(x.rank, query.rank) < 3:
+        raise ArgumentError(message)
+    dim, heads = x.rank - 3, query.sizes[-3]
+    require_equal(heads % x.sizes[dim], 0, message)
+    sharing = heads // x.sizes[dim]
+    return x.view(replaced(x.sizes, dim, heads), lambda i: replaced(i, dim, i[dim] // sharing))

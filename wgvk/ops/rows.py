@@ -1,0 +1,73 @@
+"""One kernel for softmax and the norms: reductions whose results go back into every element."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from wgvk.gpu.adapter import LOOP_BUDGET
+from wgvk.layout.symbolic import ceil_div, product, round_up
+from wgvk.ops.reduce import Monoid, monoid, reduce
+from wgvk.shaders.builder import Builder, Port
+from wgvk.shaders.operands import Deferred, Operand, Variable
+
+# `over_row(term, "sum")` or `over_row(term, "max")`, which broadcasts against the row.
+OverRow: TypeAlias = Callable[[Operand, str], Operand]
+RowFunction: TypeAlias = Callable[[Operand, OverRow], Operand]
+
+_MOST_STAGES = 3
+
+
+def in_separate_kernels(dims: Sequence[int]) -> OverRow:
+    """Reduces over `dims` with a kernel for each reduction."""
+    return lambda term, name: reduce(term, dims, name, keepdim=True)
+
+
+def rowwise(x: Operand, dims: Sequence[int], function: RowFunction, name: str) -> Operand:
+    """`function(x, over_row)`, where a row is all of `dims`. Apart from that, it is elementwise."""
+    kept = [dim for dim in range(x.rank) if dim not in dims]
+    length, counts = product(x.sizes[dim] for dim in dims), [x.sizes[dim] for dim in kept]
+    if x.lanes not in dims or length == 0:
+        return function(x, in_separate_kernels(dims))
+
+    def as_rows(operand: Operand) -> Operand:
+        return operand.permute(*kept, *sorted(dims, key=lambda d: d == x.lanes)).reshape(
+            *counts, length
+        )
+
+    def emit(builder: Builder, target: Operand) -> None:
+        traits, trips = builder.traits, ceil_div(length, 4)
+        rows, typical = max(builder.typical(product(counts)), 1), max(builder.typical(trips), 1)
+        workgroup = min(32 if traits.is_cpu else 256, traits.workgroup_size)
+        wanted = min(max(traits.busy_invocations // rows, 32, typical // 8), typical, workgroup)
+        slices = 1 if traits.is_cpu else 1 << wanted.bit_length() - 1
+        is_idle = rows * slices < traits.busy_invocations
+        is_long = typical > slices * (64 if is_idle and slices > 1 else 1024)
+        if is_long or not builder.at_most(trips, slices * LOOP_BUDGET // _MOST_STAGES):
+            # Several workgroups have to share each row.
+            return builder.assign(target, function(x, in_separate_kernels(dims)))
+
+        row, last = as_rows(x), len(kept)
+        stages, reads = list[Monoid](), dict[str, Port]()
+
+        def over_row(term: Operand, kind: str) -> Operand:
+            stages.append(monoid(kind, term.dtype))
+            whole = term.pad(last, 0, round_up(length, 4) - length, stages[-1].identity)
+            reads[f"term{len(reads)}"] = Port(whole, last)
+            return Variable(row.sizes, term.dtype, f"total{len(reads) - 1}")
+
+        reads["result"] = Port(function(row, over_row), last)
+        workgroup = max(slices, min(workgroup, 64))
+        builder.dispatch(
+            "reduce/rows.wgsl",
+            name,
+            reads=reads,
+            writes={"y": Port(as_rows(target), last)},
+            groups=ceil_div(product(counts), workgroup // slices),
+            workgroup=workgroup,
+            counts=counts,
+            trips=trips,
+            slices=slices,
+            stages=stages,
+            dtype=x.dtype,
+        )
+
+    return Deferred(x.sizes, x.dtype, emit, x.lanes)

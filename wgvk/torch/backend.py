@@ -1,0 +1,114 @@
+"""`torch.compile(module, backend="wgvk")`.
+
+A graph is cut into runs of operators that wgvk has, each a Model; PyTorch runs what lies between,
+and the backward pass.
+"""
+
+import threading
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
+from torch.fx import GraphModule, Node, map_arg
+
+from wgvk.errors import ArgumentError, Error
+from wgvk.gpu.context import Context, get_context
+from wgvk.torch.calls import SYMBOLIC, name_of
+from wgvk.torch.export import decompositions
+from wgvk.torch.segments import Segment
+from wgvk.torch.weights import Weights
+
+
+def backend(
+    graph: GraphModule, examples: Sequence[Any], options: Mapping[str, Any] | None = None
+) -> Any:
+    """The backend. `options` may hold `precision` and `context`, as for `wgvk.compile`."""
+    options = dict(options or {})
+    precision, context = (
+        options.pop("precision", None),
+        options.pop("context", None) or get_context(),
+    )
+    if options or precision not in (None, "fp32", "fp16"):
+        raise ArgumentError("wgvk's options are context, and precision: None, 'fp32' or 'fp16'")
+
+    def forward(aten_graph: GraphModule, _: Any) -> Any:
+        return make_boxed_func(_Runner(aten_graph, context, precision))
+
+    def backward(aten_graph: GraphModule, _: Any) -> Any:
+        return make_boxed_func(aten_graph.forward)
+
+    table = {op: rule for op, rule in decompositions().items()}
+    compiler = aot_autograd(fw_compiler=forward, bw_compiler=backward, decompositions=table)
+    return compiler(graph, examples)
+
+
+class _Runner:
+    """Runs one ATen graph."""
+
+    def __init__(self, module: GraphModule, context: Context, precision: str | None) -> None:
+        self._module, self._context, self._precision = module, context, precision
+        self._placeholders = module.graph.find_nodes(op="placeholder")
+        metadata = torch._guards.TracingContext.get().fw_metadata
+        static = (
+            [self._placeholders[at] for at in metadata.static_input_indices] if metadata else []
+        )
+        self._weights = Weights(static)
+        self._steps: list[Segment | Node] = []
+        self._lock = threading.Lock()
+        self._has_warned = False
+
+    def __call__(self, *args: Any) -> Any:
+        values = dict(zip(self._placeholders, args, strict=True))
+        with self._lock:
+            if self._weights.have_changed(values) or not self._steps:
+                self._steps = []  # frees the old weights first
+                self._steps = self._cut(values)
+            steps = self._steps
+        for step in steps:
+            if isinstance(step, Segment):
+                step.run(values)
+            elif step.op == "get_attr":
+                values[step] = attrgetter(str(step.target))(self._module)
+            else:
+                call_args, kwargs = map_arg((step.args, step.kwargs), values.__getitem__)
+                target: Callable[..., Any] = (lambda x: x) if step.op == "output" else step.target  # type: ignore[assignment]
+                values[step] = target(*call_args, **kwargs)
+        return values[self._module.graph.output_node()]
+
+    def _cut(self, values: Mapping[Node, Any]) -> list[Segment | Node]:
+        steps: list[Segment | Node] = []
+        constants = {node: values[node] for node in self._weights.steady}
+        segment, in_pytorch = Segment(self._placeholders, constants), dict[str, None]()
+        for node in self._module.graph.nodes:
+            if node.op == "placeholder":
+                continue
+            is_computed = not segment.nodes.keys().isdisjoint(node.all_input_nodes)
+            if node.op == "get_attr":
+                steps.append(node)
+                continue
+            if node.op == "call_function" and (is_computed or not _is_free_in_pytorch(node)):
+                try:
+                    segment.add(node)
+                    continue
+                except Error:
+                    in_pytorch[name_of(node)] = None
+            if is_computed or node.op == "output":
+                steps += [segment] * segment.finish(self._context, self._precision)
+                segment = Segment(self._placeholders, constants)
+            steps.append(node)
+        in_pytorch.pop("getitem", None)
+        if in_pytorch and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"wgvk leaves these to PyTorch, on the CPU: {', '.join(in_pytorch)}", stacklevel=2
+            )
+        return steps
+
+
+def _is_free_in_pytorch(node: Node) -> bool:
+    """Arithmetic on sizes, and picking from a tuple, need no GPU."""
+    return name_of(node) == "getitem" or isinstance(node.meta.get("val"), SYMBOLIC)

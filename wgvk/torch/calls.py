@@ -1,0 +1,125 @@
+"""Adds the calls of an ATen FX graph to a Program."""
+
+import operator
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+from wgvk.compiler.program import Program, Value
+from wgvk.errors import UnsupportedError
+from wgvk.graph.registry import has_operator
+from wgvk.layout.dtypes import convert_dtype
+from wgvk.layout.symbolic import Symbols
+from wgvk.torch.sizes import SizeConverter
+from wgvk.trees import leaves
+
+_TORCH_FOLDER = str(Path(torch.__file__).parent)
+# What these assert about sizes is among the guards of the graph's shape environment too.
+_CHECKS = ("aten._assert_tensor_metadata.", "aten.sym_constrain_range", "aten._assert_scalar.")
+SYMBOLIC = (torch.SymInt, torch.SymBool, torch.SymFloat)
+
+
+class Calls:
+    """`values` maps nodes to what they are in `program`; `outside` supplies any other tensor."""
+
+    def __init__(
+        self, program: Program, size: SizeConverter, outside: Callable[[Node], Value]
+    ) -> None:
+        self.program, self.size, self._outside = program, size, outside
+        self.values: dict[Node, Any] = {}
+
+    def add(self, node: Node) -> None:
+        """Adds a call, or raises and leaves the Program as good as unchanged."""
+        name, example = name_of(node), node.meta.get("val")
+        if name.startswith(_CHECKS):
+            return
+        if isinstance(example, SYMBOLIC):  # a size is converted where it is used, as a whole
+            if name.startswith("aten.") and not name.startswith("aten.sym_"):
+                raise UnsupportedError(f"{name}: it reads a tensor's value into Python")
+        elif node.target is operator.getitem:
+            results, position = self.argument(node.args)
+            self.values[node] = results[position]
+        elif not has_operator(name):
+            raise UnsupportedError(name)
+        else:
+            _refuse_strided_storage(name, node)
+            args = self.argument(list(bound_arguments(node).values()))
+            result = self.program.call(name, *args, source=source_of(node))
+            self._check_result(name, result, example)
+            self.values[node] = result
+
+    def like(self, example: torch.Tensor) -> Value:
+        """A new Value with a fake tensor's sizes and dtype."""
+        return self.program.value(map(self.size, example.shape), example.dtype)
+
+    def argument(self, argument: Any) -> Any:
+        """An FX argument as a Program's."""
+        if isinstance(argument, Node):
+            example = argument.meta.get("val")
+            if argument in self.values:
+                return self.values[argument]
+            if isinstance(example, torch.SymInt | int):
+                return self.size(example)
+            if isinstance(example, SYMBOLIC):
+                raise UnsupportedError(f"the argument {example} is dynamic, and not an integer")
+            return self._outside(argument)
+        if isinstance(argument, list | tuple):
+            return tuple(map(self.argument, argument))
+        if isinstance(argument, torch.dtype):
+            return convert_dtype(argument)
+        if isinstance(argument, torch.device | torch.layout | torch.memory_format):
+            return None
+        return argument
+
+    def _check_result(self, name: str, result: Any, example: Any) -> None:
+        """PyTorch has worked out sizes and dtype too, which makes a free check on wgvk's."""
+        symbols = Symbols()
+        symbols.update(self.program.examples)
+        ours, theirs = next(leaves(result, Value), None), next(leaves(example, torch.Tensor), None)
+        if ours and theirs is not None:
+            expected = self.like(theirs)
+            if ours.meta.evaluated(symbols) != expected.meta.evaluated(symbols):
+                raise UnsupportedError(f"{name}: wgvk would give {ours} for PyTorch's {expected}")
+
+
+def name_of(node: Node) -> str:
+    """The name of what a node calls."""
+    is_aten = isinstance(node.target, torch._ops.OpOverload)
+    return str(node.target if is_aten else getattr(node.target, "__name__", node.target))
+
+
+def _refuse_strided_storage(name: str, node: Node) -> None:
+    """These two index their input's storage, which a Program knows only if it is contiguous."""
+    if name.startswith(("aten.as_strided", "aten.resize")) and isinstance(node.args[0], Node):
+        x = node.args[0].meta["val"]
+        if not x.is_contiguous() or x.storage_offset() != 0:
+            raise UnsupportedError(f"{name} of a view; call .contiguous().clone() on it first")
+
+
+def bound_arguments(node: Node) -> dict[str, Any]:
+    """Every argument of an ATen call by name. A node leaves out those that have their default."""
+    assert isinstance(node.target, torch._ops.OpOverload)
+    schema = node.target._schema.arguments
+    given = {
+        **dict(zip((parameter.name for parameter in schema), node.args, strict=False)),
+        **node.kwargs,
+    }
+    return {
+        parameter.name: given.get(parameter.name, parameter.default_value) for parameter in schema
+    }
+
+
+def source_of(node: Node) -> str:
+    """The innermost line outside PyTorch that led to a node."""
+    frames = re.findall(
+        r'File "(.*)", line (\d+), in .*\n(?!\s*File ")(.*)', node.stack_trace or ""
+    )
+    own = [frame for frame in frames if not frame[0].startswith(_TORCH_FOLDER)] or frames
+    if not own:
+        return f"the graph's node {node.name}"
+    path, line, code = own[-1]
+    return f"{path}:{line}: {code.strip()}".rstrip(": ")

@@ -1,0 +1,123 @@
+"""Finds the first operator whose result departs from PyTorch's."""
+
+import copy
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+from torch.fx import Interpreter, Node
+from torch.utils import _pytree as pytree
+
+from wgvk.compiler.model import Model
+from wgvk.compiler.program import Program, Value
+from wgvk.torch.calls import name_of, source_of
+from wgvk.torch.export import decompose, export, own_examples
+from wgvk.torch.importer import Importer
+from wgvk.trees import leaves
+
+_NARROW = (torch.float16, torch.bfloat16)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What `wgvk.verify` found. It is true if the outputs agree.
+
+    Attributes:
+        error: The relative L2 error of the operator's result, or else of the worst output.
+        operator: The first operator whose result is off by more than `tolerance`.
+        source: The line of the module that it comes from.
+    """
+
+    error: float
+    tolerance: float
+    operator: str | None = None
+    source: str | None = None
+
+    def __bool__(self) -> bool:
+        return self.error <= self.tolerance
+
+    def __str__(self) -> str:
+        numbers = f"relative error {self.error:.1e}, tolerance {self.tolerance:.0e}"
+        if self:
+            return f"wgvk matches PyTorch ({numbers})"
+        if self.operator:
+            return f"{self.operator} is the first to depart from PyTorch ({numbers})\n  at {self.source}"
+        return (
+            f"the outputs depart from PyTorch's ({numbers}), but not with each operator run alone"
+        )
+
+
+def compare(
+    module: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    build: Callable[[Program], Model],
+    tolerance: float | None,
+    has_halves: bool,
+) -> Verdict:
+    """`wgvk.verify`."""
+    exported = decompose(
+        module if isinstance(module, ExportedProgram) else export(module, args, kwargs)
+    )
+    importer = Importer(exported)
+    args, kwargs = own_examples(args, kwargs)
+    program, expected = importer.program, _run_in_pytorch(exported, args, kwargs)
+    # A node with several results is followed by one that picks each result in use.
+    wanted = {
+        value: node
+        for node, value in importer.calls.values.items()
+        if isinstance(value, Value) and node.op == "call_function"
+    }
+    if tolerance is None:
+        is_narrow = has_halves or any(expected[node].dtype in _NARROW for node in wanted.values())
+        tolerance = 2e-2 if is_narrow else 1e-4
+
+    def errors(values: list[Value]) -> list[float]:
+        part = copy.copy(program)
+        part.result, part.updates = values, {}
+        with build(part) as model:
+            results = model(*args, **kwargs)
+        return [_error(y, expected[wanted[x]]) for x, y in zip(values, results, strict=True)]
+
+    outputs = [
+        value for value in leaves((program.result, program.updates), Value) if value in wanted
+    ]
+    worst = max(errors(outputs)) if outputs else 0.0
+    if worst > tolerance:
+        for node, error in zip(wanted.values(), errors(list(wanted)), strict=True):
+            if error > tolerance:
+                call = node.args[0] if name_of(node) == "getitem" else node
+                assert isinstance(call, Node)
+                return Verdict(error, tolerance, name_of(call), source_of(call))
+    return Verdict(worst, tolerance)
+
+
+def _run_in_pytorch(exported: ExportedProgram, args: Any, kwargs: Any) -> dict[Node, Any]:
+    """The result of every node."""
+    given, weights = (
+        iter(pytree.tree_leaves((args, kwargs))),
+        {**exported.constants, **exported.state_dict},
+    )
+    inputs = [
+        next(given) if spec.kind is InputKind.USER_INPUT else weights[str(spec.target)]
+        for spec in exported.graph_signature.input_specs
+    ]
+    interpreter = Interpreter(exported.graph_module, garbage_collect_values=False)
+    with torch.no_grad():
+        interpreter.run(*inputs, enable_io_processing=False)
+    return dict(interpreter.env)
+
+
+def _error(got: Any, want: torch.Tensor) -> float:
+    """Infinite if NaN or infinity stand in different places, or if integers differ."""
+    got = torch.as_tensor(got)
+    if not want.is_floating_point():
+        return 0.0 if torch.equal(got, want) else math.inf
+    got, want = got.double(), want.double()
+    is_same = (got == want) | (got.isnan() & want.isnan())
+    difference = torch.where(is_same, 0, got - want).nan_to_num(math.inf, math.inf, math.inf).norm()
+    return float(difference / want.nan_to_num(0, 0, 0).norm()) if difference else 0.0
