@@ -25,6 +25,14 @@ class UnsupportedError(Error, NotImplementedError):
     """The request is valid, and wgvk or the adapter cannot carry it out."""
 
 
+class Float64Error(UnsupportedError):
+    """Vulkan lacks a function for float64."""
+
+    def __init__(self, message: str) -> None:
+        advice = "; convert to float32, or compile with precision='fp32'"
+        super().__init__(message if advice in message else message + advice)
+
+
 class StateError(Error, RuntimeError):
     """A call came out of order, or the object or adapter that it needs is not there."""
 

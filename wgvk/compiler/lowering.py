@@ -18,6 +18,7 @@ from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.meta import TensorMeta
 from wgvk.shaders.operands import Stored
 from wgvk.shaders.placement import place, working_type
+from wgvk.tensor.host import HostTensor
 from wgvk.tensor.vtensor import vTensor
 from wgvk.trees import leaves
 
@@ -36,7 +37,9 @@ def lower(
     program = _with_own_outputs(program)
     graph = ComputeGraph(replace(config or GraphConfig(), half_weights=halves), context=context)
     graph.symbols.update(program.examples)
-    refs = {x: graph.add_tensorref(x.sizes, x.dtype, data) for x, data in program.constants.items()}
+    refs = {
+        x: graph.add_tensorref(HostTensor(data, x.dtype)) for x, data in program.constants.items()
+    }
     returned = [
         *program.result,
         *(y for x, y in program.updates.items() if x not in program.states),

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from wgvk.errors import ArgumentError, ArgumentTypeError
+from wgvk.errors import ArgumentError, ArgumentTypeError, Float64Error
 from wgvk.graph.registry import as_results, get_operator
 from wgvk.layout.dtypes import Array, ScalarType, ScalarTypeLike, convert_dtype
 from wgvk.layout.guards import Guard, collecting_guards
 from wgvk.layout.meta import TensorMeta, as_sizes
 from wgvk.layout.symbolic import Expr, Size, Sizes, symbol
-from wgvk.shaders.operands import Operand, Stored
+from wgvk.shaders.operands import Fill, Operand, Stored
 from wgvk.tensor.host import as_host, is_torch_tensor
 from wgvk.trees import leaves, map_leaves
 
@@ -157,11 +157,8 @@ class Program:
         operator = get_operator(op)
         node = Node(operator.name, self._argument(operator.bind(args, kwargs)), (), source)
         with collecting_guards() as guards:
-            operands = map_leaves(node.placeholders().__getitem__, node.args, Value)
-            returned = operator(*operands)
-            outputs = tuple(
-                self.value(result.sizes, result.dtype) for result in as_results(returned)
-            )
+            returned = _sketch(node)
+            outputs = tuple(self.value(y.sizes, y.dtype) for y in as_results(returned))
         self.guards += [
             guard._replace(message=f"{operator.name}: {guard.message}") for guard in guards
         ]
@@ -204,6 +201,24 @@ class Program:
         if argument is None or isinstance(argument, int | float | str | Expr):
             return argument
         raise ArgumentTypeError(f"an operator cannot take {argument!r} as an argument")
+
+
+def _sketch(node: Node) -> Any:
+    """Operands with the sizes and dtypes of a node's results."""
+    operator = get_operator(node.op)
+    try:
+        return operator(*map_leaves(node.placeholders().__getitem__, node.args, Value))
+    except Float64Error:  # it is raised again when the Program is compiled without a precision
+        args = map_leaves(lambda x: Fill(x.sizes, single(x.dtype), 1), node.args, Value)
+        returned = operator(*map_leaves(single, args, ScalarType))
+        return map_leaves(
+            lambda y: y.to(ScalarType.Double) if y.dtype.is_floating_point else y, returned, Operand
+        )
+
+
+def single(dtype: ScalarType) -> ScalarType:
+    """float32 in place of any float."""
+    return ScalarType.Float if dtype.is_floating_point else dtype
 
 
 class _Name(str):

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from wgvk.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from wgvk.errors import ArgumentError, ArgumentTypeError, Float64Error, UnsupportedError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_equal
 from wgvk.layout.symbolic import Expr, Size, Sizes
@@ -149,7 +149,7 @@ def approximation(name: str, code: str, *values: Value) -> Operand:
 def refuse_float64(name: str, *values: Value) -> None:
     """Raises where the function `name` would give a float64 result with float32's digits."""
     if result_type(*values) is ScalarType.Double:
-        raise UnsupportedError(f"Vulkan has no float64 {name}; convert to float32 first")
+        raise Float64Error(f"Vulkan has no float64 {name}")
 
 
 def require_floats(*operands: Operand) -> None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wgvk.errors import Error, UnsupportedError
+from wgvk.errors import Error, Float64Error, UnsupportedError
 from wgvk.gpu.adapter import Traits
 from wgvk.gpu.commands import Fault
 from wgvk.gpu.pipelines import BindingType, Shader
@@ -234,7 +234,7 @@ class _Library:
 def _refuse_single_precision_only(code: str, dtype: ScalarType) -> None:
     """Vulkan lacks these functions for float64, and drivers give garbage instead of an error."""
     if dtype is ScalarType.Double and (found := _TRANSCENDENTAL.search(code)):
-        raise UnsupportedError(f"Vulkan has no float64 {found[1]}; convert to float32 first")
+        raise Float64Error(f"Vulkan has no float64 {found[1]}")
 
 
 def _binding_type(tensor: _Tensor, number: int) -> BindingType:

@@ -24,7 +24,9 @@ def is_torch_tensor(value: object) -> bool:
 
 def as_host(value: Any, role: str = "input tensor", writable: bool = False) -> HostTensor:
     """`value`'s elements, in its own memory if it is `writable`."""
-    if is_torch_tensor(value):
+    if isinstance(value, HostTensor):
+        host = value
+    elif is_torch_tensor(value):
         host = _from_torch(value, role, writable)
     elif isinstance(value, np.ma.MaskedArray):
         raise ArgumentTypeError(f"{role} is a masked array; fill it first, with .filled()")

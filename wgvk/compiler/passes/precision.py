@@ -2,33 +2,29 @@
 
 from typing import Any
 
-from wgvk.compiler.program import Program, Value
+from wgvk.compiler.program import Program, Value, single
 from wgvk.layout.dtypes import ScalarType
 from wgvk.trees import leaves, map_leaves
 
 
 def compute_in_float32(program: Program) -> Program:
     values = [x for node in program.nodes for x in (*node.inputs, *node.outputs)]
-    if all(_single(value.dtype) is value.dtype for value in values):
+    if all(single(value.dtype) is value.dtype for value in values):
         return program
     result, twins = program.rewritten([]), dict[Value, Value]()
 
     def twin(value: Value) -> Value:
         if value not in twins:
-            twins[value] = result.call("aten._to_copy", value, _single(value.dtype))
+            twins[value] = result.call("aten._to_copy", value, single(value.dtype))
         return twins[value]
 
     def restore(value: Value) -> Any:
         return result.call("aten._to_copy", twins[value], value.dtype) if value in twins else value
 
     for node in program.nodes:
-        args = map_leaves(_single, map_leaves(twin, node.args, Value), ScalarType)
+        args = map_leaves(single, map_leaves(twin, node.args, Value), ScalarType)
         outputs = leaves(result.call(node.op, *args, source=node.source), Value)
         twins.update(zip(node.outputs, outputs, strict=True))
     result.result = map_leaves(restore, program.result, Value)
     result.updates = map_leaves(restore, program.updates, Value)
     return result
-
-
-def _single(dtype: ScalarType) -> ScalarType:
-    return ScalarType.Float if dtype.is_floating_point else dtype

@@ -1,0 +1,108 @@
+import copy
+import warnings
+
+import pytest
+import torch
+from torch import nn
+
+import wgvk
+from tests.support import Function, assert_matches, randn
+from wgvk.torch import segments
+
+
+@pytest.fixture(autouse=True)
+def models(monkeypatch):
+    """Every Model that the backend builds: each one uploads its weights."""
+    torch.compiler.reset()
+    built = []
+
+    def build(*args):
+        built.append(wgvk.Model(*args))
+        return built[-1]
+
+    monkeypatch.setattr(segments, "Model", build)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "wgvk leaves")
+        yield built
+
+
+def small_cnn():
+    torch.manual_seed(0)
+    layers = [
+        nn.Conv2d(3, 4, 3),
+        nn.BatchNorm2d(4),
+        nn.ReLU(),
+        nn.AdaptiveAvgPool2d(2),
+        nn.Flatten(),
+    ]
+    return nn.Sequential(*layers, nn.Linear(16, 5)).eval()
+
+
+@torch.no_grad()
+def test_weights_go_up_once_and_again_when_they_change(models):
+    module, x = small_cnn(), randn(2, 3, 8, 8)
+    compiled = torch.compile(module, backend="wgvk")
+    changes = [
+        lambda: None,
+        lambda: module[0].weight[1, 2, 0, 1].add_(3),
+        lambda: module[5].weight.data.mul_(2),  # which PyTorch does not count as a change
+        lambda: module[1].running_mean.add_(1),
+        lambda: setattr(module[5], "bias", nn.Parameter(randn(5))),
+    ]
+    for count, change in enumerate(changes, 1):
+        change()
+        for _ in range(3):
+            assert_matches(compiled(x), module(x))
+        assert len(models) == count
+    assert len(models[0].program.inputs) == 1
+
+
+@torch.no_grad()
+def test_unsupported_operators_run_in_pytorch_with_one_warning(models):
+    def function(x):
+        spectrum = torch.fft.rfft(x.relu().T.contiguous().T * 2).abs()
+        values, order = spectrum.sort()
+        return values.tanh() + torch.linalg.vector_norm(torch.lgamma(x + 9)), order
+
+    compiled = torch.compile(function, backend="wgvk")
+    with pytest.warns(UserWarning, match="_fft_r2c.*lgamma") as caught:
+        for seed in range(3):
+            assert_matches(compiled(randn(3, 8, seed=seed)), function(randn(3, 8, seed=seed)))
+    assert len(caught) == 1 and len(models) >= 2
+
+
+@torch.no_grad()
+def test_dynamic_shapes(models):
+    module = small_cnn()
+    function = Function(lambda x: module(x) * x.shape[0] + torch.arange(x.shape[0])[:, None])
+    compiled = torch.compile(function, backend="wgvk")
+    for batch in (2, 3, 9, 4):
+        assert_matches(compiled(randn(batch, 3, 8, 8)), function(randn(batch, 3, 8, 8)))
+    assert len(models) == 2  # dynamo makes a size dynamic once it has changed
+
+
+def test_gradients_are_right(models):
+    module = small_cnn()
+    reference, compiled = copy.deepcopy(module), torch.compile(module, backend="wgvk")
+    for step in range(5):
+        for net in (compiled, reference):
+            net(randn(2, 3, 8, 8, seed=step)).square().sum().backward()
+            torch.optim.SGD(net.parameters(), lr=0.05).step()
+        assert_matches(
+            [p.grad for p in module.parameters()], [p.grad for p in reference.parameters()]
+        )
+    assert len(models) <= 3  # weights that keep changing become inputs
+
+
+def test_mutation_and_options(models):
+    def function(x, y):
+        y.add_(1)
+        return x @ y
+
+    x, y = randn(4, 4), randn(4, 4, seed=1)
+    want = x @ (y + 1)
+    assert_matches(
+        torch.compile(function, backend="wgvk", options={"precision": "fp32"})(x, y), want
+    )
+    assert_matches(y, randn(4, 4, seed=1) + 1)
+    assert models[0].precision == "fp32"

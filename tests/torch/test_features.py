@@ -1,0 +1,216 @@
+"""State, precision, guards on dynamic sizes, and the passes that need a module to show."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.export import Dim
+from torch.nn import functional as F
+
+import wgvk
+from tests.support import Function, assert_matches, launches, randn, relative_error
+
+
+class Cache(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("rows", torch.ones(6, 3))
+        self.register_buffer("calls", torch.tensor(0))
+
+    def forward(self, x, position):
+        before = self.rows.sum(0)
+        self.rows.index_copy_(0, position, x)
+        self.calls += 1
+        return before, self.rows * self.calls
+
+
+def test_buffers_keep_their_state_until_reset():
+    module, length = Cache(), {0: Dim("length", max=6)}
+    model = wgvk.compile(
+        module, (randn(2, 3), torch.tensor([0, 1])), dynamic_shapes=(length, length)
+    )
+    assert module.calls == 0
+    for _ in range(2):
+        reference = Cache()
+        for position in ([0, 1], [2], [5, 3, 1]):
+            inputs = randn(len(position), 3), torch.tensor(position)
+            assert_matches(model(*inputs), reference(*inputs))
+            with pytest.raises(IndexError):  # which must leave the state alone
+                model(randn(1, 3), torch.tensor([6]))
+        model.reset()
+
+
+def test_an_input_that_the_module_changes_is_changed():
+    model, x = wgvk.compile(Function(lambda x: x.relu_() * 2), (randn(5),)), randn(5).numpy()
+    assert_matches([model(x), x], [randn(5).relu() * 2, randn(5).relu()])
+    x.flags.writeable = False
+    with pytest.raises(TypeError, match="changes in place, is read-only"):
+        model(x)
+
+
+def test_a_branch_on_a_dynamic_size_is_checked():
+    module = Function(lambda x: x + 1 if x.shape[0] % 4 else x - 1)
+    model = wgvk.compile(module, (randn(8),), dynamic_shapes=(({0: Dim.AUTO},),))
+    assert_matches(model(randn(12)), randn(12) - 1)
+    with pytest.raises(ValueError, match="traced for sizes with"):
+        model(randn(9))
+
+
+def test_an_example_of_size_one_can_be_dynamic():
+    module = nn.Sequential(nn.Embedding(10, 6), nn.LayerNorm(6))
+    shapes = {"input": {0: Dim("batch"), 1: Dim("length", max=16)}}
+    model = wgvk.compile(module, (torch.zeros(1, 16, dtype=torch.long),), dynamic_shapes=shapes)
+    for sizes in ([1, 5], [3, 16], [1, 1], [1, 5]):
+        ids = torch.arange(math.prod(sizes)).view(sizes) % 10
+        assert_matches(model(ids), module(ids))
+
+
+class Block(nn.Module):
+    """A pre-norm transformer block, written out by hand."""
+
+    def __init__(self, style):
+        super().__init__()
+        torch.manual_seed(0)
+        self.style, self.gain = style, nn.Parameter(randn(32))
+        self.q, self.k, self.v, self.out = (nn.Linear(32, 32) for _ in range(4))
+
+    def forward(self, x, mask):
+        h = self.gain * (x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6))
+        q, k, v = (f(h).unflatten(-1, (4, 8)).transpose(1, 2) for f in (self.q, self.k, self.v))
+        if self.style == "sdpa":
+            mixed = F.scaled_dot_product_attention(q, k, v, mask)
+        elif self.style == "matmul":
+            mixed = (q @ k.mT / 8**0.5).masked_fill(~mask, -math.inf).softmax(-1) @ v
+        else:
+            q, k, v = (t.flatten(0, 1) for t in (q, k, v))
+            scores = torch.bmm(q * 0.3, k.mT).unflatten(0, (-1, 4)) + torch.where(mask, 0, -1e9)
+            mixed = torch.bmm(scores.flatten(0, 1).softmax(-1), v).unflatten(0, (-1, 4))
+        return x + F.gelu(self.out(mixed.transpose(1, 2).flatten(2)))
+
+
+def block_inputs():
+    mask = randn(2, 1, 7, 7) > 0
+    mask[1, 0, 3] = False
+    return randn(2, 7, 32), mask
+
+
+@pytest.mark.parametrize("style", ["sdpa", "matmul", "bmm"])
+def test_a_transformer_block_takes_four_kernels(style, either_class):
+    module, inputs = Block(style), block_inputs()
+    model = wgvk.compile(module, inputs, context=either_class)
+    assert_matches(model(*inputs), module(*inputs))
+    kernels = [
+        name for name in launches(model) if "where" not in name and "masked_fill" not in name
+    ]
+    assert kernels == ["rms_norm", "matmul", "attention", "matmul"]
+
+
+def test_attention_that_pytorch_has_decomposed_is_recognised():
+    module, inputs = Block("sdpa"), block_inputs()
+    model = wgvk.compile(torch.export.export(module, inputs).run_decompositions())
+    assert_matches(model(*inputs), module(*inputs))
+    assert "attention" in launches(model) and "softmax" not in launches(model)
+
+
+def test_fp16_survives_large_activations(either_class):
+    module, (x, mask) = Block("sdpa"), block_inputs()
+    x[:, :, 3] = 24_000
+    x[0, 0, 5] = 3e5
+    model = wgvk.compile(module, (x, mask), precision="fp16", context=either_class)
+    small = [0, 1, 2, 4, 6, 7]
+    assert 1e-6 < relative_error(model(x, mask)[..., small], module(x, mask)[..., small]) < 2e-3
+    stored = {tensor.dtype.name for tensor in model.graph._tensors}
+    assert "Half" in stored
+
+
+def test_fp16_halves_the_weights_and_never_overflows_silently():
+    module, x = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 64)), randn(5, 64)
+    models = [wgvk.compile(module, (x,), precision=p) for p in ("fp32", "fp16")]
+    sizes = [sum(a.nbytes for a in model.graph.constants.resident.values()) for model in models]
+    assert sizes[1] < 0.55 * sizes[0]
+    with pytest.raises(OverflowError, match="fp16"):
+        models[1](x * 1e6)
+    assert relative_error(models[1](x), module(x)) < 2e-3
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64], ids=str)
+def test_other_floats(dtype, either_class):
+    module, x = (
+        nn.Sequential(nn.Linear(9, 8), nn.LayerNorm(8), nn.Linear(8, 3), nn.Tanh()).to(dtype),
+        randn(4, 9).to(dtype),
+    )
+    want = module.double()(x.double()).to(dtype)
+    module.to(dtype)
+    if dtype is torch.float64:
+        with pytest.raises(NotImplementedError, match="float64"):
+            wgvk.compile(module, (x,))
+    for precision in ("fp32", None)[: 1 + (dtype is not torch.float64)]:
+        got = wgvk.compile(module, (x,), precision=precision, context=either_class)(x)
+        assert got.dtype is dtype and relative_error(got, want) < max(
+            2 * torch.finfo(dtype).eps, 1e-6
+        )
+
+
+def test_bfloat16_reaches_numpy_as_float32():
+    x = randn(5)
+    got = wgvk.compile(Function(lambda x: x.bfloat16()), (x,))(x.numpy())
+    np.testing.assert_array_equal(got, x.bfloat16().float().numpy(), strict=True)
+
+
+def test_images_go_up_and_come_back_as_uint8():
+    def function(photo):
+        x = F.interpolate(
+            photo.permute(2, 0, 1)[None].float(), (24, 20), mode="bilinear", antialias=True
+        )
+        x = (x / 255 - torch.tensor([0.4, 0.5, 0.6])[:, None, None]) / 0.25
+        return x, (x.sigmoid() * 255).round().to(torch.uint8)[0].permute(1, 2, 0)
+
+    def photo(*sizes):
+        return randn(*sizes, 3, dtype=torch.uint8)
+
+    model = wgvk.compile(
+        Function(function), (photo(50, 60),), dynamic_shapes=(({0: Dim.DYNAMIC, 1: Dim.DYNAMIC},),)
+    )
+    for sizes in ((50, 60), (201, 97)):
+        (x, pixels), (want_x, want_pixels) = model(photo(*sizes).numpy()), function(photo(*sizes))
+        assert_matches(x, want_x)
+        assert pixels.dtype == np.uint8 and np.abs(pixels - want_pixels.int().numpy()).max() <= 1
+
+
+class UNet(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+
+        def block(a, b):
+            return nn.Sequential(nn.Conv2d(a, b, 3, padding=1), nn.GroupNorm(2, b), nn.SiLU())
+
+        self.time, self.first, self.down, self.last = (
+            nn.Linear(8, 12),
+            block(3, 12),
+            block(12, 24),
+            block(24, 6),
+        )
+        self.attention = nn.MultiheadAttention(24, 2, batch_first=True)
+        self.up = nn.ConvTranspose2d(24, 12, 4, 2, 1)
+
+    def forward(self, x, t):
+        angles = t[:, None] * torch.exp(-torch.arange(4))
+        skip = (
+            self.first(x) + self.time(torch.cat([angles.sin(), angles.cos()], 1))[..., None, None]
+        )
+        low = self.down(F.avg_pool2d(skip, 2))
+        tokens = low.flatten(2).mT
+        low = low + self.attention(tokens, tokens, tokens)[0].mT.reshape(low.shape)
+        return F.interpolate(self.last(torch.cat([self.up(low), skip], 1)), scale_factor=2)
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_unet_with_attention(batch, either_class):
+    module, inputs = UNet().eval(), (randn(batch, 3, 14, 10), 500 * randn(batch).abs())
+    assert (
+        relative_error(wgvk.compile(module, inputs, context=either_class)(*inputs), module(*inputs))
+        < 1e-4
+    )
