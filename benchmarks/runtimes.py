@@ -94,7 +94,8 @@ def load_ncnn(folder, x):
 
     def run(x, _alive=pool):
         with net.create_extractor() as extractor:
-            extractor.input("in0", source := ncnn.Mat(x, **batched))
+            source = ncnn.Mat(x, **batched)  # it must outlive the extraction
+            extractor.input("in0", source)
             return extractor.extract("out0")[1].numpy(**batched).copy()
 
     return run

@@ -5,6 +5,8 @@ import hypothesis
 import pytest
 
 from tests.support import get_test_context
+from wgvk.shaders.module import Module
+from wgvk.shaders.tools import run_tool
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -12,7 +14,7 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--all-samples", action="store_true", help="run every OpInfo sample, not a seeded share"
+        "--all-samples", action="store_true", help="run every OpInfo sample, and the large models"
     )
 
 
@@ -34,3 +36,26 @@ def shader_tools():
     missing = [tool for tool in ("naga", "glslangValidator") if not shutil.which(tool)]
     if missing:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{missing[0]} is not installed")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def every_rendered_shader_passes_naga_cli(tmp_path_factory):
+    """Validates each variant of each template that any test renders."""
+    sources, finish = set(), Module.finish
+
+    def note(*args):
+        dispatch = finish(*args)
+        if dispatch.shader.trusted:  # the others include users' text, some wrong on purpose
+            sources.add(dispatch.shader.source)
+        return dispatch
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Module, "finish", note)
+        yield
+    if shutil.which("naga") or os.environ.get("CI"):
+        folder = tmp_path_factory.mktemp("shaders")
+        paths = [folder / f"{number}.wgsl" for number in range(len(sources))]
+        for path, source in zip(paths, sources, strict=True):
+            path.write_text(source)
+        for start in range(0, len(paths), 500):
+            run_tool("naga", "--bulk-validate", *paths[start : start + 500])

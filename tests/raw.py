@@ -82,10 +82,10 @@ def put_raw(tensor, array, layout):
         write_texels(tensor, expected_texels(array, layout))
 
 
-def run(graph, inputs={}):
+def run(graph, inputs=None):
     """Prepares and runs a graph. `inputs` maps staging buffers to arrays."""
     graph.prepare()
     graph.prepack()
-    for staging, array in inputs.items():
+    for staging, array in (inputs or {}).items():
         graph.copy_into_staging(staging, array)
     graph.execute()

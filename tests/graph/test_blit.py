@@ -3,7 +3,7 @@ import pytest
 
 import wgvk
 from tests.raw import assert_same_bits, expected_texels, random_elements, read_texels, run
-from tests.support import BUFFER, CHANNELS, TEXTURE_2D, TEXTURE_3D, WIDTH
+from tests.support import BUFFER, CHANNELS, TEXTURE_2D, TEXTURE_3D, WIDTH, get_test_context
 from wgvk import BlitNode, ComputeGraph, GraphConfig, ScalarType
 from wgvk.gpu.commands import TextureCopy
 
@@ -118,3 +118,43 @@ def test_scaling_within_one_shared_texture(context):
     out = graph.set_output_tensor(dst)
     run(graph, {src.staging: data})
     assert_same_bits(graph.copy_from_staging(out), data.repeat(2, 1).repeat(2, 2))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_resize_does_not_turn_a_blit_into_scaling(context, dtype):
+    graph, data = ComputeGraph(context=context), np.arange(8, dtype=np.float32).reshape(2, 4)
+    src, dst = graph.add_input_tensor([4, 4], "float32"), graph.add_tensor([4, 4], dtype)
+    graph.execute_nodes.append(BlitNode(graph, src.value, dst))
+    out = graph.set_output_tensor(dst)
+    graph.resize_input(0, [2, 4])
+    graph.propagate_resize()
+    run(graph, {src.staging: data})
+    assert_same_bits(graph.copy_from_staging(out)[:2], data.astype(dtype))
+
+
+def test_to_copy_follows_its_input_and_its_dtype(context):
+    graph, data = ComputeGraph(context=context), np.arange(16, dtype=np.float32).reshape(4, 4) / 2
+    x, rows, zero = (
+        graph.add_input_tensor([4, 4], "float32"),
+        graph.add_symint(4),
+        graph.add_scalar(0),
+    )
+    top, view = graph.add_tensor_like(x.value), graph.add_tensor_view(x.value)
+    graph.add_op("aten.slice.Tensor", [x.value, zero, zero, rows, top])
+    outs = []
+    for args in ([top], [view], [x.value, graph.add_scalar(ScalarType.Int)]):
+        graph.add_op("aten._to_copy", [*args, y := graph.add_tensor_like(x.value)])
+        outs.append(graph.set_output_tensor(y))
+    run(graph, {x.staging: data})
+    graph.set_symint(rows, 2)
+    graph.get_tensor(view).virtual_transpose(0, 1)
+    graph.execute()
+    for out, want in zip(outs, (data[:2], data.T, np.trunc(data)), strict=True):
+        assert_same_bits(graph.copy_from_staging(out), want)
+
+
+def test_a_large_blit_on_a_gpu():
+    data = random_elements([5, 400, 401], ScalarType.Char)
+    texels, name, _ = blit(get_test_context("discrete"), data, data.shape, "int8")
+    assert_same_bits(texels, expected_texels(data, CHANNELS))
+    assert name == "Blit_Char_to_Char"

@@ -365,3 +365,65 @@ def test_dropping_a_graph_frees_it_without_the_collector(context):
         assert [ref() for ref in memory] == [None] * len(memory)
     finally:
         gc.enable()
+
+
+def test_staging_in_the_wrong_place_is_refused(context):
+    for is_output, message in (
+        (True, "before set_output_tensor"),
+        (False, "set_input_tensor.. comes first"),
+    ):
+        graph = ComputeGraph(context=context)
+        x, y = (graph.add_tensor([4], "float32") for _ in "xy")
+        if is_output:
+            graph.set_output_tensor(y)
+        graph.add_op("aten.neg", [x, y])
+        graph.set_input_tensor(x)
+        with pytest.raises(wgvk.Error, match=message):
+            graph.prepare()
+
+
+def test_a_shrunken_view_leaves_the_rest_of_its_buffer_alone(graph):
+    x = graph.add_input_tensor([8], "float32", BUFFER)
+    view = graph.add_tensor_view(x.value)
+    graph.get_tensor(view).virtual_resize([2])
+    graph.add_op("aten.neg", [view, view])
+    out = graph.set_output_tensor(x.value)
+    run(graph, {x.staging: np.arange(1, 9, dtype=np.float32)})
+    assert graph.copy_from_staging(out).tolist() == [-1, -2, 3, 4, 5, 6, 7, 8]
+
+
+def test_prepacking_again_reads_all_constants_again(graph):
+    weights, x = np.ones(3, np.float32), graph.add_input_tensor([3], "float32")
+    tref, y = graph.add_tensorref(weights), graph.add_tensor_like(x.value)
+    graph.add_op("aten.add.Tensor", [wgvk.prepack_standard_like(graph, tref, x.value), tref, y])
+    out = graph.set_output_tensor(y)
+    for value in (1, 5):
+        weights[:] = value
+        run(graph)
+        assert graph.copy_from_staging(out).tolist() == [2 * value] * 3
+
+
+def test_two_wraps_of_one_buffer_are_one_memory(graph, context):
+    tensor = wgvk.to_vulkan(np.arange(8, dtype=np.float32), BUFFER, context=context)
+    a, b = graph.add_tensor(tensor.buffer), graph.add_tensor(tensor.buffer)
+    graph.add_op("aten.flip", [a, graph.add_scalar_list([0]), b])
+    run(graph)
+    assert wgvk.from_vulkan(tensor).tolist() == list(range(7, -1, -1))
+
+
+def test_mistakes_that_would_lose_data_or_abort(graph, context):
+    x = graph.add_input_tensor([2, 3], "float32", shared_object_idx=0)
+    wgvk.copy_(graph.get_tensor(x.value), randn(2, 3))
+    mapped = context.device.create_buffer(
+        size=16, usage="STORAGE|COPY_SRC|COPY_DST", mapped_at_creation=True
+    )
+    for call, message in [
+        (lambda: graph.copy_into_staging(x.staging, randn(3, 2)), r"sizes \[2, 3\], and the array"),
+        (lambda: graph.add_tensor([9, 9], "float32", shared_object_idx=0), "cannot grow"),
+        (lambda: graph.add_tensor(mapped), "unmap"),
+        (lambda: graph.add_op("aten.view", [x.value, graph.add_scalar(6), x.value]), "size=6"),
+        (lambda: graph.resize_input(x, [1, 1]), "no input number"),
+        (lambda: wgvk.get_nchw_to_tensor_shader(x.value), "Vulkan tensor expected"),
+    ]:
+        with pytest.raises(wgvk.Error, match=message):
+            call()

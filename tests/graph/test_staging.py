@@ -80,15 +80,33 @@ def test_transposed_views(context, dtype, storage, layout):
 @pytest.mark.parametrize(
     ("dtype", "storage", "int8_buffers", "upload", "download"),
     [
-        ("float32", TEXTURE_3D, True, "nchw_to_image_texture3d_float", "image_to_nchw_texture3d_float"),
-        ("float16", TEXTURE_2D, False, "nchw_to_image_texture2d_half", "image_to_nchw_texture2d_half"),
+        (
+            "float32",
+            TEXTURE_3D,
+            True,
+            "nchw_to_image_texture3d_float",
+            "image_to_nchw_texture3d_float",
+        ),
+        (
+            "float16",
+            TEXTURE_2D,
+            False,
+            "nchw_to_image_texture2d_half",
+            "image_to_nchw_texture2d_half",
+        ),
         ("int32", BUFFER, True, "nchw_to_buffer_int", "buffer_to_nchw_int"),
         ("int8", BUFFER, False, "nchw_to_buffer_int8", "buffer_to_nchw_int8"),
         ("int8", TEXTURE_3D, True, "nchw_to_image_texture3d_int8", "image_to_nchw_texture3d_int8"),
         ("bool", TEXTURE_3D, False, "nchw_to_image_texture3d_bool", "image_to_nchw_texture3d_bool"),
-        ("quint8", TEXTURE_2D, False, "nchw_to_bitw8_image_nobitw8buffer_texture2d_uint8", "bitw8_image_to_nchw_nobitw8buffer_texture2d_uint8"),
+        (
+            "quint8",
+            TEXTURE_2D,
+            False,
+            "nchw_to_bitw8_image_nobitw8buffer_texture2d_uint8",
+            "bitw8_image_to_nchw_nobitw8buffer_texture2d_uint8",
+        ),
     ],
-)  # fmt: skip
+)
 def test_kernel_names(dtype, storage, int8_buffers, upload, download):
     tensor = vTensor([3, 5], dtype, storage)
     assert wgvk.get_nchw_to_tensor_shader(tensor, int8_buffers).kernel_name == upload

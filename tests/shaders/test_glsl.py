@@ -16,6 +16,10 @@ STAGING = Path(__file__).parent / "glsl" / "staging.glsl"
 FLOATS = {"FORMAT": "rgba32f", "IMAGE": "image3D", "SCALAR": "float", "VECTOR": "vec4"}
 INTS = {"FORMAT": "rgba32i", "IMAGE": "iimage3D", "SCALAR": "int", "VECTOR": "ivec4"}
 
+SMALL_TYPES = """#extension GL_EXT_shader_explicit_arithmetic_types : require
+layout(binding = 0) buffer Bytes {
+  int8_t bytes[]; };"""
+
 SCALE = """// A comment may come before the version.
 #version 450
 #extension GL_EXT_control_flow_attributes : require
@@ -92,13 +96,28 @@ def test_samplers_constants_and_push_constants(context):
     ("old", "new", "error", "message"),
     [
         ("? 0 : texel[i]", "? 0 : texle[i]", ValueError, r"<shader>:17: 'texle'.*\n.*texle"),
-        ("texelFetch(t_in, ivec3(x, 0, 0), 0)", "texture(t_in, vec3(0))", NotImplementedError, ":24: .*samplers"),
-        ("  return sum;", "  sum = determinant(mat2(textureQueryLevels(t_in))) + float(packDouble2x32(uvec2(sum)));\n  return sum;", NotImplementedError, ":19: WGSL cannot"),
-        ("GL_EXT_control_flow_attributes : require", "GL_EXT_control_flow_attributes : require\n#extension GL_EXT_shader_explicit_arithmetic_types : require\nlayout(binding = 0) buffer Bytes {\n int8_t bytes[]; };", NotImplementedError, ":6: WGSL cannot.*\n.*int8_t"),
+        (
+            "texelFetch(t_in, ivec3(x, 0, 0), 0)",
+            "texture(t_in, vec3(0))",
+            NotImplementedError,
+            ":24: .*samplers",
+        ),
+        (
+            "  return sum;",
+            "  sum = float(packDouble2x32(uvec2(sum)));\n  return sum;",
+            NotImplementedError,
+            ":19: WGSL cannot",
+        ),
+        (
+            "layout(binding = 2)",
+            f"{SMALL_TYPES}\nlayout(binding = 2)",
+            NotImplementedError,
+            ":6: WGSL cannot.*\n.*int8_t",
+        ),
         ("#version 450", "", ValueError, "no #version"),
         ("shared float", '#include "absent.h"\nshared float', ValueError, "<shader>:12.*absent.h"),
     ],
-)  # fmt: skip
+)
 def test_a_refusal_gives_the_line(old, new, error, message):
     with pytest.raises(error, match=message) as caught:
         wgvk.translate_glsl(SCALE.replace(old, new))
@@ -143,3 +162,40 @@ def test_a_missing_tool_is_named_with_its_install_command(tmp_path, monkeypatch)
     (tmp_path / "glslangValidator").symlink_to(glslang)
     with pytest.raises(wgvk.Error, match="cargo install naga-cli"):
         wgvk.translate_glsl(SCALE)
+
+
+def reading(block, expression):
+    return f"""#version 450
+layout(binding = 0) writeonly buffer Y {{ float y[]; }};
+{block};
+layout(local_size_x = 1) in;
+void main() {{
+  y[0] = {expression};
+}}"""
+
+
+@pytest.mark.parametrize(
+    ("block", "expression"),
+    [
+        ("layout(push_constant) uniform U { layout(offset = 16) float b; }", "b"),
+        ("layout(binding = 1) uniform U { float a; layout(offset = 20) float b; }", "b"),
+        ("layout(std140, binding = 1) buffer U { float b[]; }", "b[1]"),
+        ("layout(row_major, binding = 1) uniform U { mat4 b; }", "b[0][1]"),
+    ],
+)
+def test_a_layout_that_wgsl_would_change_is_refused(block, expression):
+    with pytest.raises(NotImplementedError, match=r"<shader>:[36]: WGSL cannot"):
+        wgvk.translate_glsl(reading(block, expression))
+
+
+def test_layouts_and_read_only_blocks_are_kept(context):
+    blocks = """layout(binding = 1) readonly buffer A { float a; vec3 b; float c; vec2 d[]; };
+layout(binding = 2) uniform B { int e; vec4 f[2]; }"""
+    wgsl = wgvk.translate_glsl(reading(blocks, "b.y + 100 * c + 10000 * d[1].x + 1000000 * f[0].z"))
+    graph = ComputeGraph(context=context)
+    x, y = (graph.add_tensor([n], "float32", BUFFER) for n in (12, 1))
+    staging = graph.set_input_tensor(x)
+    graph.execute_nodes.append(ShaderNode(graph, wgsl, [y, x, x], [1]))
+    out = graph.set_output_tensor(y)
+    run(graph, {staging: np.arange(12, dtype=np.float32)})
+    assert graph.copy_from_staging(out).item() == 6_10_07_05

@@ -123,7 +123,7 @@ def test_64_bits_are_copied_exactly_on_an_adapter_without_them(dtype):
 def test_an_upload_is_not_affected_by_later_changes():
     data = np.arange(5 << 20, dtype=np.float32)
     tensors = []
-    for step in range(3):
+    for _ in range(3):
         tensors += [wgvk.to_vulkan(data, BUFFER), wgvk.to_vulkan(data[:9])]
         data += 1
     for step, (large, small) in enumerate(zip(tensors[::2], tensors[1::2], strict=True)):

@@ -1,6 +1,7 @@
 """Translate a GLSL compute shader to WGSL."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 
 from wgvk.errors import ArgumentError
@@ -10,7 +11,7 @@ from wgvk.shaders.glsl import translate_glsl
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("shader", type=Path, help="the GLSL file")
     parser.add_argument("-o", "--output", type=Path, help="the WGSL file (default: print it)")
-    repeatable = {
+    repeatable: dict[tuple[str, str], tuple[str, str, Callable[[str], object]]] = {
         ("-D", "--define"): ("NAME[=VALUE]", "define a macro", _definition),
         ("-I", "--include"): ("FOLDER", "look for #include files here too", Path),
         ("-c", "--constant"): (

@@ -121,7 +121,7 @@ def fuse(program: Program) -> list[Group]:
 
 
 def _possible_epilogues(program: Program) -> set[Node]:
-    """The nodes that could run in the stores of an earlier kernel, which is their cheapest place."""
+    """The nodes that could run in an earlier kernel's stores, which is their cheapest place."""
     readers = Counter(value for node in program.nodes for value in set(node.inputs))
     in_registers, found = set[Value](), set[Node]()
     for node in program.nodes:
@@ -165,8 +165,12 @@ class Fused:
 
     def __call__(self, *inputs: Operand) -> list[Operand]:
         operands = [x.retyped(dtype) for x, dtype in zip(inputs, self.dtypes, strict=True)]
+
+        def fill(slot: _Slot) -> Operand:
+            return operands[slot.number]
+
         for op, args in self.steps:
-            arguments = map_leaves(lambda slot: operands[slot.number], args, _Slot)
+            arguments = map_leaves(fill, args, _Slot)
             operands += as_results(get_operator(op)(*arguments))
         return [
             operands[number].checked_for_half() if is_narrowed else operands[number]

@@ -132,7 +132,7 @@ class Program:
         return value
 
     def constant(self, data: Any) -> Value:
-        """Adds a copy of an array or a torch tensor. `call` does this for arrays that it is given."""
+        """Adds a copy of an array or a torch tensor, as `call` does for those that it is given."""
         host = as_host(data, "a constant")
         value = self.value(host.array.shape, host.dtype)
         self.constants[value] = np.array(host.array, host.dtype.numpy, order="C")

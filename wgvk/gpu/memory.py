@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Hashable
+from weakref import WeakValueDictionary
 
 from wgvk.errors import OutOfMemoryError, StateError
 from wgvk.gpu.adapter import Traits
@@ -11,6 +12,7 @@ from wgvk.gpu.resources import Buffer, Texture, create_buffer, create_texture
 from wgvk.layout.meta import StorageType, TensorMeta
 from wgvk.layout.symbolic import Symbols
 
+_shared: "WeakValueDictionary[int, Allocation]" = WeakValueDictionary()
 _NO_SYMBOLS = Symbols()
 _LARGEST_SPARE_BYTES = 1 << 20
 _MAX_ELEMENTS = 1 << 31  # kernels index in 32 bits
@@ -75,18 +77,25 @@ class Allocation:
 
     def share(self) -> "Allocation":
         """Notes that other code gets the resource, and may keep it longer."""
-        self._spare_key = None
+        self._spare_key, _shared[id(self.resource)] = None, self
         return self
 
     @classmethod
     def wrapping(
         cls, context: Context, meta: TensorMeta, resource: Buffer | Texture
     ) -> "Allocation":
-        """Memory that somebody else created."""
+        """Memory that other code holds. Kernels must know when two tensors are in the same."""
+        known = _shared.get(id(resource))
+        if known and known._resource is resource:
+            return known
         allocation = cls(context, meta)
         allocation._resource = resource
         allocation.capacity = (resource.size,) if isinstance(resource, Buffer) else resource.size
-        return allocation
+        return allocation.share()
+
+    @property
+    def exists(self) -> bool:
+        return self._resource is not None
 
     @property
     def nbytes(self) -> int:
@@ -111,7 +120,7 @@ class Allocation:
         if self._resource is None:
             device = self.context.device
             if self._storage is StorageType.BUFFER:
-                self._resource = create_buffer(device, *self.capacity)
+                self._resource = create_buffer(device, self.capacity[0])
             else:
                 rank = 2 if self._storage is StorageType.TEXTURE_2D else 3
                 format = str(self._dtype.texel_format)

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeAlias
 
 import wgpu
 
-from wgvk.errors import ArgumentError, OutOfMemoryError
+from wgvk.errors import ArgumentError, ArgumentTypeError, OutOfMemoryError
 from wgvk.gpu import native
 from wgvk.layout.dtypes import Array
 
-Buffer = wgpu.GPUBuffer
-Texture = wgpu.GPUTexture
-Device = wgpu.GPUDevice
+Buffer: TypeAlias = wgpu.GPUBuffer
+Texture: TypeAlias = wgpu.GPUTexture
+Device: TypeAlias = wgpu.GPUDevice
 
 _USAGE = wgpu.BufferUsage
 STORAGE = _USAGE.STORAGE | _USAGE.UNIFORM | _USAGE.COPY_SRC | _USAGE.COPY_DST
@@ -51,8 +52,12 @@ def create_texture(device: Device, extents: Sequence[int], format: str, rank: in
 
 def check_usable(resource: Buffer | Texture, device: Device) -> None:
     """Refuses somebody else's buffer or texture unless wgvk can bind it and copy it."""
+    if not isinstance(resource, Buffer | Texture):
+        raise ArgumentTypeError(f"expected a wgpu buffer or texture, not {type(resource).__name__}")
     if isinstance(resource, Buffer):
         flags, needed = _USAGE, ("STORAGE", "COPY_SRC", "COPY_DST")
+        if resource.map_state != "unmapped":
+            raise ArgumentError("the buffer is mapped; unmap() it first")
     else:
         flags, needed = wgpu.TextureUsage, ("STORAGE_BINDING", "COPY_SRC", "COPY_DST")
         is_array = resource.dimension == "2d" and resource.size[2] > 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -18,14 +19,15 @@ if TYPE_CHECKING:
     from wgvk.graph.graph import ComputeGraph
 
 
-# In elements. A kernel moves large textures over ten times as fast as NVIDIA's texture copy.
-_LARGEST_GPU_COPY = 1 << 20
+# In texels. A kernel moves large textures over ten times as fast as NVIDIA's texture copy.
+_LARGEST_GPU_COPY = 1 << 18
 
 
 class BlitNode(ExecuteNode):
     """Copies the texture of `src` onto that of `dst`, whatever their layouts.
 
-    Values are converted to `dst`'s dtype. If the extents differ, each texel takes the nearest.
+    It covers each tensor's `image_extents`, whatever its current sizes. Values are converted to
+    `dst`'s dtype. If the extents differ, each texel takes the nearest.
     `propagate_resize` calls `resize_fn(graph, [], resize_args)`.
     """
 
@@ -39,41 +41,72 @@ class BlitNode(ExecuteNode):
     ) -> None:
         super().__init__(resize_fn, resize_args, (), "Blit Node")
         self.src, self.dst = src, dst
-        self._kernels: dict[tuple[TensorMeta, TensorMeta], OperatorNode] = {}
+        self._kernel: tuple[object, OperatorNode] | None = None
+        self.reads, self.writes = (
+            [graph.get_tensor(ref)] if graph.val_is_tensor(ref) else [] for ref in (src, dst)
+        )
 
     def prepare(self, graph: ComputeGraph) -> None:
-        src, dst = graph.get_tensor(self.src), graph.get_tensor(self.dst)
-        if src.declared.is_buffer or dst.declared.is_buffer:
-            return  # refused by `encode`, as in the original
-        if dst.numel and not src.numel:
-            raise ArgumentError(f"BlitNode: cannot fill {dst} from the empty {src}")
-        if not _is_plain_copy(src, dst):
-            self._kernel(graph, src, dst).prepare(graph)
+        if kernel := self._find_kernel(graph):
+            kernel.prepare(graph)
 
     def encode(self, graph: ComputeGraph) -> None:
         src, dst = graph.get_tensor(self.src), graph.get_tensor(self.dst)
         if src.declared.is_buffer or dst.declared.is_buffer:
             raise ArgumentTypeError("BlitNode: Only texture backed tensors are supported.")
-        if not _is_plain_copy(src, dst):
-            self.prepare(graph)
-            self._kernel(graph, src, dst).encode(graph)
-        elif dst.numel and not src.is_view_of(dst):
+        if kernel := self._find_kernel(graph):
+            kernel.prepare(graph)
+            kernel.encode(graph)
+        elif all(dst.image_extents) and not src.is_view_of(dst):
             textures = src.allocation.texture, dst.allocation.texture
-            graph.record([TextureCopy(_profile_name(src, dst), *textures, dst.extents)])
+            graph.record([TextureCopy(_profile_name(src, dst), *textures, dst.image_extents)])
 
-    def _kernel(self, graph: ComputeGraph, src: vTensor, dst: vTensor) -> OperatorNode:
-        key = src.declared, dst.declared
-        if key not in self._kernels:
-            name, source, dest = _profile_name(src, dst), _texels(src), _texels(dst)
-            arguments = [source, dest.declared.sizes]
-            self._kernels = {key: OperatorNode(graph, name, _nearest, arguments, [dest])}
-        return self._kernels[key]
+    def _find_kernel(self, graph: ComputeGraph) -> OperatorNode | None:
+        """None if a plain copy will do, or if `encode` is going to refuse."""
+        src, dst = graph.get_tensor(self.src), graph.get_tensor(self.dst)
+        if src.declared.is_buffer or dst.declared.is_buffer or not all(dst.image_extents):
+            return None
+        if not all(src.image_extents):
+            raise ArgumentError(f"BlitNode: cannot fill {dst} from the empty {src}")
+        forms = [(x.dtype, x.storage_type, x.image_extents) for x in (src, dst)]
+        is_large = (
+            not graph.context.traits.is_cpu and math.prod(dst.image_extents) > _LARGEST_GPU_COPY
+        )
+        if forms[0] == forms[1] and not is_large:
+            return None
+        if not self._kernel or self._kernel[0] != forms:
+            source, dest = _texels(src), _texels(dst)
+            node = OperatorNode(
+                graph, _profile_name(src, dst), _nearest, [source, dest.sizes], [dest]
+            )
+            self._kernel = forms, node
+        return self._kernel[1]
 
 
-def _is_plain_copy(src: vTensor, dst: vTensor) -> bool:
-    if not dst.context.traits.is_cpu and dst.padded_numel > _LARGEST_GPU_COPY:
+class ToCopyNode(BlitNode):
+    """`aten._to_copy`: a blit for as long as its two textures are laid out alike."""
+
+    def __init__(
+        self, graph: ComputeGraph, src: ValueRef, dst: ValueRef, general: OperatorNode
+    ) -> None:
+        super().__init__(graph, src, dst)
+        self._general = general
+
+    def trigger_resize(self, graph: ComputeGraph) -> None:
+        self._general.trigger_resize(graph)
+
+    def _find_kernel(self, graph: ComputeGraph) -> OperatorNode | None:
+        self.trigger_resize(graph)
+        is_alike = are_like_textures(graph.get_tensor(self.src), graph.get_tensor(self.dst))
+        return super()._find_kernel(graph) if is_alike else self._general
+
+
+def are_like_textures(src: object, dst: object) -> bool:
+    """Whether each element has the same texel and component in both."""
+    if not (isinstance(src, vTensor) and isinstance(dst, vTensor)):
         return False
-    return (src.dtype, src.storage_type, src.extents) == (dst.dtype, dst.storage_type, dst.extents)
+    a, b = ((x.image_extents, x.packed_dim, x.axis_map) for x in (src, dst))
+    return a == b and not src.declared.is_buffer and not dst.declared.is_buffer
 
 
 def _profile_name(src: vTensor, dst: vTensor) -> str:
@@ -82,7 +115,7 @@ def _profile_name(src: vTensor, dst: vTensor) -> str:
 
 def _texels(tensor: vTensor) -> vTensor:
     """The same texture as a tensor of sizes [z, y, 4 * x]."""
-    x, y, z = tensor.declared.extents
+    x, y, z = tensor.image_extents
     is_flat = tensor.storage_type is StorageType.TEXTURE_2D
     meta = TensorMeta((1 if is_flat else z, y, 4 * x), tensor.dtype, tensor.storage_type)
     return vTensor.over(tensor.allocation, meta, tensor.symbols)

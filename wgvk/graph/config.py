@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from wgvk.errors import ArgumentError
 from wgvk.layout.meta import GPUMemoryLayout, StorageType
 
@@ -31,7 +33,7 @@ class GraphConfig:
 
     def set_local_wg_size_override(self, local_wg_size: Sequence[int]) -> None:
         """Sets the workgroup size of the kernels that can take any: staging and elementwise."""
-        if len(local_wg_size) != 3 or min(local_wg_size) < 1:
+        if np.shape(local_wg_size) != (3,) or min(local_wg_size) < 1:
             raise ArgumentError(f"a workgroup size is three positive ints, not {local_wg_size}")
         self.enable_local_wg_size_override = True
         self.local_wg_size_override = tuple(local_wg_size)

@@ -17,15 +17,16 @@ from wgvk.graph.config import GraphConfig
 from wgvk.graph.constants import Constants
 from wgvk.graph.nodes import ExecuteNode, OperatorNode, Plan
 from wgvk.graph.operators import add_operator
+from wgvk.graph.order import check_staging_order
 from wgvk.graph.prepack import PrepackNode
 from wgvk.graph.querypool import QueryPool, Timed
 from wgvk.graph.staging import add_staging_to_tensor_node, add_tensor_to_staging_node
 from wgvk.graph.tensors import TensorTable
 from wgvk.graph.values import IOValueRef, TypeTag, ValueRef, kDummyValueRef
-from wgvk.layout.dtypes import Array, ScalarType
-from wgvk.layout.meta import TensorMeta
+from wgvk.layout.dtypes import Array, ScalarType, convert_dtype
+from wgvk.layout.meta import TensorMeta, as_sizes
 from wgvk.layout.symbolic import Sizes
-from wgvk.tensor.host import as_host, to_numpy
+from wgvk.tensor.host import HostTensor, as_host, to_numpy
 from wgvk.tensor.vtensor import vTensor
 
 _KEPT_RUNS = 64
@@ -56,6 +57,8 @@ class ComputeGraph(TensorTable):
     def __init__(
         self, config: GraphConfig | None = None, *, context: Context | None = None
     ) -> None:
+        if not isinstance(config, GraphConfig | None):
+            raise ArgumentTypeError(f"expected a GraphConfig, not {config!r}")
         super().__init__(config or GraphConfig(), context or get_context())
         self.prepack_nodes: list[PrepackNode] = []
         self.execute_nodes: list[ExecuteNode] = []
@@ -108,7 +111,7 @@ class ComputeGraph(TensorTable):
 
     def add_staged_tensor(self, sizes: Sizes, dtype: ScalarType, is_output: bool) -> IOValueRef:
         """Adds an input or output that lives in its staging buffer, and so needs no kernel."""
-        meta = TensorMeta(sizes, dtype)
+        meta = TensorMeta(as_sizes(sizes), convert_dtype(dtype))
         staging = self.add_staging(dtype, self.symbols.evaluate(meta.numel))
         pair = IOValueRef(self._add_over(self.get_staging(staging).allocation, meta), staging)
         self.link_staging(self.get_staging(staging), self.get_tensor(pair.value), is_output)
@@ -137,6 +140,8 @@ class ComputeGraph(TensorTable):
     def prepare(self) -> None:
         """Compiles the kernels and lays out memory. Call it when the graph is complete."""
         self._check_open()
+        prepacked = {self.get_tensor(node.packed).allocation for node in self.prepack_nodes}
+        check_staging_order(self.execute_nodes, prepacked)
         for node_id, node in enumerate(self.execute_nodes):
             node.node_id = node_id
             node.prepare(self)
@@ -151,6 +156,7 @@ class ComputeGraph(TensorTable):
     def prepack(self) -> None:
         """Uploads the constants, and waits. A graph that has none may skip it."""
         self._check_prepared("prepack()")
+        self.constants, self._runs = Constants(self.context), {}
         for prepack_node in self.prepack_nodes:
             prepack_node.encode(self)
         for node in self.execute_nodes:
@@ -159,10 +165,9 @@ class ComputeGraph(TensorTable):
         self._prepacked_nodes = list(self.prepack_nodes)
 
     def copy_into_staging(self, ref: ValueRef, data: Any, numel: int | None = None) -> None:
-        """Writes an array's elements, or its first `numel`, in row-major order. Nothing is converted."""
+        """Writes an array's elements, or its first `numel`, in row-major order, unconverted."""
         staging, host = self.get_staging(ref), as_host(data, "the data")
-        if host.dtype.numpy != staging.dtype.numpy:
-            raise ArgumentTypeError(f"the staging buffer holds {staging.dtype}, not {host.dtype}")
+        self._check_array(staging, host, numel)
         self.fit_staging(staging)
         staging.write(_first(host.array, numel))
 
@@ -180,16 +185,15 @@ class ComputeGraph(TensorTable):
             staging.read(array)
             return to_numpy(array, staging.dtype)
         host = as_host(data, "the destination", writable=True)
-        if host.dtype.numpy != staging.dtype.numpy:
-            raise ArgumentTypeError(f"the staging buffer holds {staging.dtype}, not {host.dtype}")
+        self._check_array(staging, host, numel)
         if numel is not None and not host.array.flags.c_contiguous:
             raise ArgumentError("a destination that is filled only in part must be contiguous")
         staging.read(_first(host.array, numel))
         return data
 
-    def resize_input(self, idx: int, new_sizes: Iterable[int]) -> None:
+    def resize_input(self, idx: int, new_sizes: Sequence[int]) -> None:
         """Resizes input number `idx`, which is a position among the inputs and not a ValueRef."""
-        if not 0 <= idx < len(self._inputs):
+        if idx not in range(len(self._inputs)):
             raise OutOfRangeError(
                 f"there is no input number {idx}; the graph has {len(self._inputs)}"
             )
@@ -236,14 +240,10 @@ class ComputeGraph(TensorTable):
 
     def close(self) -> None:
         """Lets go of all GPU memory now. Dropping the last reference does the same."""
-        for held in (self._values, self._tensors, self._growing, self._scratch, self._runs):
-            held.clear()
-        for held in (self._staged, self._fetched, self._stagings, self.shared_objects):
-            held.clear()
-        for held in (self.execute_nodes, self._prepared_nodes, self.constants.resident):
-            held.clear()
-        self._computed, self.querypool = {}, QueryPool(self.context, enabled=False)
-        self._closed = True
+        super().close()
+        self._runs, self._staged, self._computed = {}, {}, {}
+        self._fetched, self._stagings, self.execute_nodes, self._prepared_nodes = [], [], [], []
+        self.constants, self.querypool = Constants(self.context), QueryPool(self.context, False)
 
     def record(self, commands: Iterable[Command]) -> None:
         """Takes a node's commands, during its `encode`. At any other time, queues them."""
@@ -296,6 +296,16 @@ class ComputeGraph(TensorTable):
         if tensor and tensor in self._growing and tensor.numel > staging.numel:
             staging.reserve(tensor.numel)
             self.symbols.epoch += 1
+
+    def _check_array(self, staging: StagingBuffer, host: HostTensor, numel: int | None) -> None:
+        """A vector is raw elements. An array of the tensor's rank must have its sizes."""
+        if host.dtype.numpy != staging.dtype.numpy:
+            raise ArgumentTypeError(f"the staging buffer holds {staging.dtype}, not {host.dtype}")
+        tensor, shape = self._staged.get(staging), host.array.shape
+        if tensor and numel is None and len(shape) == tensor.dim > 1 and shape != tensor.sizes:
+            raise ArgumentError(
+                f"the tensor has sizes {list(tensor.sizes)}, and the array {list(shape)}"
+            )
 
     def _check_prepared(self, call: str) -> None:
         self._check_open()

@@ -42,6 +42,8 @@ class ExecuteNode:
         self.resize_fn, self.resize_args = resize_fn, list(resize_args)
         self.args, self.name = list(args), name
         self.node_id = 0
+        self.reads: Sequence[vTensor] = ()  # as far as they are known
+        self.writes: Sequence[vTensor] = ()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
@@ -66,7 +68,7 @@ class Plan(NamedTuple):
 
     recipe: Recipe
     guards: list[Guard]
-    sizes: list[Sizes | None]  # of each output
+    sizes: list[Sizes]  # of each output
 
 
 class OperatorNode(ExecuteNode):
@@ -89,7 +91,8 @@ class OperatorNode(ExecuteNode):
         self._inputs = list(dict.fromkeys(leaves(arguments, _Tensor)))
         numbers = {tensor: _Input(number) for number, tensor in enumerate(self._inputs)}
         self._arguments = map_leaves(numbers.__getitem__, tuple(arguments), _Tensor)
-        tensors = [*self._inputs, *filter(None, outputs)]
+        self.reads, self.writes = list(leaves(self._inputs, vTensor)), list(filter(None, outputs))
+        tensors = [*self._inputs, *self.writes]
         owners = [x.allocation if isinstance(x, vTensor) else x for x in tensors]
         self._memory = list(dict.fromkeys(owners))
         self._slot = {
@@ -100,12 +103,8 @@ class OperatorNode(ExecuteNode):
         self._plan = self._find_plan(graph)
         self._declared = self._declarations()
         for output, sizes in zip(outputs, self._plan.sizes, strict=True):
-            if output and sizes is not None:
-                if (expected := tuple(map(graph.symbols.evaluate, sizes))) != output.sizes:
-                    raise ArgumentError(
-                        f"{name}: the result has sizes {list(expected)}, "
-                        f"and the output tensor {list(output.sizes)}"
-                    )
+            if output and (expected := tuple(map(graph.symbols.evaluate, sizes))) != output.sizes:
+                raise self._wrong_sizes(expected, output)
 
     @property
     def reads_constants(self) -> bool:
@@ -115,7 +114,7 @@ class OperatorNode(ExecuteNode):
         if self._declared != self._declarations() or not _suits(self._plan, graph):
             self._plan, self._launchers, self._slots = self._find_plan(graph), None, {}
         for output, sizes in zip(self._outputs, self._plan.sizes, strict=True):
-            if output and sizes is not None and sizes != output.declared.sizes:
+            if output and sizes != output.declared.sizes:
                 output.redeclare(replace(output.declared, sizes=sizes))
         self._declared = self._declarations()
 
@@ -128,8 +127,6 @@ class OperatorNode(ExecuteNode):
         self._slots.update(zip(recipe.scratch, graph.place_scratch(metas), strict=True))
 
     def prepack(self, graph: ComputeGraph) -> None:
-        if 0 in self._slots:
-            return
         recipe, slots = self._plan.recipe, dict[int, Any](enumerate(self._memory))
         for slot, (meta, dispatches) in recipe.packed.items():
             slots[slot] = graph.constants.packed(slot, meta, dispatches, slots)
@@ -139,7 +136,8 @@ class OperatorNode(ExecuteNode):
         self._slots.update(slots)
 
     def encode(self, graph: ComputeGraph) -> None:
-        self.prepack(graph)  # does nothing, unless a resize has changed the recipe
+        if 0 not in self._slots:  # a resize has changed the recipe, or there are no constants
+            self.prepack(graph)
         for launcher in self._launchers or ():
             graph.record(launcher.launches(self._slots, graph.symbols))
 
@@ -204,11 +202,12 @@ class OperatorNode(ExecuteNode):
 
     def _resized(self, output: vTensor, sizes: Sizes) -> TensorMeta:
         if len(sizes) != output.dim:
-            raise ArgumentError(
-                f"{self.name}: the result has sizes {list(sizes)}, "
-                f"and the output tensor {list(output.sizes)}"
-            )
+            raise self._wrong_sizes(sizes, output)
         return replace(output.declared, sizes=sizes)
+
+    def _wrong_sizes(self, sizes: Sizes, output: vTensor) -> Error:
+        message = f"the result has sizes {list(sizes)}, and the output tensor {list(output.sizes)}"
+        return ArgumentError(f"{self.name}: {message}")
 
 
 class _Input(NamedTuple):

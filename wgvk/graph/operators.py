@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from wgvk.errors import ArgumentTypeError
-from wgvk.graph.blit import BlitNode
+from wgvk.graph.blit import ToCopyNode, are_like_textures
 from wgvk.graph.nodes import OperatorNode
 from wgvk.graph.prepack import PrepackNode
 from wgvk.graph.registry import Operator, get_operator
@@ -31,20 +30,10 @@ def add_operator(
         raise ArgumentTypeError(f"{operator.name}: the last argument must be the output tensor")
     if operator.name == "et_vk.prepack.default":
         graph.prepack_nodes.append(PrepackNode(graph, args[0], args[-1]))
-    elif operator.name == "aten._to_copy.default" and _are_like_textures(arguments[0], last):
-        ends = [args[0], args[-1]]
-        graph.execute_nodes.append(BlitNode(graph, args[0], args[-1], _resize_like_source, ends))
-    else:
-        graph.execute_nodes.append(OperatorNode(graph, operator.name, operator, arguments, outputs))
-
-
-def _are_like_textures(src: object, dst: object) -> bool:
-    if not (isinstance(src, vTensor) and isinstance(dst, vTensor)):
-        return False
-    a, b = ((x.sizes, x.packed_dim, x.axis_map, x.declared.is_buffer) for x in (src, dst))
-    return a == b and not src.declared.is_buffer
-
-
-def _resize_like_source(graph: ComputeGraph, _: Sequence[Any], ends: Sequence[ValueRef]) -> None:
-    src, dst = map(graph.get_tensor, ends)
-    dst.redeclare(replace(dst.declared, sizes=src.declared.sizes))
+        return
+    node = OperatorNode(graph, operator.name, operator, arguments, outputs)
+    is_conversion = operator.name == "aten._to_copy.default" and are_like_textures(
+        arguments[0], last
+    )
+    is_blit = is_conversion and arguments[1] in (None, last.dtype)
+    graph.execute_nodes.append(ToCopyNode(graph, args[0], args[-1], node) if is_blit else node)

@@ -51,6 +51,9 @@ class Operator:
             return self.function(*args)
         except Error as error:
             raise type(error)(f"{self.name}: {error}") from None
+        except (TypeError, AttributeError) as error:
+            given = ", ".join(map("{}={!r}".format, self.signature.parameters, args))
+            raise ArgumentTypeError(f"{self.name} cannot take ({given}): {error}") from error
 
 
 _OPERATORS: dict[str, Operator] = {}

@@ -15,6 +15,7 @@ from wgvk.gpu.native import BufferRange
 from wgvk.gpu.pipelines import BindingType, Shader
 from wgvk.gpu.resources import Buffer
 from wgvk.graph.nodes import ExecuteNode, ResizeFunction
+from wgvk.graph.tensors import TmpTensor
 from wgvk.graph.values import ValueRef
 from wgvk.layout.dtypes import Array, ScalarType
 from wgvk.layout.meta import TensorMeta
@@ -49,18 +50,22 @@ class ShaderNode(ExecuteNode):
         resize_args: Sequence[ValueRef] = (),
         name: str = "shader",
     ) -> None:
-        self._arguments = dict(args) if isinstance(args, Mapping) else dict(enumerate(args))
+        numbered = args.items() if isinstance(args, Mapping) else enumerate(args)
+        self._arguments = {n: x.copy() if isinstance(x, np.ndarray) else x for n, x in numbered}
         super().__init__(resize_fn, resize_args, list(self._arguments.values()), name)
         source = source.removeprefix("\ufeff")
         self._bindings, self._workgroup = read_interface(source)
         self._global_size = global_size
         self._pipeline = graph.context.pipeline(Shader(source, self._bindings), name)
+        written = (self._arguments.get(b.number) for b in self._bindings if b.access != "read")
+        refs = (ref for ref in written if isinstance(ref, int | TmpTensor))
+        self.writes = [graph.get_tensor(ref) for ref in map(int, refs) if graph.val_is_tensor(ref)]
         if missing := [b.number for b in self._bindings if b.number not in self._arguments]:
             raise ArgumentTypeError(f"{name}: there is no argument for binding {missing[0]}")
 
     def encode(self, graph: ComputeGraph) -> None:
         size = self._global_size(graph) if callable(self._global_size) else self._global_size
-        if not 1 <= len(size) <= 3 or min(size) < 0:
+        if np.shape(size) not in ((1,), (2,), (3,)) or min(size) < 0:
             raise ArgumentError(f"{self.name}: a global size is one to three counts, not {size}")
         x, y, z = (math.ceil(a / b) for a, b in zip([*size, 1, 1], self._workgroup, strict=False))
         if max(x, y, z) > (limit := graph.context.traits.workgroups_per_axis):
@@ -115,12 +120,12 @@ def _upload(graph: ComputeGraph, data: Any) -> Allocation:
 
 
 def sizes_ubo(ref: ValueRef) -> Callable[[ComputeGraph], Array]:
-    """A ShaderNode's argument: a tensor's sizes as an ivec4 of width, height, channels and batch."""
+    """A ShaderNode's argument: a tensor's sizes, as an ivec4 of W, H, C and N."""
     return lambda graph: np.array([graph.size_at(-1 - dim, ref) for dim in range(4)], np.int32)
 
 
 def strides_ubo(ref: ValueRef) -> Callable[[ComputeGraph], Array]:
-    """A ShaderNode's argument: a buffer tensor's unsqueezed strides, in the order of `sizes_ubo`."""
+    """A ShaderNode's argument: a buffer's unsqueezed strides, in the order of `sizes_ubo`."""
     return lambda graph: np.array(graph.get_tensor(ref).unsqueezed_strides[::-1], np.int32)
 
 

@@ -23,6 +23,11 @@ class SharedObject:
     def nbytes(self) -> int:
         return sum(allocation.nbytes for allocation in self.allocations.values())
 
+    def would_discard(self, meta: TensorMeta) -> bool:
+        """Whether making room for a tensor would lose what has been written."""
+        allocation = self.allocations.get(resource_kind(meta))
+        return bool(allocation and allocation.exists and not allocation.holds(meta))
+
     def place(self, meta: TensorMeta) -> Allocation:
         """Makes room for a tensor."""
         kind = resource_kind(meta)

@@ -42,6 +42,10 @@ class TensorTable(ValueTable):
         found.update(value.allocation for tag, value in self._values if tag is TypeTag.STAGING)
         return found.union(*(shared.allocations.values() for shared in self._scratch))
 
+    def close(self) -> None:
+        super().close()
+        self._tensors, self._scratch, self._growing, self.shared_objects = [], [], set(), {}
+
     def suggested_storage_type(self) -> StorageType:
         """The storage of a tensor that names none."""
         overridden = self.config.enable_storage_type_override
@@ -90,6 +94,8 @@ class TensorTable(ValueTable):
         if self._prepared:
             raise StateError("a tensor can join a shared object only before prepare()")
         shared = self.shared_objects.setdefault(shared_object_idx, SharedObject(self.context))
+        if shared.would_discard(now):
+            raise StateError(f"shared object {shared_object_idx} is in use, so it cannot grow")
         return self._add_over(shared.place(now), meta)
 
     def add_tensor_like(
@@ -98,7 +104,7 @@ class TensorTable(ValueTable):
         storage_type: StorageType | GPUMemoryLayout | None = None,
         memory_layout: GPUMemoryLayout | None = None,
     ) -> ValueRef:
-        """Adds a tensor with the sizes and dtype of another, and by default its storage and layout."""
+        """Adds a tensor with another's sizes and dtype, and by default its storage and layout."""
         storage, layout, _ = _sort_options(storage_type, memory_layout, -1)
         storage = self.storage_type_of(ref) if storage is None else storage
         if layout is None and self.val_is_tensor(ref):
@@ -108,11 +114,11 @@ class TensorTable(ValueTable):
     def add_tensor_view(
         self,
         ref: ValueRef,
-        sizes: Iterable[int] | None = None,
+        sizes: Sequence[Size] | None = None,
         dim_order: Sequence[int] | None = None,
         offset_numel: int = 0,
     ) -> ValueRef:
-        """Adds a tensor in the memory of another. With `sizes`, it is a part of that one's buffer."""
+        """Adds a tensor in another's memory. With `sizes`, it is a part of that one's buffer."""
         base = self.get_tensor(ref)
         meta = base.meta
         if sizes is not None:
@@ -126,6 +132,8 @@ class TensorTable(ValueTable):
             meta = dataclasses.replace(meta, offset=(meta.offset or 0) + int(offset_numel))
         elif dim_order is not None or offset_numel:
             raise ArgumentTypeError("a view with a dim order or an offset needs sizes")
+        elif meta.is_buffer:  # once it is resized, it is only a part
+            meta = dataclasses.replace(meta, offset=meta.offset or 0)
         return self._add_over(base.allocation, meta, like=base)
 
     def add_staging(self, dtype: ScalarTypeLike, numel: int) -> ValueRef:
@@ -153,6 +161,7 @@ class TensorTable(ValueTable):
         tensor = vTensor.over(allocation, meta, self.symbols)
         if like:
             tensor.scale, tensor.zero_point = like.scale, like.zero_point
+            tensor.created = like.created.evaluated(like.symbols)
         self._tensors.append(tensor)
         if not meta.is_static:
             self._growing.add(tensor)
@@ -203,6 +212,6 @@ def _sort_options(
         index = given.pop()
     if given:
         raise ArgumentTypeError(
-            f"expected a StorageType, a GPUMemoryLayout and an index, in this order; got {given[0]!r}"
+            f"expected a StorageType, then a GPUMemoryLayout, then an index; got {given[0]!r}"
         )
     return storage, layout, index

@@ -102,6 +102,10 @@ class ValueTable:
         self._values: list[tuple[TypeTag, Any]] = []
         self._closed = False
 
+    def close(self) -> None:
+        """Lets go of all values."""
+        self._values, self._closed = [], True
+
     def _add(self, tag: TypeTag, value: Any) -> ValueRef:
         self._check_open()
         self._values.append((tag, value))
@@ -129,6 +133,8 @@ class ValueTable:
 
     def add_scalar_list(self, values: Iterable[bool | int | float]) -> ValueRef:
         """Adds a list of numbers. It is a list of floats if any of them is one."""
+        if not isinstance(values, Iterable):
+            raise ArgumentTypeError(f"add_scalar_list takes a list, not {values!r}")
         scalars = [_python_scalar(value) for value in values]
         kind = max((kind for kind, _ in scalars), key=list(_LIST_TAGS).index, default=int)
         return self._add(_LIST_TAGS[kind], tuple(kind(value) for _, value in scalars))

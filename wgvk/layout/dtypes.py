@@ -1,10 +1,10 @@
 """Element types, and how each is stored."""
 
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from wgvk.errors import ArgumentTypeError
 
@@ -87,7 +87,7 @@ _FORMATS = {
 _BY_NAME = {row.name: dtype for dtype, row in _FORMATS.items()}
 _BY_NUMPY = {row.numpy: dtype for dtype, row in _FORMATS.items() if row.numpy.name == row.name}
 
-ScalarTypeLike = ScalarType | DTypeLike
+ScalarTypeLike: TypeAlias = Any  # a ScalarType, a NumPy or torch dtype, or a name
 
 
 def convert_dtype(dtype: ScalarTypeLike) -> ScalarType:

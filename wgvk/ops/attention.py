@@ -58,7 +58,7 @@ def attention(
     is_causal: bool = False,
     zero_if_masked: bool = False,
 ) -> Operand:
-    """`softmax(query @ key.mT * scale + bias) @ value`. A query that sees no key gives NaN, or 0."""
+    """`softmax(query @ key.mT * scale + bias) @ value`. A query that sees no key: NaN or 0."""
     require_floats(query)
     require_one_dtype(query, key, value)
     refuse_float64("softmax", query)

@@ -90,9 +90,9 @@ def choose_tiling(batch: int, m: int, n: int, k: int, itemsize: int, traits: Tra
     """The tiling for `batch` products of an m x k and a k x n matrix."""
     if traits.is_cpu:
         # Loads are dear and barriers dearer: large register tiles, and no workgroup memory.
-        vectors = 2 if n > 32 else 1
+        rows = min(range(1, 9), key=lambda rows: math.ceil(m / rows) * (rows + 8))
         across = 8 if n > 16 else 4
-        return Tiling(min(m, 8), vectors, 32 // across if m > 8 else 1, across)
+        return Tiling(rows, 2 if n > 32 else 1, 8 // across, across)
     cores = traits.busy_invocations // 512
     return min(gpu_tilings(itemsize, traits), key=lambda t: _cycles(t, batch, m, n, k, cores))
 

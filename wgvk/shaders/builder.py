@@ -124,7 +124,7 @@ class Builder:
         if dest.dtype.wgsl != value.dtype.wgsl:  # else the store does the narrowing
             value = value.to(dest.dtype)
         while isinstance(dest, View) and dest.undo:
-            dest, value = dest.source, dest.undo(value)
+            value, dest = dest.undo(value), dest.source
         if isinstance(dest, Epilogue):
             self._replacements[dest.result] = dest.as_result(value)
             self.assign(dest.dest, dest.value, name)

@@ -10,14 +10,17 @@ import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from wgvk.errors import ArgumentError, ShaderError, UnsupportedError
+from wgvk.shaders.spirv import read_blocks
 from wgvk.shaders.tools import run_tool
 
 _DEFAULT_LOCAL_SIZE = (64, 1, 1)
 _SOURCE = "shader.comp"
-_Constants = Mapping[int | str, bool | int | float | str]
+_Value = bool | int | float | str
 
 
 class _Line(NamedTuple):
@@ -30,12 +33,12 @@ def translate_glsl(
     *,
     defines: Mapping[str, object] = {},
     include_dirs: Iterable[str | os.PathLike[str]] = (),
-    constants: _Constants = {},
+    constants: Mapping[Any, _Value] = {},
     local_size: Sequence[int] | None = None,
 ) -> str:
     """The WGSL for a GLSL compute shader. It needs naga-cli and glslang on the PATH.
 
-    Binding numbers are kept. Push constants become a read-only buffer at the binding after the last.
+    Binding numbers are kept. Push constants become a read-only buffer, bound after the last.
 
     Args:
         shader: A path, or the GLSL itself.
@@ -66,12 +69,15 @@ def translate_glsl(
             line = _first_untranslatable(lines, folder)
             reason = re.sub(r"(?m)^\[WARN.*\n", "", str(error))
             raise UnsupportedError(
-                f"{line.origin}: WGSL cannot express this:\n    {line.text.strip()}\nnaga: {reason}"
+                f"{line.origin}: WGSL cannot express this:\n    {line.text.strip()}\n{reason}"
             ) from None
 
 
 def _read(path: Path) -> str:
-    source = path.read_text(encoding="utf-8-sig", errors="replace")
+    try:
+        source = path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise ArgumentError(f"cannot read {path}: {error.strerror}") from None
     if "\0" in source:
         raise ArgumentError(f"{path} is not GLSL in UTF-8; it looks like UTF-16 or a binary file")
     return source
@@ -134,7 +140,7 @@ def _preprocess(
     return lines
 
 
-def _rewrite(text: str, constants: _Constants, local_size: Sequence[int] | None) -> str:
+def _rewrite(text: str, constants: Mapping[Any, _Value], local_size: Sequence[int] | None) -> str:
     """Keeps every line where it is."""
     values = {str(key): _literal(value) for key, value in constants.items()}
     unused = set(values)
@@ -145,7 +151,10 @@ def _rewrite(text: str, constants: _Constants, local_size: Sequence[int] | None)
 
     def fix_constant(found: re.Match[str]) -> str:
         id, kind, name, default = found.groups()
-        fixed = f"const {kind} {name} = {kind}({take(id, name) or ' '.join(default.split())});"
+        value = take(id, name)
+        if value and kind in ("int", "uint") and "." in value:
+            raise ArgumentError(f"the constant {name} is an integer, which {value} is not")
+        fixed = f"const {kind} {name} = {kind}({value or ' '.join(default.split())});"
         return fixed + "\n" * found[0].count("\n")
 
     def fix_local_size(found: re.Match[str]) -> str:
@@ -156,11 +165,12 @@ def _rewrite(text: str, constants: _Constants, local_size: Sequence[int] | None)
             size = take(id[1]) or (local_size[axis] if local_size else default)
         return f"local_size_{found[1]} = {size}" + "\n" * found[0].count("\n")
 
-    if local_size is not None and (len(local_size) != 3 or min(local_size) < 1):
-        raise ArgumentError(f"a local size is three positive ints, not {list(local_size)}")
+    if local_size is not None and (np.shape(local_size) != (3,) or min(local_size) < 1):
+        raise ArgumentError(f"a local size is three positive ints, not {local_size}")
     if local_size and not re.search(r"\blocal_size_[xyz]_id\b", text):
         raise ArgumentError("the shader fixes its own local size: it has no local_size_x_id")
-    constant = r"layout\s*\(\s*constant_id\s*=\s*(\d+)\s*\)\s*const\s+(?:\w+p\s+)?(\w+)\s+(\w+)\s*=([^;]*);"
+    qualifier = r"layout\s*\(\s*constant_id\s*=\s*(\d+)\s*\)"
+    constant = qualifier + r"\s*const\s+(?:\w+p\s+)?(\w+)\s+(\w+)\s*=([^;]*);"
     rewritten = re.sub(constant, fix_constant, text)
     rewritten = re.sub(r"\blocal_size_([xyz])(?:_id)?\s*=\s*(\d+)", fix_local_size, rewritten)
     if unused:
@@ -194,7 +204,7 @@ def _with_float_tests(lines: list[_Line]) -> list[_Line]:
     return [*lines[:at], lines[at]._replace(text=" ".join(functions)), *lines[at:]]
 
 
-def _literal(value: bool | int | float | str) -> str:
+def _literal(value: _Value) -> str:
     text = str(value).lower()
     if not re.fullmatch(r"true|false|[-+]?(0x[\da-f]+|(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)", text):
         raise ArgumentError(
@@ -223,8 +233,22 @@ def _compile(lines: Sequence[_Line], folder: Path, ending: str = "") -> None:
 
 def _convert(folder: Path) -> str:
     run_tool("naga", "shader.spv", "shader.wgsl", folder=folder)
-    run_tool("naga", "shader.wgsl", folder=folder)  # naga can write what it cannot read
-    return (folder / "shader.wgsl").read_text(encoding="utf-8")
+    run_tool("naga", "shader.wgsl", "back.spv", folder=folder)  # naga can write what it cannot read
+    before, after = (
+        read_blocks((folder / name).read_bytes()) for name in ("shader.spv", "back.spv")
+    )
+    wgsl = (folder / "shader.wgsl").read_text(encoding="utf-8")
+    for binding, block in before.items():
+        if after.get(binding, block).fields != block.fields:
+            raise ShaderError(
+                f"WGSL would lay out the block at binding {binding} differently; "
+                "use std430 and padding members in place of offsets, alignments and std140 arrays"
+            )
+        if block.is_read_only:
+            wgsl = re.sub(
+                rf"(@binding\({binding}\)\s*var<storage), read_write>", r"\1, read>", wgsl
+            )
+    return wgsl
 
 
 def _first_untranslatable(lines: Sequence[_Line], folder: Path) -> _Line:
@@ -232,7 +256,7 @@ def _first_untranslatable(lines: Sequence[_Line], folder: Path) -> _Line:
     ends = [at for at, line in enumerate(lines) if line.text.rstrip().endswith((";", "{", "}"))]
 
     def verdict(start: int) -> tuple[bool, _Line]:
-        """Whether the shortest prefix from `start` on that is valid GLSL fails, and its last line."""
+        """Whether the first prefix from `start` on that is valid GLSL fails, and its last line."""
         for end in ends[start:]:
             prefix = lines[: end + 1]
             for ending in _endings("\n".join(line.text for line in prefix)):

@@ -23,7 +23,7 @@ from wgvk.shaders import templates
 from wgvk.shaders.operands import Number, Stored
 
 _TRANSCENDENTAL = re.compile(r"(?<![\w.])(exp2?|log2?|pow|a?(sin|cos|tan)h?|atan2)\(")
-_LARGEST_LITERAL_IN_GENERIC_CODE = 4  # the arithmetic of lanes, which is the same for all shapes
+_LITERALS_IN_GENERIC_CODE = range(5)  # the arithmetic of lanes, which is the same for all shapes
 
 
 class Window(NamedTuple):
@@ -198,9 +198,8 @@ class Module:
         )
 
     def _uniform(self, size: Size) -> str:
-        if isinstance(size, int):
-            if not self._generic or 0 <= size <= _LARGEST_LITERAL_IN_GENERIC_CODE:
-                return f"{size % (1 << 32)}u"
+        if isinstance(size, int) and (not self._generic or size in _LITERALS_IN_GENERIC_CODE):
+            return f"{size % (1 << 32)}u"
         if isinstance(size, int) or size not in self._sizes:
             self._sizes.append(size)
             at = len(self._sizes) - 1

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING, TypeAlias
 
 from wgvk.errors import ArgumentError
@@ -34,7 +35,7 @@ IndexMap: TypeAlias = Callable[[Sizes], Sequence[Size]]
 
 
 class Operand:
-    """A lazy tensor. Its methods take dims counted from the front, and leave checks to operators."""
+    """A lazy tensor. Its methods count dims from the front, and leave checks to operators."""
 
     def __init__(self, sizes: Sequence[Size], dtype: ScalarType, *inputs: Operand) -> None:
         self.sizes: Sizes = tuple(sizes)
@@ -344,4 +345,4 @@ def _matching_groups(new: Sizes, old: Sizes) -> list[tuple[slice, slice]]:
         if ends.get(product(new[:end]), -1) >= cuts[-1][1]:
             cuts.append((end, ends[product(new[:end])]))
     cuts.append((len(new), len(old)))
-    return [(slice(a, c), slice(b, d)) for (a, b), (c, d) in zip(cuts, cuts[1:], strict=False)]
+    return [(slice(a, c), slice(b, d)) for (a, b), (c, d) in pairwise(cuts)]

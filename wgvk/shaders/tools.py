@@ -1,10 +1,12 @@
 """The outside programs that translate and validate shaders. Running a model needs neither."""
 
+import re
 import subprocess
 from pathlib import Path
 
 from wgvk.errors import ShaderError, StateError
 
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _INSTALL = {
     "naga": "cargo install naga-cli --version '^29' --locked",
     "glslangValidator": "sudo apt install glslang-tools",
@@ -20,5 +22,5 @@ def run_tool(name: str, *arguments: str | Path, folder: Path | None = None) -> s
     except FileNotFoundError:
         raise StateError(f"{name} is not on the PATH; install it with: {_INSTALL[name]}") from None
     if done.returncode:
-        raise ShaderError((done.stderr.strip() or done.stdout).strip())
+        raise ShaderError(_COLOUR.sub("", done.stderr.strip() or done.stdout).strip())
     return done.stdout

@@ -20,7 +20,7 @@ class Traversal(NamedTuple):
     lanes: int
     across: int
     items: Size
-    index: Sizes  # of the variable `item`, in groups of four along `lanes` and `across`
+    place: Sizes  # of the variable `item`, in groups of four along `lanes` and `across`
 
 
 def traverse(dest: Operand, value: Operand) -> Traversal:

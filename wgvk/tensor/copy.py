@@ -13,7 +13,7 @@ from wgvk.layout.meta import GPUMemoryLayout, StorageType, TensorMeta
 from wgvk.tensor.host import HostTensor, as_host, dense, to_numpy
 from wgvk.tensor.launch import static_launches
 from wgvk.tensor.staging import copy_recipe, staging_kernel_name
-from wgvk.tensor.vtensor import cached_meta, make_meta, vTensor
+from wgvk.tensor.vtensor import cached_meta, make_meta, require_vtensor, vTensor
 
 _Tensor = TypeVar("_Tensor")
 
@@ -58,7 +58,7 @@ def to_vulkan(
 
 def from_vulkan(v_src: vTensor) -> Array:
     """A new array with the elements of `v_src`: the codes if quantized, float32 for bfloat16."""
-    _require_vtensor(v_src)
+    require_vtensor(v_src)
     array = np.empty(v_src.sizes, v_src.dtype.numpy)
     download(v_src, HostTensor(array, v_src.dtype))
     return to_numpy(array, v_src.dtype)
@@ -83,13 +83,13 @@ def copy_(dst: _Tensor, src: Any) -> _Tensor:
 
 def pack_cpu_to_vulkan(src: Any, dst: vTensor) -> None:
     """Fills `dst` from a host tensor, packing on the GPU. It does not wait for the GPU."""
-    _require_vtensor(dst)
+    require_vtensor(dst)
     upload(as_host(src), dst)
 
 
 def pack_vulkan_to_cpu(src: vTensor, dst: Any) -> None:
     """Fills a host tensor from `src`, unpacking on the GPU."""
-    _require_vtensor(src)
+    require_vtensor(src)
     download(src, as_host(dst, "the destination", writable=True))
 
 
@@ -173,13 +173,8 @@ def _staged(host: HostTensor) -> tuple[TensorMeta, Array]:
 def _same_bytes(meta: TensorMeta, staged: TensorMeta) -> bool:
     is_whole = meta.is_buffer and meta.offset is None and meta.dtype.numpy == staged.dtype.numpy
     return is_whole and (
-        meta.is_contiguous and staged.is_contiguous or meta.strides == staged.strides
+        (meta.is_contiguous and staged.is_contiguous) or meta.strides == staged.strides
     )
-
-
-def _require_vtensor(value: object) -> None:
-    if not isinstance(value, vTensor):
-        raise ArgumentTypeError(f"Vulkan tensor expected! Got {type(value).__name__}")
 
 
 def _check_sizes(dst: tuple[int, ...], src: tuple[int, ...]) -> None:

@@ -45,10 +45,7 @@ def wrap_resource(
     meta = make_meta(whole if sizes is None else sizes, dtype, storage, layout)
     allocation = Allocation.wrapping(context, meta, resource)
     if not allocation.holds(meta):
-        need = f"{meta.nbytes} bytes, in whole groups of four elements"
-        raise ArgumentError(
-            f"sizes {list(meta.sizes)} need {need if meta.is_buffer else f'extents {meta.extents}'}; "
-            f"the resource has {resource.size}"
-        )
+        need = f"{meta.nbytes} bytes" if meta.is_buffer else f"extents {meta.extents}"
+        raise ArgumentError(f"sizes {list(meta.sizes)} need {need}, not {resource.size}")
     # The rest of a buffer is its owner's, so stores must not spill into it.
     return vTensor.over(allocation, replace(meta, offset=0) if meta.is_buffer else meta)

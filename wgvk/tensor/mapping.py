@@ -67,8 +67,8 @@ class MemoryMap:
 def memcpy_to_mapping(src: Any, dst_mapping: MemoryMap) -> None:
     """Copies a host tensor's bytes, in row-major order, as far as both reach."""
     host = as_host(src, "the source")
-    raw = dense(host).reshape(-1).view(np.uint8)[: dst_mapping.nbytes]
-    target = dst_mapping.data(ScalarType.Byte)
+    target = _bytes_of(dst_mapping)
+    raw = dense(host).reshape(-1).view(np.uint8)[: target.size]
     if not target.flags.writeable:
         raise StateError("this MemoryMap was opened for reading only")
     target[: raw.size] = raw != 0 if host.dtype is ScalarType.Bool else raw
@@ -78,8 +78,8 @@ def memcpy_from_mapping(src_mapping: MemoryMap, dst: Any) -> None:
     """Fills a host tensor's bytes, in row-major order, as far as both reach."""
     host = as_host(dst, "the destination", writable=True)
     elements = dense(host)
-    target = elements.reshape(-1).view(np.uint8)[: src_mapping.nbytes]
-    raw = src_mapping.data(ScalarType.Byte)[: target.size]
+    raw = _bytes_of(src_mapping)[: elements.nbytes]
+    target = elements.reshape(-1).view(np.uint8)[: raw.size]
     target[...] = raw != 0 if host.dtype is ScalarType.Bool else raw
     if elements is not host.array:
         host.array[...] = elements
@@ -100,6 +100,12 @@ def memcpy_from_mapping_bool(src_mapping: MemoryMap, dst: Any) -> None:
 # The original's templates on the element type, which an array carries with it.
 memcpy_to_mapping_impl = memcpy_to_mapping
 memcpy_from_mapping_impl = memcpy_from_mapping
+
+
+def _bytes_of(mapping: MemoryMap) -> Array:
+    if not isinstance(mapping, MemoryMap):
+        raise ArgumentTypeError(f"expected a MemoryMap, not {type(mapping).__name__}")
+    return mapping.data(ScalarType.Byte)
 
 
 def _require_bool(host: HostTensor) -> None:

@@ -9,7 +9,7 @@ from wgvk.layout.meta import StorageType, TensorMeta
 from wgvk.layout.symbolic import Symbols, maximum
 from wgvk.shaders.builder import Builder, Recipe
 from wgvk.shaders.operands import Stored
-from wgvk.tensor.vtensor import vTensor
+from wgvk.tensor.vtensor import require_vtensor, vTensor
 
 _DTYPE_SUFFIXES = {
     ScalarType.Half: "half",
@@ -71,6 +71,7 @@ def get_tensor_to_nchw_shader(v_src: vTensor, int8_buffer_enabled: bool = True) 
 
 
 def _shader_info(tensor: vTensor, upload: bool, int8_buffer_enabled: bool) -> ShaderInfo:
+    require_vtensor(tensor)
     # An empty tensor has a kernel too, although it is never launched.
     meta = replace(tensor.meta, sizes=tuple(maximum(size, 1) for size in tensor.sizes))
     name = staging_kernel_name(meta, upload, int8_buffer_enabled)

@@ -45,8 +45,9 @@ def _require_texture(tensor: object) -> None:
 
 
 def _unpadded(padded: Array, tensor: vTensor) -> Array:
-    index = (*[0] * (4 - tensor.dim), *map(slice, tensor.sizes), ...)
-    return padded[index]
+    index: Any = (*[0] * (4 - tensor.dim), *map(slice, tensor.sizes), ...)
+    view: Array = padded[index]
+    return view
 
 
 def _texel_array(tensor: vTensor) -> tuple[Array, Array]:

@@ -74,6 +74,7 @@ class vTensor:
     def _attach(self, allocation: Allocation, meta: TensorMeta, symbols: Symbols) -> None:
         self.allocation, self.symbols = allocation, symbols
         self.declared = meta  # with a symbol for each size that changes
+        self.created = meta
         self.scale: float | None = None
         self.zero_point = 0
         self._serial_number = next(_serial_numbers)
@@ -171,6 +172,11 @@ class vTensor:
         return self._evaluate(self.declared.extents)
 
     @property
+    def image_extents(self) -> tuple[int, ...]:
+        """The extents that it was created with, which a resize does not shrink."""
+        return tuple(map(max, self._evaluate(self.created.extents), self.extents))
+
+    @property
     def logical_limits(self) -> tuple[int, ...]:
         """The extents along the axes of width, height and channels."""
         return tuple(self.extents[axis] for axis in self.axis_map[:3])
@@ -208,7 +214,7 @@ class vTensor:
             raise ArgumentTypeError(f"a {self.dtype} tensor cannot have a scale; use a Q dtype")
         self.scale, self.zero_point = float(scale), int(zero_point)
 
-    def virtual_resize(self, sizes: Iterable[int]) -> None:
+    def virtual_resize(self, sizes: Sequence[Size]) -> None:
         """Changes the sizes within the memory that there is. No data moves."""
         sizes = as_sizes(sizes)
         if len(sizes) != self.dim:
@@ -257,3 +263,9 @@ class vTensor:
 
     def _evaluate(self, sizes: Iterable[Size]) -> tuple[int, ...]:
         return tuple(map(self.symbols.evaluate, sizes))
+
+
+def require_vtensor(value: object) -> None:
+    """Refuses anything else, such as a ValueRef."""
+    if not isinstance(value, vTensor):
+        raise ArgumentTypeError(f"Vulkan tensor expected! Got {type(value).__name__}")

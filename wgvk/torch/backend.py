@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.aot_autograd import make_boxed_func
+from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch.fx import GraphModule, Node, map_arg
 
 from wgvk.errors import ArgumentError, Error
@@ -41,8 +41,9 @@ def backend(
     def backward(aten_graph: GraphModule, _: Any) -> Any:
         return make_boxed_func(aten_graph.forward)
 
-    table = {op: rule for op, rule in decompositions().items()}
-    compiler = aot_autograd(fw_compiler=forward, bw_compiler=backward, decompositions=table)
+    compiler = aot_autograd(
+        fw_compiler=forward, bw_compiler=backward, decompositions=decompositions()
+    )
     return compiler(graph, examples)
 
 

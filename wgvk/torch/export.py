@@ -63,9 +63,10 @@ def export(
         args, kwargs, dynamic_shapes = _widen_examples(module, args, kwargs, dynamic_shapes)
     try:
         with torch.no_grad(), _without_cache(module):
-            return torch.export.export(
+            exported: ExportedProgram = torch.export.export(
                 module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False
             )
+        return exported
     except Exception as error:
         advice = next((text for clue, text in _ADVICE.items() if clue in str(error)), "")
         raise UnsupportedError(
@@ -74,21 +75,20 @@ def export(
 
 
 _ADVICE = {
-    "Cache": "\nA model cannot return a cache object. Pass use_cache=False, or keep the cache in buffers.",
+    "Cache": "\nA model cannot return a cache object. Pass use_cache=False.",
     "decoder_input": "\nAn encoder-decoder model needs decoder_input_ids among the examples.",
-    "Constraints violated": "\nApply the suggested fix, or use Dim.DYNAMIC, which finds its own range.",
+    "Constraints violated": "\nApply the suggested fix, or let Dim.DYNAMIC find the range.",
 }
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """PyTorch's decompositions to Core ATen, for only those operators that wgvk does not have."""
-    table = torch.export.default_decompositions()
-    kept = [
-        op for op in table.keys() if has_operator(str(op)) and str(op) not in _ALWAYS_DECOMPOSED
-    ]
-    for op in kept:
-        del table[op]
-    return table
+    table = torch.export.default_decompositions().materialize()
+    return {
+        op: rule
+        for op, rule in table.items()
+        if not has_operator(str(op)) or str(op) in _ALWAYS_DECOMPOSED
+    }
 
 
 def decompose(exported: ExportedProgram) -> ExportedProgram:

@@ -27,11 +27,9 @@ class Segment:
         self._model: Model | None = None
         # Dynamo passes each dynamic size as an int. An empty tensor carries it into the Program.
         for node in placeholders:
-            size = node.meta.get("val")
-            if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol and size.node.hint:
-                if size.node.shape_env.var_to_range[size.node.expr].lower > 0:
-                    program.input(node.name, [self._calls.size.declare(size), 0])
-                    self._inputs.append(node)
+            if _is_a_dynamic_size(size := node.meta.get("val")):
+                program.input(node.name, [self._calls.size.declare(size), 0])
+                self._inputs.append(node)
 
     def add(self, node: Node) -> None:
         """Raises a wgvk.Error for a node that PyTorch has to run."""
@@ -72,6 +70,11 @@ class Segment:
             self._inputs.append(node)
         self._calls.values[node] = value
         return value
+
+
+def _is_a_dynamic_size(value: Any) -> bool:
+    node: Any = value.node if isinstance(value, torch.SymInt) else None
+    return bool(node and node.expr.is_Symbol and node.shape_env.var_to_range[node.expr].lower > 0)
 
 
 def _laid_out_like(result: Any, example: Any) -> Any:

@@ -45,7 +45,8 @@ class Verdict:
         if self:
             return f"wgvk matches PyTorch ({numbers})"
         if self.operator:
-            return f"{self.operator} is the first to depart from PyTorch ({numbers})\n  at {self.source}"
+            finding = f"{self.operator} is the first to depart from PyTorch"
+            return f"{finding} ({numbers})\n  at {self.source}"
         return (
             f"the outputs depart from PyTorch's ({numbers}), but not with each operator run alone"
         )

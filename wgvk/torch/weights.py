@@ -20,7 +20,7 @@ class Weights:
         self._just_changed: set[Node] = set()
 
     def have_changed(self, values: Mapping[Node, Any]) -> bool:
-        """Whether any has since the last call. One that changes in two calls running is an input."""
+        """Whether any has since the last call. One that changes twice running is an input."""
         changed, is_first = set[Node](), not self._seen
         for node in self.steady:
             tensor, (sample, fingerprint) = values[node], self._seen.get(node, (None, None))

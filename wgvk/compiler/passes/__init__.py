@@ -1,5 +1,6 @@
 """The passes, one per module. Each leaves its Program as it is and returns a new one."""
 
+from collections.abc import Callable
 from functools import partial
 
 from wgvk.compiler.passes.attention import fuse_attention
@@ -17,7 +18,7 @@ from wgvk.gpu.context import Context
 
 def optimise(program: Program, context: Context, precision: str | None = None) -> Program:
     """Runs the passes. Their result suits any adapter; `context` only evaluates constants."""
-    for step in (
+    steps: list[Callable[[Program], Program]] = [
         *[compute_in_float32] * (precision is not None),
         merge_duplicates,
         fuse_attention,
@@ -26,6 +27,7 @@ def optimise(program: Program, context: Context, precision: str | None = None) -
         expand_batch_norm,
         fold_into_weights,
         merge_projections,
-    ):
+    ]
+    for step in steps:
         program = step(remove_dead_code(program))
     return remove_dead_code(program)

@@ -55,7 +55,7 @@ def _before_casts_and_reshapes(value: Value, match: Matcher) -> Value:
 
 
 def _before_masked_row_check(value: Value, match: Matcher) -> tuple[Value, bool]:
-    """PyTorch decomposes its own attention with `where(all(scores == -inf), 0, softmax(scores))`."""
+    """PyTorch's own attention decomposes into `where(all(scores == -inf), 0, softmax(scores))`."""
     if (
         (choice := match.args(value, "where"))
         and (zeros := match.args(choice[1], "full_like"))

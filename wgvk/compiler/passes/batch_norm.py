@@ -22,7 +22,7 @@ def expand_batch_norm(program: Program) -> Program:
         shape = (-1, *[1] * (len(x.sizes) - 2))
         weight, bias, mean, variance = (
             default if value is None else program.constants[value].reshape(shape).astype(np.float64)
-            for value, default in zip(parameters, np.float64([1, 0, 0, 1]), strict=True)
+            for value, default in zip(parameters, np.array([1.0, 0, 0, 1]), strict=True)
         )
         with np.errstate(all="ignore"):
             scale = weight / np.sqrt(variance + eps)

@@ -10,7 +10,7 @@ from wgvk.gpu.context import Context
 from wgvk.layout.symbolic import Expr
 from wgvk.trees import leaves
 
-# A result that is larger than this, and than what it is made from, is cheaper to compute than to keep.
+# A result that outgrows what it is made from by more than this is cheaper to compute than to keep.
 _MOST_GROWTH_BYTES = 1 << 20
 
 
@@ -23,7 +23,7 @@ def fold_constants(program: Program, context: Context) -> Program:
             folded.append(node)
             # A mere view of a weight stays one, for its reader to pack as it likes.
             is_view = kind_of(node) is Kind.VIEW and computed.isdisjoint(node.inputs)
-            if not is_view and node.inputs or kind_of(node) is Kind.KERNEL:
+            if (not is_view and node.inputs) or kind_of(node) is Kind.KERNEL:
                 computed.update(node.outputs)
                 continue
         kept.append(node)

@@ -24,7 +24,7 @@ class Matcher:
 
 
 def rewrite(program: Program, replace: Callable[[Node, Matcher, Program], Value | None]) -> Program:
-    """Offers each node to `replace`, which may add calls to the new Program that give its result."""
+    """Offers each node to `replace`, which may add other calls that give the node's result."""
     matcher, result = Matcher(program), program.rewritten([])
     renames: dict[Value, Value] = {}
     for node in program.nodes:

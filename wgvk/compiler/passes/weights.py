@@ -50,7 +50,7 @@ def _fold(program: Program, layer: Node, node: Node, uses: Counter[Value]) -> No
     is_scale = node.op == "aten.mul.Tensor"
     is_shift = node.op == "aten.add.Tensor" and node.args[2] == 1
     if (
-        not (is_scale and uses[weight] <= 1 or is_shift)
+        not ((is_scale and uses[weight] <= 1) or is_shift)
         or node.outputs[0].meta != layer.outputs[0].meta
     ):
         return None

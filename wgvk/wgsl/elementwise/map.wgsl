@@ -1,13 +1,13 @@
 {# y = x. All arithmetic and rearranging is in the generated load. #}
 $$ macro place(dim=none, position="")
-{$ for _ in plan.index $}{{ position if loop.index0 == dim else "at_%d" % loop.index0 }}, {$ endfor $}
+{$ for _ in plan.place $}{{ position if loop.index0 == dim else "at_%d" % loop.index0 }}, {$ endfor $}
 $$ endmacro
 fn run(group: u32, local: u32) {
     let item = group * {{ workgroup }}u + local;
     if item >= {{ u(plan.items) }} {
         return;
     }
-$$ for position in plan.index
+$$ for position in plan.place
     let at_{{ loop.index0 }} = {{ u(position) }};
 $$ endfor
 $$ if plan.across == plan.lanes

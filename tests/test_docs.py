@@ -1,0 +1,49 @@
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+import wgvk
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name
+)
+def test_the_code_on_a_page_runs(page, tmp_path, request):
+    code = "\n".join(blocks(page))
+    if "translate_glsl" in code:
+        request.getfixturevalue("shader_tools")
+    if "from_pretrained" in code and "not network" in request.config.getoption("-m"):
+        pytest.skip("it downloads a model")
+    (tmp_path / "page.py").write_text(code)
+    runpy.run_path(str(tmp_path / "page.py"))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_operator_table_is_current():
+    script = runpy.run_path(str(ROOT / "scripts" / "operator_table.py"))
+    assert script["PAGE"].read_text() == script["render"](), "run scripts/operator_table.py"
+
+
+def test_the_names_in_the_table_of_ports_exist():
+    rows = re.findall(
+        r"(?m)^\| [^|]*`[^|]*\| ([^|]*)\|", (ROOT / "docs" / "cpp-names.md").read_text()
+    )
+    names = [name for row in rows for name in re.findall(r"`(\w+)", row)]
+    owners = (wgvk, wgvk.ComputeGraph(), wgvk.vTensor([1]))
+    assert len(names) > 40
+    assert [name for name in names if not any(hasattr(owner, name) for owner in owners)] == []
