@@ -1,11 +1,12 @@
 """Times upload, download, prepack and blit: python -m benchmarks.transfers
 
-Host columns are wall time in ms. Kernel columns are GPU time: the speed of each, counting the bytes
-read and written, as a share of that of a plain copy between two buffers of the same size.
+Host columns are wall time in ms. Kernel columns are GB/s of GPU time, counting the bytes read and
+written; "copy" is a plain copy between two buffers of the same size.
 """
 
 import argparse
 import itertools
+import time
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from wgvk.gpu.timestamps import Timestamps
 
 SIZES = {"4KB": 4 << 10, "256KB": 256 << 10, "16MB": 16 << 20, "256MB": 256 << 20}
 DTYPES = [dtype.name for dtype in ScalarType if dtype.texel_format]
-COLUMNS = ["upload", "download", "prepack", "copy GB/s", "pack", "unpack", "blit", "convert"]
+COLUMNS = ["upload", "download", "prepack", "copy", "pack", "unpack", "blit", "convert"]
 REPEATS = 4
 
 
@@ -32,7 +33,8 @@ def make_data(nbytes, dtype, storage):
 
 def gpu_seconds(context, commands):
     clock, best = Timestamps(context), np.inf
-    for _ in range(3):
+    deadline = time.perf_counter() + 0.1  # long enough for a GPU's clocks to rise
+    while time.perf_counter() < deadline:
         context.queue.enqueue([*commands, clock.command(0), *commands * REPEATS, clock.command(1)])
         context.synchronize()
         best = min(best, clock.read(2)[1] / REPEATS / 1e9)
@@ -78,10 +80,9 @@ def time_kernels(data, dtype, storage, layout):
 
     context = graph.context
     buffers = [create_buffer(context.device, data.nbytes) for _ in range(2)]
-    ceiling = 2 * data.nbytes / gpu_seconds(context, [BufferCopy(*buffers, data.nbytes)])
-    pairs = zip(graph.commands(), traffic, strict=False)
-    shares = [k * data.nbytes / gpu_seconds(context, [command]) / ceiling for command, k in pairs]
-    return [f"{ceiling / 1e9:.0f}", *(f"{share:.0%}" for share in shares)]
+    commands = [BufferCopy(*buffers, data.nbytes), *graph.commands()]
+    pairs = zip(commands, [2, *traffic], strict=False)
+    return [f"{k * data.nbytes / gpu_seconds(context, [c]) / 1e9:.4g}" for c, k in pairs]
 
 
 def main():

@@ -45,7 +45,8 @@ def compile(
     elif any(cls.__module__.partition(".")[0] == "torch" for cls in type(module).__mro__):
         from wgvk.torch.export import import_module
 
-        program, rebuild = import_module(module, args, kwargs or {}, dynamic_shapes)
+        importer = import_module(module, args, kwargs or {}, dynamic_shapes, precision is None)
+        program, rebuild = importer.program, importer.rebuild
     else:
         raise ArgumentTypeError(
             "wgvk.compile takes a torch.nn.Module, an ExportedProgram or a wgvk.Program, "

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import wgvk
-from tests.support import Function, assert_matches, randn
+from tests.support import Function, assert_matches, launches, randn
 from wgvk.torch import segments
 
 
@@ -106,3 +106,47 @@ def test_mutation_and_options(models):
     )
     assert_matches(y, randn(4, 4, seed=1) + 1)
     assert models[0].precision == "fp32"
+
+
+def test_gradients_through_attention_and_bags(models):
+    torch.manual_seed(0)
+    layer, bag = nn.TransformerEncoderLayer(8, 2, 16, dropout=0.0), nn.EmbeddingBag(9, 8)
+    parameters, x = [*layer.parameters(), bag.weight], randn(5, 3, 8)
+
+    def loss(x):
+        return (layer(x + bag(torch.tensor([[1, 2], [2, 8], [0, 0]]))) * x).sum()
+
+    with warnings.catch_warnings(action="ignore"):
+        got = torch.autograd.grad(torch.compile(loss, backend="wgvk")(x), parameters)
+    assert_matches(got, torch.autograd.grad(loss(x), parameters), floor=1)
+    assert any("attention" in launches(model) for model in models)
+
+
+@pytest.mark.parametrize("kind", ["plain", "numpy", "inference"])
+def test_a_change_to_one_element_is_seen(kind):
+    with torch.inference_mode(kind == "inference"), torch.no_grad():
+        table = nn.Embedding(1000, 16)
+        if kind == "numpy":
+            table.weight.data = torch.from_numpy(randn(1000, 16).numpy().copy())
+        compiled = torch.compile(table, backend="wgvk", dynamic=False)
+        for step in range(3):
+            table.weight.data[7, 3] = step
+            for ids in (torch.tensor([7]), torch.tensor([7, 8])) * 2:  # two graphs watch it
+                assert_matches(compiled(ids), table(ids), floor=0)
+
+
+@torch.inference_mode()
+def test_a_cache_in_a_buffer_and_floats_of_sizes():
+    class Cache(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("rows", torch.zeros(1024, 16))
+
+        def forward(self, x, position, gain):
+            return self.rows.index_copy_(0, position, x).sum(0) * gain**0.5 / x.shape[0] ** 0.5
+
+    compiled, reference = torch.compile(Cache(), backend="wgvk"), Cache()
+    with warnings.catch_warnings(action="ignore"):
+        for count in (2, 3, 5, 4):
+            inputs = randn(count, 16), torch.arange(count) * count, count / 7
+            assert_matches(compiled(*inputs), reference(*inputs))

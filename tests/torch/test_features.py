@@ -214,3 +214,82 @@ def test_a_unet_with_attention(batch, either_class):
         relative_error(wgvk.compile(module, inputs, context=either_class)(*inputs), module(*inputs))
         < 1e-4
     )
+
+
+@pytest.mark.parametrize(
+    ("function", "size"),
+    [
+        (lambda x: x * 2 if x.shape[0] > 1 else x + 100, Dim.DYNAMIC),
+        (lambda x: x.squeeze(), Dim.DYNAMIC),
+        (lambda x: x * 2, Dim("n", min=2)),
+    ],
+)
+def test_a_size_of_one_is_refused_where_the_trace_does_not_cover_it(function, size):
+    model = wgvk.compile(Function(function), (randn(1, 5),), dynamic_shapes=(({0: size},),))
+    assert_matches(model(randn(4, 5)), function(randn(4, 5)))
+    with pytest.raises(ValueError, match="cannot be 1"):
+        model(randn(1, 5))
+
+
+def test_floats_that_depend_on_dynamic_sizes():
+    def function(x):
+        return F.scaled_dot_product_attention(x, x, x) / x.shape[2] ** 0.5 + 3 / x.shape[2]
+
+    model = wgvk.compile(
+        Function(function), (randn(1, 4, 8),), dynamic_shapes=(({2: Dim.DYNAMIC},),)
+    )
+    for width in (8, 1, 13):
+        assert_matches(model(randn(1, 4, width)), function(randn(1, 4, width)))
+
+
+def test_calls_that_would_quietly_differ_from_the_module():
+    class Scaled(nn.Module):
+        def forward(self, a, b, scale=1.0):
+            return a.add_(1) - b * scale
+
+    a, b = randn(3), randn(3, seed=1)
+    model = wgvk.compile(Scaled(), kwargs={"b": b, "a": a, "scale": 3.0})
+    for call, message in [
+        (lambda: model(a, b, scale=3.0), "by position"),
+        (lambda: model(a=a, b=b), "'scale' is missing"),
+        (lambda: model(a=a, b=a, scale=3.0), "shares its memory"),
+    ]:
+        with pytest.raises(wgvk.Error, match=message):
+            call()
+
+
+def test_state_in_a_plain_attribute_is_refused():
+    class Running(nn.Module):
+        def __init__(self, remembers):
+            super().__init__()
+            self.total, self.remembers = torch.zeros(3), remembers
+
+        def forward(self, x):
+            self.total = self.total + x if self.remembers else x * 2
+            return self.total
+
+    with pytest.raises(wgvk.Error, match="attribute total; make it a buffer"):
+        wgvk.compile(Running(True), (randn(3),))
+    assert_matches(wgvk.compile(Running(False), (randn(3),))(randn(3)), randn(3) * 2)
+
+
+def test_fp16_keeps_tiny_scales_and_large_angles():
+    linear, scale, rates = nn.Linear(64, 64), torch.full((64,), 1e-6), randn(8, 1).abs()
+
+    def function(x, positions):
+        return linear(x) * scale, (rates @ positions[None].float()).cos()
+
+    inputs = randn(5, 64), torch.arange(3000, 3005)
+    results = wgvk.compile(Function(function), inputs, precision="fp16")(*inputs)
+    assert max(map(relative_error, results, function(*inputs))) < 2e-3
+
+
+def test_masked_keys_may_hold_nan():
+    def function(q, k, padding):
+        return (q @ k.mT).masked_fill(padding, -math.inf).softmax(-1) @ q
+
+    q, k, padding = randn(6, 8), randn(6, 8, seed=1), torch.arange(6) > 3
+    k[4:] = math.nan
+    model = wgvk.compile(Function(function), (q, k, padding))
+    assert_matches(model(q, k, padding), function(q, k, padding))
+    assert "attention" in launches(model)

@@ -36,3 +36,13 @@ def test_the_first_wrong_operator_is_named(monkeypatch):
     assert not verdict and verdict.operator == "aten.tanh.default"
     assert abs(verdict.error - 0.01) < 1e-4
     assert __file__ in verdict.source and "x = torch.tanh(x)" in str(verdict)
+
+
+def test_an_exported_program():
+    class Difference(nn.Module):
+        def forward(self, a, b):
+            return a - b
+
+    exported = torch.export.export(Difference(), (), {"a": randn(3), "b": randn(3, seed=1)})
+    assert wgvk.verify(exported)
+    assert wgvk.verify(exported, kwargs={"b": randn(3), "a": randn(3, seed=2)})

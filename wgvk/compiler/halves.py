@@ -24,7 +24,8 @@ def stored_as_halves(groups: Sequence[Group]) -> set[Value]:
     multiplied = set[Value]()
     for group in groups:
         for node in reversed(group.nodes):
-            multiplied.update(node.args[at] for at in _OPERANDS.get(node.op.split(".")[1], ()))
+            if kind_of(node) is Kind.KERNEL:
+                multiplied.update(node.args[at] for at in _OPERANDS.get(node.op.split(".")[1], ()))
             if not multiplied.isdisjoint(node.outputs) and kind_of(node) is Kind.VIEW:
                 multiplied.update(node.inputs)
     return {

@@ -11,7 +11,7 @@ import numpy as np
 from wgvk.compiler.lowering import lower
 from wgvk.compiler.program import Program, Value
 from wgvk.compiler.signature import Signature
-from wgvk.errors import StateError
+from wgvk.errors import ArgumentError, StateError
 from wgvk.gpu.commands import BufferCopy
 from wgvk.gpu.context import Context
 from wgvk.gpu.memory import Allocation
@@ -77,7 +77,11 @@ class Model:
         inputs, sizes = self._signature.check(named)
         for name, argument in (named[at] for at in self._updated):
             if not isinstance(argument, vTensor):
-                as_host(argument, f"{name}, which the model changes in place,", writable=True)
+                role = f"{name}, which the model changes in place,"
+                array = as_host(argument, role, writable=True).array
+                arrays = (x.array for x in inputs if isinstance(x, HostTensor))
+                if sum(np.may_share_memory(array, other) for other in arrays) > 1:
+                    raise ArgumentError(f"{role} shares its memory with another input")
         if any(isinstance(x, vTensor) for x in inputs):
             take = _as_vtensor
         else:

@@ -72,6 +72,7 @@ class Program:
     """
 
     parameters: dict[str, Any] = field(default_factory=dict)  # each a Value, or a nest with some
+    keyword_only: int = 0  # how many of the last parameters cannot be passed by position
     constants: dict[Value, Array] = field(default_factory=dict)
     nodes: list[Node] = field(default_factory=list)
     result: Any = None

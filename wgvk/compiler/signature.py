@@ -21,6 +21,7 @@ class Signature:
 
     def __init__(self, program: Program) -> None:
         self._parameters, self._inputs = program.parameters, program.inputs
+        self._positional = len(program.parameters) - program.keyword_only
         self._guards = list(dict.fromkeys(program.guards))
         self._solved: dict[_Shapes, dict[str, int]] = {}
         sizes = [size for value in self._inputs for size in value.sizes]
@@ -37,18 +38,18 @@ class Signature:
         """The name and the argument for each input tensor."""
         names = list(self._parameters)
         given = dict(zip(names, args, strict=False))
-        if len(args) > len(names):
-            problem = f"got {len(args)} arguments"
+        if len(args) > self._positional:
+            problem = f"got {len(args)} arguments by position, where it takes {self._positional}"
         elif surplus := [name for name in kwargs if name not in names[len(args) :]]:
             problem = f"got {'a second' if surplus[0] in given else 'an unexpected'} {surplus[0]!r}"
         else:
             given.update(kwargs)
             found: list[tuple[str, Any]] = []
             for name, expected in self._parameters.items():
-                if name not in given and any(True for _ in leaves(expected, Value)):
+                if name not in given:
                     problem = f"{name!r} is missing"
                     break
-                _match(name, expected, given.get(name, expected), found)
+                _match(name, expected, given[name], found)
             else:
                 return found
         raise ArgumentTypeError(f"the model takes ({self}), and {problem}")

@@ -2,17 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeAlias
 
 import wgpu
+from wgpu import GPUBuffer as Buffer
+from wgpu import GPUDevice as Device
+from wgpu import GPUTexture as Texture
 
 from wgvk.errors import ArgumentError, ArgumentTypeError, OutOfMemoryError
 from wgvk.gpu import native
 from wgvk.layout.dtypes import Array
 
-Buffer: TypeAlias = wgpu.GPUBuffer
-Texture: TypeAlias = wgpu.GPUTexture
-Device: TypeAlias = wgpu.GPUDevice
+__all__ = [
+    "STORAGE",
+    "Buffer",
+    "Device",
+    "HostBuffer",
+    "Texture",
+    "check_usable",
+    "create_buffer",
+    "create_texture",
+]
 
 _USAGE = wgpu.BufferUsage
 STORAGE = _USAGE.STORAGE | _USAGE.UNIFORM | _USAGE.COPY_SRC | _USAGE.COPY_DST

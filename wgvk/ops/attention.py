@@ -8,11 +8,18 @@ from wgvk.gpu.adapter import LOOP_BUDGET
 from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_equal
-from wgvk.layout.symbolic import Size, ceil_div, is_less, product
+from wgvk.layout.symbolic import Expr, Size, ceil_div, is_less, product
 from wgvk.ops.matmul import matmul
 from wgvk.ops.normalization import safe_softmax, softmax
-from wgvk.ops.pointwise import add, mul, where
-from wgvk.ops.promotion import broadcast_sizes, refuse_float64, require_floats, require_one_dtype
+from wgvk.ops.pointwise import add, eq, exp, log, mul, rsqrt, sub, where
+from wgvk.ops.promotion import (
+    as_operand,
+    broadcast_sizes,
+    refuse_float64,
+    require_floats,
+    require_one_dtype,
+)
+from wgvk.ops.reduce import reduce
 from wgvk.shaders.builder import Builder, Port
 from wgvk.shaders.operands import Deferred, Fill, Operand, Position, replaced
 
@@ -44,8 +51,49 @@ def scaled_dot_product_attention(
         key, value = (_repeat_heads(x, query) for x in (key, value))
     if attn_mask is not None and attn_mask.dtype is ScalarType.Bool:
         attn_mask = where(attn_mask, 0.0, -math.inf)
+    if scale is None and isinstance(depth := query.sizes[-1], Expr):
+        query, scale = mul(query, rsqrt(as_operand(depth, ScalarType.Float, ()))), 1
     scale = 1 / math.sqrt(max(int(query.sizes[-1]), 1)) if scale is None else scale
     return attention(query, key, value, attn_mask, scale, is_causal, zero_if_masked=True)
+
+
+@operator("aten._scaled_dot_product_flash_attention_for_cpu")
+def attention_with_normaliser(
+    query: Operand,
+    key: Operand,
+    value: Operand,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    attn_mask: Operand | None = None,
+    scale: float | None = None,
+) -> tuple[Operand, Operand]:
+    """The form that `torch.compile` sees. Only gradients read the second result, a logsumexp."""
+    result = scaled_dot_product_attention(
+        query, key, value, attn_mask, dropout_p, is_causal, scale, True
+    )
+    depth = as_operand(query.sizes[-1], ScalarType.Float, ())
+    scores = _scores(
+        query,
+        _repeat_heads(key, query),
+        attn_mask,
+        rsqrt(depth) if scale is None else scale,
+        is_causal,
+    )
+    peak = reduce(scores, [scores.rank - 1], "max", keepdim=True)
+    total = reduce(exp(sub(scores, peak)), [scores.rank - 1], "sum", keepdim=True)
+    return result, where(eq(peak, -math.inf), 0, add(peak, log(total))).reshape(*scores.sizes[:-1])
+
+
+def _scores(
+    query: Operand, key: Operand, bias: Operand | None, scale: Operand | float, is_causal: bool
+) -> Operand:
+    scores = mul(matmul(query.to(ScalarType.Float), key.to(ScalarType.Float).move(-1, -2)), scale)
+    if bias is not None:
+        scores = where(eq(bias, -math.inf), bias, add(scores, bias))
+    if is_causal:
+        is_later = Position(scores.sizes, lambda index: is_less(*index[-2:]))
+        scores = where(is_later, -math.inf, scores)
+    return scores
 
 
 @operator("wgvk.attention")
@@ -74,13 +122,10 @@ def attention(
         return Fill((*heads, queries, width), query.dtype, 0)
 
     def with_stored_scores() -> Operand:
-        q, k, v = (x.to(ScalarType.Float) for x in (query, key, value))
-        scores = mul(matmul(q, k.move(-1, -2)), scale)
-        scores = scores if bias is None else add(scores, bias)
-        if is_causal:
-            is_later = Position(scores.sizes, lambda index: is_less(*index[-2:]))
-            scores = where(is_later, -math.inf, scores)
-        return matmul((safe_softmax if zero_if_masked else softmax)(scores, -1), v)
+        scores = _scores(query, key, bias, scale, is_causal)
+        return matmul(
+            (safe_softmax if zero_if_masked else softmax)(scores, -1), value.to(ScalarType.Float)
+        )
 
     def emit(builder: Builder, target: Operand) -> None:
         team = choose_team(builder, product(heads), queries, keys, int(width))
@@ -138,5 +183,6 @@ def _repeat_heads(x: Operand, query: Operand) -> Operand:
         raise ArgumentError(message)
     dim, heads = x.rank - 3, query.sizes[-3]
     require_equal(heads % x.sizes[dim], 0, message)
-    sharing = heads // x.sizes[dim]
+    if (sharing := heads // x.sizes[dim]) == 1:
+        return x
     return x.view(replaced(x.sizes, dim, heads), lambda i: replaced(i, dim, i[dim] // sharing))

@@ -29,6 +29,9 @@ def matmul(x: Operand, y: Operand) -> Operand:
     require_equal(x.sizes[-1], y.sizes[-2], message)
     batch = broadcast_sizes(x.sizes[:-2], y.sizes[:-2])
 
+    if x.sizes[-1] == 1:  # an outer product
+        return mul(x, y)
+
     def emit(builder: Builder, target: Operand) -> None:
         a, b = builder.vectorised(x, x.rank - 1), builder.vectorised(y, y.rank - 1)
         a = a.expand(*batch, *x.sizes[-2:])

@@ -93,6 +93,9 @@ def unsqueeze(x: Operand, dim: int) -> Operand:
 def squeeze(x: Operand, dim: int | Sequence[int] | None = None) -> Operand:
     dims = range(x.rank) if dim is None else [dim] if isinstance(dim, int) else dim
     wanted = {wrap_dim(d, x.rank) for d in dims}
+    for size in (x.sizes[d] for d in wanted if x.rank and x.sizes[d] != 1):
+        message = f"the dynamic size {size} cannot be 1, since that would change the rank"
+        require_at_most(1, maximum(size - 1, 1 - size), message)
     return x.reshape(*(size for d, size in enumerate(x.sizes) if size != 1 or d not in wanted))
 
 

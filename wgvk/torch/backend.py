@@ -54,10 +54,9 @@ class _Runner:
         self._module, self._context, self._precision = module, context, precision
         self._placeholders = module.graph.find_nodes(op="placeholder")
         metadata = torch._guards.TracingContext.get().fw_metadata
-        static = (
-            [self._placeholders[at] for at in metadata.static_input_indices] if metadata else []
-        )
-        self._weights = Weights(static)
+        static = metadata.static_input_indices if metadata else []
+        steady = (at for at in static if metadata and not metadata.input_info[at].mutates_data)
+        self._weights = Weights(self._placeholders[at] for at in steady)
         self._steps: list[Segment | Node] = []
         self._lock = threading.Lock()
         self._has_warned = False
@@ -83,7 +82,10 @@ class _Runner:
     def _cut(self, values: Mapping[Node, Any]) -> list[Segment | Node]:
         steps: list[Segment | Node] = []
         constants = {node: values[node] for node in self._weights.steady}
-        segment, in_pytorch = Segment(self._placeholders, constants), dict[str, None]()
+        segment, in_pytorch = (
+            Segment(self._placeholders, constants, self._precision),
+            dict[str, None](),
+        )
         for node in self._module.graph.nodes:
             if node.op == "placeholder":
                 continue
@@ -98,8 +100,8 @@ class _Runner:
                 except Error:
                     in_pytorch[name_of(node)] = None
             if is_computed or node.op == "output":
-                steps += [segment] * segment.finish(self._context, self._precision)
-                segment = Segment(self._placeholders, constants)
+                steps += [segment] * segment.finish(self._context)
+                segment = Segment(self._placeholders, constants, self._precision)
             steps.append(node)
         in_pytorch.pop("getitem", None)
         if in_pytorch and not self._has_warned:

@@ -15,11 +15,11 @@ from wgvk.graph.registry import has_operator
 from wgvk.layout.dtypes import convert_dtype
 from wgvk.layout.symbolic import Symbols
 from wgvk.torch.sizes import SizeConverter
-from wgvk.trees import leaves
 
 _TORCH_FOLDER = str(Path(torch.__file__).parent)
 # What these assert about sizes is among the guards of the graph's shape environment too.
 _CHECKS = ("aten._assert_tensor_metadata.", "aten.sym_constrain_range", "aten._assert_scalar.")
+_TAKE_DYNAMIC_FLOATS = {f"aten.{name}.Tensor" for name in ("add", "sub", "mul", "div")}
 SYMBOLIC = (torch.SymInt, torch.SymBool, torch.SymFloat)
 
 
@@ -27,9 +27,14 @@ class Calls:
     """`values` maps nodes to what they are in `program`; `outside` supplies any other tensor."""
 
     def __init__(
-        self, program: Program, size: SizeConverter, outside: Callable[[Node], Value]
+        self,
+        program: Program,
+        size: SizeConverter,
+        outside: Callable[[Node], Value],
+        keeps_float64: bool,
     ) -> None:
         self.program, self.size, self._outside = program, size, outside
+        self._keeps_float64 = keeps_float64
         self.values: dict[Node, Any] = {}
 
     def add(self, node: Node) -> None:
@@ -48,8 +53,18 @@ class Calls:
         else:
             _refuse_strided_storage(name, node)
             args = self.argument(list(bound_arguments(node).values()))
+            if name not in _TAKE_DYNAMIC_FLOATS and any(
+                isinstance(x.meta.get("val"), torch.SymFloat) for x in node.all_input_nodes
+            ):
+                raise UnsupportedError(f"{name}: a float argument depends on a dynamic size")
             result = self.program.call(name, *args, source=source_of(node))
-            self._check_result(name, result, example)
+            if self._keeps_float64:  # raises now what the Program has put off
+                self.program.nodes[-1].trace(self.program.nodes[-1].placeholders())
+            if isinstance(result, Value):
+                self._check_result(name, result, example)
+            for user in node.users if isinstance(result, tuple) else ():
+                if user.target is operator.getitem and user.users:
+                    self._check_result(name, result[user.args[1]], user.meta.get("val"))
             self.values[node] = result
 
     def like(self, example: torch.Tensor) -> Value:
@@ -65,7 +80,7 @@ class Calls:
             if isinstance(example, torch.SymInt | int):
                 return self.size(example)
             if isinstance(example, SYMBOLIC):
-                raise UnsupportedError(f"the argument {example} is dynamic, and not an integer")
+                return self.size.as_float(example.node.expr)
             return self._outside(argument)
         if isinstance(argument, list | tuple):
             return tuple(map(self.argument, argument))
@@ -79,11 +94,10 @@ class Calls:
         """PyTorch has worked out sizes and dtype too, which makes a free check on wgvk's."""
         symbols = Symbols()
         symbols.update(self.program.examples)
-        ours, theirs = next(leaves(result, Value), None), next(leaves(example, torch.Tensor), None)
-        if ours and theirs is not None:
-            expected = self.like(theirs)
-            if ours.meta.evaluated(symbols) != expected.meta.evaluated(symbols):
-                raise UnsupportedError(f"{name}: wgvk would give {ours} for PyTorch's {expected}")
+        if isinstance(example, torch.Tensor):
+            expected = self.like(example)
+            if result.meta.evaluated(symbols) != expected.meta.evaluated(symbols):
+                raise UnsupportedError(f"{name}: wgvk would give {result} for PyTorch's {expected}")
 
 
 def name_of(node: Node) -> str:

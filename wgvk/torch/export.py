@@ -1,6 +1,6 @@
 """Runs torch.export on a module, and steps around its traps."""
 
-import inspect
+import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,30 +8,47 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.export import Dim, ExportedProgram
+from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
-from wgvk.compiler.program import Program
 from wgvk.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from wgvk.graph.registry import has_operator
 from wgvk.tensor.host import as_host, dense, to_torch
 from wgvk.torch.calls import bound_arguments, source_of
 from wgvk.torch.importer import Importer
+from wgvk.torch.size_one import dynamic_dims, symbols_wrong_at_one, widened
 
 # Whether this returns a view depends on strides, so PyTorch must resolve it to undo mutations.
 _ALWAYS_DECOMPOSED = {"aten.reshape.default"}
 
 
 def import_module(
-    module: Any, args: Sequence[Any], kwargs: Mapping[str, Any], dynamic_shapes: Any
-) -> tuple[Program, Callable[[Any], Any] | None]:
+    module: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    dynamic_shapes: Any,
+    keeps_float64: bool,
+) -> Importer:
     """The Program for a module, and what puts its results back into the module's own classes."""
-    if not isinstance(module, ExportedProgram):
-        module = export(module, args, kwargs, dynamic_shapes)
-    elif args or kwargs or dynamic_shapes:
-        raise ArgumentError("an ExportedProgram has its inputs already; pass no examples")
-    importer = Importer(decompose(module))
-    return importer.program, importer.rebuild
+    if isinstance(module, ExportedProgram):
+        if args or kwargs or dynamic_shapes:
+            raise ArgumentError("an ExportedProgram has its inputs already; pass no examples")
+        return Importer(decompose(module), keeps_float64)
+    args, kwargs = own_examples(args, kwargs)
+    if not isinstance(dynamic_shapes, Mapping | tuple | list):
+        return Importer(decompose(export(module, args, kwargs, dynamic_shapes)), keeps_float64)
+
+    with _explained("dynamic_shapes does not suit the examples"):
+        dynamic_shapes, dims = dynamic_dims(module, args, kwargs, dynamic_shapes)
+    declared = [dims.get(id(x), {}) for x in pytree.tree_leaves((args, kwargs))]
+    args, kwargs = pytree.tree_map_only(
+        torch.Tensor, lambda x: widened(x, dims.get(id(x), {})), (args, kwargs)
+    )
+    exported = decompose(export(module, args, kwargs, dynamic_shapes))
+    importer = Importer(exported, keeps_float64)
+    with _without_cache(module):
+        importer.calls.size.rule_out_one(symbols_wrong_at_one(module, exported, declared))
+    return importer
 
 
 def own_examples(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -52,29 +69,53 @@ def own_examples(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     return pytree.tree_map(own, (tuple(args), dict(kwargs)))
 
 
-def export(
-    module: Any, args: Sequence[Any], kwargs: Mapping[str, Any], dynamic_shapes: Any = None
-) -> ExportedProgram:
-    """`torch.export.export`, for examples as users have them."""
+def export(module: Any, args: Any, kwargs: Any, dynamic_shapes: Any = None) -> ExportedProgram:
+    """`torch.export.export`, for examples from `own_examples`."""
     if not isinstance(module, torch.nn.Module):
         raise ArgumentTypeError(f"expected a torch.nn.Module, not {type(module).__name__}")
-    args, kwargs = own_examples(args, kwargs)
-    if isinstance(dynamic_shapes, Mapping | tuple | list):
-        args, kwargs, dynamic_shapes = _widen_examples(module, args, kwargs, dynamic_shapes)
-    try:
-        with torch.no_grad(), _without_cache(module):
-            exported: ExportedProgram = torch.export.export(
-                module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False
+    with (
+        _explained("torch.export could not trace the module"),
+        _without_cache(module),
+        torch.no_grad(),
+        warnings.catch_warnings(record=True) as notes,
+    ):
+        warnings.filterwarnings("always", _ASSIGNED)
+        exported = torch.export.export(
+            module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False
+        )
+    assert isinstance(exported, ExportedProgram)
+    for note in notes:
+        if re.match(_ASSIGNED, str(note.message)):
+            _refuse_state_in_attributes(exported, re.findall(r"self\.([\w.]+)", str(note.message)))
+        else:
+            warnings.warn_explicit(note.message, note.category, note.filename, note.lineno)
+    return exported
+
+
+def _refuse_state_in_attributes(exported: ExportedProgram, assigned: list[str]) -> None:
+    """Export freezes a plain attribute, so one that is both read and assigned would go stale."""
+    placeholders = exported.graph.find_nodes(op="placeholder")
+    for node, spec in zip(placeholders, exported.graph_signature.input_specs, strict=True):
+        if spec.target in assigned and node.users:
+            raise UnsupportedError(
+                f"the module keeps state in the attribute {spec.target}; make it a buffer, "
+                "with register_buffer"
             )
-        return exported
+
+
+@contextmanager
+def _explained(problem: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
         advice = next((text for clue, text in _ADVICE.items() if clue in str(error)), "")
-        raise UnsupportedError(
-            f"torch.export could not trace the module: {error}{advice}"
-        ) from error
+        raise UnsupportedError(f"{problem}: {error}{advice}") from error
 
 
+_ASSIGNED = "The tensor attribute"
 _ADVICE = {
+    "compiled_fn to be": "\nIt changes a tensor that is no buffer, or that is two buffers at once.",
+    "expected sympy.Symbol": "\nA reloaded program cannot have derived dims; compile the module.",
     "Cache": "\nA model cannot return a cache object. Pass use_cache=False.",
     "decoder_input": "\nAn encoder-decoder model needs decoder_input_ids among the examples.",
     "Constraints violated": "\nApply the suggested fix, or let Dim.DYNAMIC find the range.",
@@ -94,12 +135,10 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 def decompose(exported: ExportedProgram) -> ExportedProgram:
     """The same program in functional operators, most of which wgvk has."""
     _refuse_training(exported)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", FutureWarning)  # about torch's own use of pytree
-            return exported.run_decompositions(decompositions())
-    except Exception as error:
-        raise UnsupportedError(f"PyTorch could not decompose the module: {error}") from error
+    with _explained("PyTorch could not decompose the module"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # about torch's own use of pytree
+        decomposed: ExportedProgram = exported.run_decompositions(decompositions())
+    return decomposed
 
 
 @contextmanager
@@ -114,41 +153,6 @@ def _without_cache(module: torch.nn.Module) -> Iterator[None]:
     finally:
         for config in caching:
             config.use_cache = True
-
-
-def _widen_examples(
-    module: torch.nn.Module, args: Any, kwargs: Any, shapes: Any
-) -> tuple[Any, Any, Any]:
-    """Export makes a size of 1 static, so an example is repeated along such a dynamic dim."""
-    if not isinstance(shapes, Mapping):
-        by_position = [*shapes, *[None] * (len(args) + len(kwargs))]
-    else:
-        names = [*list(inspect.signature(module.forward).parameters)[: len(args)], *kwargs]
-        by_position = [shapes.get(name) for name in names]
-        if len(names) == len(args) + len(kwargs):  # export wants an entry for every input
-            shapes = {**dict.fromkeys(names), **shapes}
-    widened = [
-        _widened(x, spec) for x, spec in zip([*args, *kwargs.values()], by_position, strict=False)
-    ]
-    if len(widened) < len(args) + len(kwargs):
-        return args, kwargs, shapes
-    return tuple(widened[: len(args)]), dict(zip(kwargs, widened[len(args) :], strict=True)), shapes
-
-
-def _widened(example: Any, spec: Any) -> Any:
-    entries = dict(enumerate(spec)) if isinstance(spec, tuple | list) else spec
-    if not isinstance(entries, Mapping):
-        return example
-    if isinstance(example, torch.Tensor):
-        for dim, size in entries.items():
-            is_dynamic = size is not None and size != Dim.STATIC and not isinstance(size, int)
-            if is_dynamic and dim in range(example.ndim) and example.shape[dim] == 1:
-                example = torch.cat([example, example], dim)
-    elif type(example) is dict:
-        return {key: _widened(child, entries.get(key)) for key, child in example.items()}
-    elif type(example) in (tuple, list):
-        return type(example)(_widened(child, entries.get(at)) for at, child in enumerate(example))
-    return example
 
 
 def _refuse_training(exported: ExportedProgram) -> None:

@@ -21,11 +21,11 @@ _MOST_PLACES = 3
 class Importer:
     """Builds `program`, or raises one error that lists everything that stands in the way."""
 
-    def __init__(self, exported: ExportedProgram) -> None:
+    def __init__(self, exported: ExportedProgram, keeps_float64: bool) -> None:
         self.program = Program()
         self.rebuild: Callable[[Any], Any] | None = None
         size = SizeConverter(self.program, exported.range_constraints)
-        self.calls = Calls(self.program, size, _missing)
+        self.calls = Calls(self.program, size, _missing, keeps_float64)
         self._exported = exported
         self._targets: dict[str, Value] = {}  # the states and inputs, by the names that outputs use
         self._problems: dict[str, dict[str, None]] = {}
@@ -57,17 +57,20 @@ class Importer:
             elif not isinstance(tensor, torch.Tensor):
                 continue
             elif spec.target in mutated:
-                value = self._targets[str(spec.target)] = program.state(tensor.cpu())
+                value = self._targets[str(spec.target)] = program.state(tensor.to("cpu", copy=True))
             elif node.users:
                 # Tied weights are two parameters on one storage.
                 key = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
-                value = shared[key] = shared.get(key) or program.constant(tensor.cpu())
+                value = shared[key] = shared.get(key) or program.constant(
+                    tensor.to("cpu", copy=True)
+                )
             self.calls.values[node] = value
         args, kwargs = _plain(pytree.tree_unflatten(given, exported.call_spec.in_spec))
         call = exported.module_call_graph[0].signature
         names = (call and call.forward_arg_names) or []
         names = [*names[: len(args)], *(f"arg{k}" for k in range(len(names), len(args)))]
         program.parameters = {**dict(zip(names, args, strict=True)), **kwargs}
+        program.keyword_only = len(kwargs)
 
     def _import_call(self, node: Node) -> None:
         try:

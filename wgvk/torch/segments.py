@@ -11,17 +11,20 @@ from wgvk.compiler.passes import optimise
 from wgvk.compiler.program import Program, Value
 from wgvk.errors import UnsupportedError
 from wgvk.gpu.context import Context
-from wgvk.torch.calls import SYMBOLIC, Calls
+from wgvk.torch.calls import Calls
 from wgvk.torch.sizes import SizeConverter
 
 
 class Segment:
     """Takes nodes one by one. What they read from elsewhere becomes an input or a constant."""
 
-    def __init__(self, placeholders: Sequence[Node], constants: Mapping[Node, Any]) -> None:
+    def __init__(
+        self, placeholders: Sequence[Node], constants: Mapping[Node, Any], precision: str | None
+    ) -> None:
         self.nodes: dict[Node, None] = {}
         self._constants, program = constants, Program()
-        self._calls = Calls(program, SizeConverter(program, {}), self._outside)
+        self._calls = Calls(program, SizeConverter(program, {}), self._outside, precision is None)
+        self._precision = precision
         self._inputs: list[Node] = []
         self._outputs: list[Node] = []
         self._model: Model | None = None
@@ -36,16 +39,18 @@ class Segment:
         example = node.meta.get("val")
         if isinstance(example, torch.Tensor) and example.device.type != "cpu":
             raise UnsupportedError("a result on another device")
-        if isinstance(example, SYMBOLIC):
+        if isinstance(example, torch.SymBool | torch.SymFloat):
+            raise UnsupportedError("a dynamic float or bool")
+        if isinstance(example, torch.SymInt):
             self._calls.argument(node)
         self._calls.add(node)
         self.nodes[node] = None
 
-    def finish(self, context: Context, precision: str | None) -> bool:
+    def finish(self, context: Context) -> bool:
         """Compiles the nodes, and says whether anything needs them."""
         self._outputs = [node for node in self.nodes if not self.nodes.keys() >= node.users.keys()]
         if self._outputs:
-            program = self._calls.program
+            program, precision = self._calls.program, self._precision
             program.output(list(self._calls.argument(self._outputs)))
             self._model = Model(optimise(program, context, precision), context, precision)
         del self._calls, self._constants  # the Model has its own weights
@@ -64,7 +69,7 @@ class Segment:
         if not isinstance(example, torch.Tensor) or example.device.type != "cpu":
             raise UnsupportedError("an argument that is not a CPU tensor")
         if node in self._constants:
-            value = program.constant(self._constants[node])
+            value = program.constant(self._constants[node].clone())  # NumPy would pin the original
         else:
             value = program.parameters[node.name] = self._calls.like(example)
             self._inputs.append(node)

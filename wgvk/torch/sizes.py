@@ -1,8 +1,8 @@
 """PyTorch's symbolic integers, and the conditions on them, as wgvk's."""
 
 import math
-from collections.abc import Mapping
-from functools import reduce
+from collections.abc import Iterable, Mapping
+from functools import partial, reduce
 from typing import Any
 
 import sympy
@@ -10,6 +10,7 @@ import torch
 
 from wgvk.compiler.program import Program
 from wgvk.errors import ArgumentError, UnsupportedError
+from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import Guard
 from wgvk.layout.symbolic import Size, ceil_div, maximum, minimum, product, surely_less
 from wgvk.ops.coordinates import scaled_size
@@ -30,7 +31,7 @@ class SizeConverter:
                 self._environment = size.node.shape_env
                 known = self._ranges.get(symbol) or self._environment.var_to_range[symbol]
                 high = math.inf if known.upper > 2**31 else int(known.upper)
-                # Export reasons as if no size were 0 or 1, and its programs are right for 1.
+                # Export reasons as if no size were 0 or 1; size_one.py checks the 1.
                 low = 1 if known.lower <= 2 else int(known.lower)
                 (example,) = sympy.solve(size.node.expr - (size.node.hint or 0), symbol)
                 example = int(min(max(example, low), high))
@@ -39,6 +40,30 @@ class SizeConverter:
 
     def __call__(self, size: Any) -> Size:
         return self._convert(size.node.expr) if isinstance(size, torch.SymInt) else int(size)
+
+    def rule_out_one(self, symbols: Iterable[Any]) -> None:
+        """Makes calls refuse a size of 1 for these."""
+        message = (
+            "a dynamic size cannot be 1: its min is higher, or the module then does something "
+            "else; compile a second model with that size fixed"
+        )
+        self._program.guards += [
+            Guard(self._convert(s) - 2, message, ArgumentError) for s in symbols
+        ]
+
+    def as_float(self, expression: Any) -> Any:
+        """A float that depends on sizes, such as a square root, as a tensor of rank 0."""
+        call, kind = self._program.call, type(expression).__name__
+        if expression.is_Number:
+            return call("aten.scalar_tensor", float(expression), ScalarType.Float)
+        if kind == "ToFloat" or expression.is_integer:
+            size = self._convert(expression.args[0] if kind == "ToFloat" else expression)
+            return call("aten.scalar_tensor", size, ScalarType.Float)
+        if kind not in _FLOAT_OPERATORS:
+            raise UnsupportedError(f"cannot work out {expression}; make its sizes static")
+        first, *others = map(self.as_float, expression.args)
+        operator = partial(call, f"aten.{_FLOAT_OPERATORS[kind]}")
+        return reduce(operator, others, first) if others else operator(first)
 
     def add_guards(self) -> None:
         """Makes calls check what the trace assumed, such as which way an `if` on a size went."""
@@ -85,6 +110,13 @@ class SizeConverter:
         return size
 
 
+_FLOAT_OPERATORS = {
+    "Add": "add.Tensor",
+    "Mul": "mul.Tensor",
+    "OpaqueUnaryFn_sqrt": "sqrt",
+    **dict.fromkeys(["Pow", "FloatPow"], "pow.Tensor_Tensor"),
+    **dict.fromkeys(["FloatTrueDiv", "IntTrueDiv"], "div.Tensor"),
+}
 _FUNCTIONS: dict[str, Any] = {
     "Add": lambda *terms: sum(terms),
     "Mul": lambda *factors: product(factors),

@@ -1,22 +1,20 @@
 """Finds the first operator whose result departs from PyTorch's."""
 
 import copy
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind
-from torch.fx import Interpreter, Node
-from torch.utils import _pytree as pytree
+from torch.fx import Node
 
 from wgvk.compiler.model import Model
 from wgvk.compiler.program import Program, Value
 from wgvk.torch.calls import name_of, source_of
 from wgvk.torch.export import decompose, export, own_examples
 from wgvk.torch.importer import Importer
+from wgvk.torch.reference import flat_inputs, relative_error, run_graph
 from wgvk.trees import leaves
 
 _NARROW = (torch.float16, torch.bfloat16)
@@ -61,12 +59,15 @@ def compare(
     has_halves: bool,
 ) -> Verdict:
     """`wgvk.verify`."""
+    if isinstance(module, ExportedProgram) and not args and not kwargs and module.example_inputs:
+        args, kwargs = module.example_inputs
+    args, kwargs = own_examples(args, kwargs)
     exported = decompose(
         module if isinstance(module, ExportedProgram) else export(module, args, kwargs)
     )
-    importer = Importer(exported)
-    args, kwargs = own_examples(args, kwargs)
-    program, expected = importer.program, _run_in_pytorch(exported, args, kwargs)
+    importer = Importer(exported, keeps_float64=False)
+    program = importer.program
+    _, expected = run_graph(exported, flat_inputs(exported, args, kwargs), keep=True)
     # A node with several results is followed by one that picks each result in use.
     wanted = {
         value: node
@@ -82,7 +83,9 @@ def compare(
         part.result, part.updates = values, {}
         with build(part) as model:
             results = model(*args, **kwargs)
-        return [_error(y, expected[wanted[x]]) for x, y in zip(values, results, strict=True)]
+        return [
+            relative_error(y, expected[wanted[x]]) for x, y in zip(values, results, strict=True)
+        ]
 
     outputs = [
         value for value in leaves((program.result, program.updates), Value) if value in wanted
@@ -95,30 +98,3 @@ def compare(
                 assert isinstance(call, Node)
                 return Verdict(error, tolerance, name_of(call), source_of(call))
     return Verdict(worst, tolerance)
-
-
-def _run_in_pytorch(exported: ExportedProgram, args: Any, kwargs: Any) -> dict[Node, Any]:
-    """The result of every node."""
-    given, weights = (
-        iter(pytree.tree_leaves((args, kwargs))),
-        {**exported.constants, **exported.state_dict},
-    )
-    inputs = [
-        next(given) if spec.kind is InputKind.USER_INPUT else weights[str(spec.target)]
-        for spec in exported.graph_signature.input_specs
-    ]
-    interpreter = Interpreter(exported.graph_module, garbage_collect_values=False)
-    with torch.no_grad():
-        interpreter.run(*inputs, enable_io_processing=False)
-    return dict(interpreter.env)
-
-
-def _error(got: Any, want: torch.Tensor) -> float:
-    """Infinite if NaN or infinity stand in different places, or if integers differ."""
-    got = torch.as_tensor(got)
-    if not want.is_floating_point():
-        return 0.0 if torch.equal(got, want) else math.inf
-    got, want = got.double(), want.double()
-    is_same = (got == want) | (got.isnan() & want.isnan())
-    difference = torch.where(is_same, 0, got - want).nan_to_num(math.inf, math.inf, math.inf).norm()
-    return float(difference / want.nan_to_num(0, 0, 0).norm()) if difference else 0.0

@@ -6,9 +6,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from wgvk.layout.dtypes import Array
-
-_SAMPLES = 61
+_WORDS_PER_SUM = 256
 
 
 class Weights:
@@ -16,21 +14,16 @@ class Weights:
 
     def __init__(self, candidates: Iterable[Node]) -> None:
         self.steady = [node for node in candidates if _is_plain(node.meta.get("val"))]
-        self._seen: dict[Node, tuple[Array, tuple[int, int, bytes]]] = {}
+        self._seen: dict[Node, object] = {}
         self._just_changed: set[Node] = set()
 
     def have_changed(self, values: Mapping[Node, Any]) -> bool:
         """Whether any has since the last call. One that changes twice running is an input."""
-        changed, is_first = set[Node](), not self._seen
-        for node in self.steady:
-            tensor, (sample, fingerprint) = values[node], self._seen.get(node, (None, None))
-            if sample is None or fingerprint != _fingerprint(tensor, sample):
-                sample = _sample(tensor)
-                self._seen[node] = sample, _fingerprint(tensor, sample)
-                changed.add(node)
+        before, self._seen = self._seen, {node: _fingerprint(values[node]) for node in self.steady}
+        changed = {node for node, seen in self._seen.items() if seen != before.get(node, seen)}
         if restless := changed & self._just_changed:
             self.steady = [node for node in self.steady if node not in restless]
-        self._just_changed = set() if is_first else changed
+        self._just_changed = changed
         return bool(changed)
 
 
@@ -39,11 +32,28 @@ def _is_plain(example: Any) -> bool:
     return is_dense and example.device.type == "cpu" and all(type(n) is int for n in example.shape)
 
 
-def _sample(tensor: torch.Tensor) -> Array:
-    """A view of a few of its bytes. A change through `.data` does not count in `_version`."""
-    raw: Array = torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).numpy()
-    return raw[:: raw.size // (4 * _SAMPLES) * 4 + 1]
+def _fingerprint(tensor: torch.Tensor) -> object:
+    """Changes when the elements do, even through `.data`, which `_version` does not count.
+
+    A storage is marked copy-on-write after its checksum is taken, and any write clears the mark.
+    One that a file or NumPy shares cannot be marked, and is read again on every call.
+    """
+    storage: Any = tensor.untyped_storage()
+    if not storage.resizable():
+        return _checksum(tensor)
+    is_marked = torch._C._is_cow_tensor(tensor)  # type: ignore[attr-defined]
+    if not (is_marked and hasattr(storage, "wgvk_checksum")):
+        storage.wgvk_checksum = _checksum(torch.empty(0, dtype=torch.uint8).set_(storage))
+        torch._lazy_clone(tensor.detach())
+    return storage.wgvk_checksum, tensor.storage_offset()
 
 
-def _fingerprint(tensor: torch.Tensor, sample: Array) -> tuple[int, int, bytes]:
-    return tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version, sample.tobytes()
+def _checksum(tensor: torch.Tensor) -> int:
+    raw = tensor.detach().reshape(-1).view(torch.uint8)
+    start = -raw.storage_offset() % 4
+    end = start + max(len(raw) - start, 0) // (4 * _WORDS_PER_SUM) * 4 * _WORDS_PER_SUM
+    parts = [raw[:start], raw[end:]]
+    if end > start:
+        words = raw[start:end].view(torch.int32).view(-1, _WORDS_PER_SUM)
+        parts.append(words.sum(1, dtype=torch.int32).view(torch.uint8))
+    return hash(torch.cat(parts).numpy().tobytes())

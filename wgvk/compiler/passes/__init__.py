@@ -25,7 +25,7 @@ def optimise(program: Program, context: Context, precision: str | None = None) -
         fuse_rms_norm,
         partial(fold_constants, context=context),
         expand_batch_norm,
-        fold_into_weights,
+        partial(fold_into_weights, halves=precision == "fp16"),
         merge_projections,
     ]
     for step in steps:

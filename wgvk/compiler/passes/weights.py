@@ -12,7 +12,8 @@ _CONVOLUTIONS = {f"aten.{name}.default" for name in ("convolution", "conv1d", "c
 _LINEAR = "aten.linear.default"
 
 
-def fold_into_weights(program: Program) -> Program:
+def fold_into_weights(program: Program, halves: bool) -> Program:
+    """With `halves`, weights are left alone if scaling would take them out of a half's range."""
     uses = Counter([*program.outputs, *(value for node in program.nodes for value in node.inputs)])
     result = program.rewritten([])
     layers: dict[Value, int] = {}  # where the layer that computes each value stands
@@ -20,7 +21,7 @@ def fold_into_weights(program: Program) -> Program:
         at = layers.get(node.args[0]) if node.args and isinstance(node.args[0], Value) else None
         folded = None
         if at is not None and uses[node.args[0]] == 1:
-            folded = _fold(result, result.nodes[at], node, uses)
+            folded = _fold(result, result.nodes[at], node, uses, halves)
         if folded and at is not None:
             result.nodes[at] = folded
             layers[folded.outputs[0]] = at
@@ -45,7 +46,9 @@ def _is_layer(node: Node, program: Program) -> bool:
     )
 
 
-def _fold(program: Program, layer: Node, node: Node, uses: Counter[Value]) -> Node | None:
+def _fold(
+    program: Program, layer: Node, node: Node, uses: Counter[Value], halves: bool
+) -> Node | None:
     x, weight, bias, *rest = layer.args
     is_scale = node.op == "aten.mul.Tensor"
     is_shift = node.op == "aten.add.Tensor" and node.args[2] == 1
@@ -61,7 +64,11 @@ def _fold(program: Program, layer: Node, node: Node, uses: Counter[Value]) -> No
     offsets = np.zeros_like(factor) if bias is None else program.constants[bias]
     if is_scale:
         data = program.constants[weight]
-        weight = program.constant(data * factor.reshape(-1, *[1] * (data.ndim - 1)))
+        data = data * factor.reshape(-1, *[1] * (data.ndim - 1))
+        peaks = np.abs(data).max(tuple(range(1, data.ndim)), initial=0)
+        if halves and not np.all((peaks == 0) | ((peaks > 2**-10) & (peaks < 2**15))):
+            return None
+        weight = program.constant(data)
     bias = program.constant(offsets * factor if is_scale else offsets + factor)
     return replace(layer, args=(x, weight, bias, *rest), outputs=node.outputs)
 

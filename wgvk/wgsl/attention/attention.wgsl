@@ -47,7 +47,9 @@ $$ endfor
 $$ for j in range(4)
         score{{ j }} *= {{ literal(scale, dtype) }};
 $$   if has_bias
-        score{{ j }} += vec4f({$ for i in range(4) $}bias_load({{ head }}rows[{{ i }}], key{{ j }}), {$ endfor $});
+        let bias{{ j }} = vec4f({$ for i in range(4) $}bias_load({{ head }}rows[{{ i }}], key{{ j }}), {$ endfor $});
+        // A bias of -inf hides even a key that holds NaN.
+        score{{ j }} = select(score{{ j }} + bias{{ j }}, bias{{ j }}, bitcast<vec4u>(bias{{ j }}) == vec4(0xff800000u));
 $$   endif
         let is_seen{{ j }} = vec4(first_key + member + {{ j * across }}u < key_count){{ " & (vec4(key%d) <= rows)" % j if is_causal else "" }};
         score{{ j }} = select(peak, score{{ j }}, is_seen{{ j }});
