@@ -58,6 +58,11 @@ COMPARISONS = {
     "aten.empty_like.default": same_sizes_and_dtype,
 }
 
+BATCH_NORMS = {
+    torch.ops.aten.native_batch_norm.default,
+    torch.ops.aten._native_batch_norm_legit.default,
+}
+
 DTYPES = {
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
@@ -80,6 +85,10 @@ def reason_to_skip(op, args, kwargs):
             return "wgvk has no complex or exotic dtypes"
         if isinstance(leaf, torch.Tensor) and (leaf.layout != torch.strided or leaf.ndim > 8):
             return "wgvk has dense tensors up to rank 8"
+        if isinstance(leaf, torch.device) and leaf.type != "cpu":
+            return "on a machine with CUDA, some samples ask for a result there"
+    if op in BATCH_NORMS and args[3] is not None and args[5]:
+        return "it updates running statistics, and wgvk refuses a batch norm in training mode"
     if op is torch.ops.aten.index.Tensor and any(map(is_mask, args[1])):
         return "the size of a masked selection depends on data, and wgvk refuses it"
     if op is torch.ops.aten.as_strided.default and leaves_its_tensor(*args):

@@ -93,7 +93,7 @@ def test_dynamic_batch_and_image_sizes(either_class):
         module, (randn(2, 3, 16, 20),), dynamic_shapes=shapes, context=either_class
     )
     compiled = either_class.compiled_shaders
-    for sizes in ([2, 3, 16, 20], [1, 3, 33, 9], [8, 3, 12, 65]):
+    for sizes in ([2, 3, 16, 20], [1, 3, 35, 11], [8, 3, 12, 63]):
         assert_matches(model(randn(*sizes)), module(randn(*sizes)))
     assert either_class.compiled_shaders == compiled
     with pytest.raises(ValueError, match="between 1 and 8, not 9"):
