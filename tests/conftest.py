@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 
 import hypothesis
@@ -46,7 +47,9 @@ def every_rendered_shader_passes_naga_cli(tmp_path_factory):
     def note(*args):
         dispatch = finish(*args)
         if dispatch.shader.trusted:  # the others include users' text, some wrong on purpose
-            sources.add(dispatch.shader.source)
+            sources.add(source := dispatch.shader.source)
+            # lavapipe takes these, and NVIDIA's compiler garbles them.
+            assert not re.search(r"(var<workgroup>|struct ).*bool", source)
         return dispatch
 
     with pytest.MonkeyPatch.context() as patch:

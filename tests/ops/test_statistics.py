@@ -94,3 +94,10 @@ def test_distances(p):
     x[7], x[9, 0] = x[3], INF
     check_op("aten._pdist_forward", x, p)
     check_op("aten._cdist_forward", x, randn(2, 6, 5), p, 2)
+
+
+@pytest.mark.parametrize("op", ["aten.any.dim", "aten.all.dim", "aten.amax", "aten.amin"])
+def test_one_bool_decides_a_row_that_many_invocations_share(op, either_class):
+    x = torch.eye(131, 130, dtype=torch.bool)
+    for rows in (x, ~x):
+        check_op(op, rows, 1 if op.endswith("dim") else [1], context=either_class)

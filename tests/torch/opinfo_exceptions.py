@@ -89,6 +89,11 @@ def reason_to_skip(op, args, kwargs):
             return "on a machine with CUDA, some samples ask for a result there"
     if op in BATCH_NORMS and args[3] is not None and args[5]:
         return "it updates running statistics, and wgvk refuses a batch norm in training mode"
+    is_cut = op is torch.ops.aten.arange.start_step and kwargs.get("dtype") is torch.int64
+    if is_cut and torch.__version__ < "2.14" and any(n % 1 for n in args):
+        return (
+            "older PyTorch truncates the bounds first; compile refuses if the lengths then differ"
+        )
     if op is torch.ops.aten.index.Tensor and any(map(is_mask, args[1])):
         return "the size of a masked selection depends on data, and wgvk refuses it"
     if op is torch.ops.aten.as_strided.default and leaves_its_tensor(*args):

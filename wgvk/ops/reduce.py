@@ -44,6 +44,9 @@ def monoid(name: str, dtype: ScalarType) -> Monoid:
 
 def reduce(x: Operand, dims: Collection[int], name: str, keepdim: bool = False) -> Operand:
     """Combines the elements along `dims`, which are counted from the front."""
+    if x.dtype is ScalarType.Bool:  # NVIDIA's compiler garbles bools in workgroup memory
+        counting = "sum" if name in ("sum", "max") else "prod"
+        return reduce(x.to(ScalarType.Int), dims, counting, keepdim).to(ScalarType.Bool)
     combine = monoid(name, x.dtype)
     kept = [dim for dim in range(x.rank) if dim not in dims]
     sizes = [x.sizes[dim] for dim in kept]

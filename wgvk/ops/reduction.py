@@ -34,7 +34,7 @@ def accumulating(x: Operand, dtype: ScalarType | None) -> tuple[Operand, ScalarT
 
 def as_terms(x: Operand) -> Operand:
     """`x` in 32 bits or more. Converting a total back rounds or wraps it, once."""
-    return x.to(ScalarType.Int if x.dtype.wgsl == "i32" else widened(x.dtype))
+    return x.to(ScalarType.Int if x.dtype.wgsl in ("i32", "bool") else widened(x.dtype))
 
 
 @operator("aten.sum.dim_IntList")
