@@ -89,12 +89,24 @@ def gpu_tilings(itemsize: int, traits: Traits) -> list[Tiling]:
 def choose_tiling(batch: int, m: int, n: int, k: int, itemsize: int, traits: Traits) -> Tiling:
     """The tiling for `batch` products of an m x k and a k x n matrix."""
     if traits.is_cpu:
-        # Loads are dear and barriers dearer: large register tiles, and no workgroup memory.
-        rows = min(range(1, 9), key=lambda rows: math.ceil(m / rows) * (rows + 8))
-        across = 8 if n > 16 else 4
-        return Tiling(rows, 2 if n > 32 else 1, 8 // across, across)
+        return _cpu_tiling(m, n)
     cores = traits.busy_invocations // 512
     return min(gpu_tilings(itemsize, traits), key=lambda t: _cycles(t, batch, m, n, k, cores))
+
+
+def _cpu_tiling(m: int, n: int) -> Tiling:
+    """Loads are dear and barriers dearer: large register tiles, and no workgroup memory.
+
+    The eight SIMD lanes go down the rows where there are many, since a texture holds those side
+    by side, and otherwise across the columns.
+    """
+    down = 8 if m > 512 else 1 if n > 16 else 2
+    rows = min(range(1, 9), key=lambda rows: math.ceil(m / (rows * down)) * (rows + 8))
+    if down == 8:
+        return Tiling(
+            rows, min(range(1, 5), key=lambda v: math.ceil(n / (4 * v)) * (2 * v + 3)), 8, 1
+        )
+    return Tiling(rows, 2 if n > 32 else 1, down, 8 // down)
 
 
 def _cycles(t: Tiling, batch: int, m: int, n: int, k: int, cores: int) -> float:
