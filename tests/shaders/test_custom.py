@@ -1,9 +1,19 @@
 import numpy as np
 import pytest
+import torch
 
 import wgvk
 from tests.raw import run
-from tests.support import BUFFER, PLACEMENTS, TEXTURE_3D, assert_matches, launches, randn, run_graph
+from tests.support import (
+    BUFFER,
+    PLACEMENTS,
+    TEXTURE_3D,
+    Function,
+    assert_matches,
+    launches,
+    randn,
+    run_graph,
+)
 from wgvk import ComputeGraph, ShaderNode
 
 DIFFERENCES = """fn run(group: u32, local: u32) {
@@ -138,3 +148,14 @@ def test_a_wrong_shader_node_is_an_error(context, source, args, size, message):
     with pytest.raises(wgvk.Error, match=message):
         graph.execute_nodes.append(ShaderNode(graph, source, args, [size]))
         run(graph)
+
+
+def test_a_registered_kernel_stands_in_for_a_torch_custom_operator():
+    @torch.library.custom_op("tests::differences", mutates_args=())
+    def in_torch(x: torch.Tensor, gain: float) -> torch.Tensor:
+        return gain * x.diff()
+
+    in_torch.register_fake(lambda x, gain: x.new_empty(x.shape[0], x.shape[1] - 1))
+    model = wgvk.compile(Function(lambda x: in_torch(x, 3.0) + 1), (randn(4, 6),))
+    assert_matches(model(randn(4, 6)), 3 * randn(4, 6).diff() + 1)
+    assert launches(model) == ["differences"]

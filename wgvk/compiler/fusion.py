@@ -32,13 +32,13 @@ class Kind(Enum):
     KERNEL = "a kernel of its own"
 
 
-_kinds: WeakKeyDictionary[Value, Kind] = WeakKeyDictionary()
+_kinds: WeakKeyDictionary[Node, Kind] = WeakKeyDictionary()
 
 
 def kind_of(node: Node) -> Kind:
-    if node.outputs[0] not in _kinds:
-        _kinds[node.outputs[0]] = _classify(node)
-    return _kinds[node.outputs[0]]
+    if node not in _kinds:
+        _kinds[node] = _classify(node)
+    return _kinds[node]
 
 
 def _classify(node: Node) -> Kind:
