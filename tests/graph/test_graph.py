@@ -392,6 +392,41 @@ def test_a_shrunken_view_leaves_the_rest_of_its_buffer_alone(graph):
     assert graph.copy_from_staging(out).tolist() == [-1, -2, 3, 4, 5, 6, 7, 8]
 
 
+@pytest.mark.parametrize("writer", ["neg", "resize", "_to_copy", "staging", "copy_", "transfer"])
+@pytest.mark.parametrize("layout", [WIDTH, HEIGHT, CHANNELS])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
+def test_a_shrunken_view_leaves_the_rest_of_its_texture_alone(graph, dtype, layout, writer):
+    expected = (np.arange(7 * 6 * 11).reshape(7, 6, 11) % 100 + 1).astype(dtype)
+    part = -expected[:5, :1, :6]
+    base = wgvk.vTensor(expected.shape, dtype, TEXTURE_3D, layout, context=graph.context)
+    whole = graph.add_tensor(base)
+    view, source = graph.add_tensor_view(whole), graph.add_tensor_like(whole)
+    wgvk.copy_(base, expected)
+    graph.get_tensor(source).virtual_resize(part.shape)
+    wgvk.copy_(graph.get_tensor(source), part)
+    if writer == "resize":  # the operator shrinks the view
+        graph.get_tensor(source).virtual_resize(expected.shape)
+        graph.add_op("aten.clone", [source, view])
+        graph.get_tensor(source).virtual_resize(part.shape)
+        graph.propagate_resize()
+    else:
+        graph.get_tensor(view).virtual_resize(part.shape)
+    inputs = {}
+    if writer == "neg":
+        graph.add_op("aten.neg", [view, view])
+    elif writer == "_to_copy":
+        graph.add_op("aten._to_copy", [source, view])
+    elif writer == "staging":
+        inputs[graph.set_input_tensor(view)] = part
+    elif writer == "copy_":
+        wgvk.copy_(graph.get_tensor(view), part)
+    elif writer == "transfer":
+        wgvk.transfer_cpu_to_vulkan(part, graph.get_tensor(view))
+    run(graph, inputs)
+    expected[:5, :1, :6] = part
+    np.testing.assert_array_equal(wgvk.from_vulkan(base), expected)
+
+
 def test_prepacking_again_reads_all_constants_again(graph):
     weights, x = np.ones(3, np.float32), graph.add_input_tensor([3], "float32")
     tref, y = graph.add_tensorref(weights), graph.add_tensor_like(x.value)

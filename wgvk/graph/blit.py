@@ -106,7 +106,8 @@ def are_like_textures(src: object, dst: object) -> bool:
     if not (isinstance(src, vTensor) and isinstance(dst, vTensor)):
         return False
     a, b = ((x.image_extents, x.packed_dim, x.axis_map) for x in (src, dst))
-    return a == b and not src.declared.is_buffer and not dst.declared.is_buffer
+    is_texture = not src.declared.is_buffer and not dst.declared.is_buffer
+    return a == b and is_texture and not dst.is_view  # a blit would cover all of the view's base
 
 
 def _profile_name(src: vTensor, dst: vTensor) -> str:

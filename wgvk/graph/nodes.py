@@ -163,7 +163,7 @@ class OperatorNode(ExecuteNode):
         key: Hashable = (
             (self.name, self._function, repr(arguments), *metas, *pinned),
             tuple((self._slot[x], type(x)) for x in self._inputs),
-            tuple(y and (self._slot[y], _without_sizes(y.declared)) for y in self._outputs),
+            tuple(y and (self._slot[y], _without_sizes(y)) for y in self._outputs),
         )
         plan = graph.plans.get(key)
         if plan is None or not _suits(plan, graph):
@@ -203,7 +203,7 @@ class OperatorNode(ExecuteNode):
     def _resized(self, output: vTensor, sizes: Sizes) -> TensorMeta:
         if len(sizes) != output.dim:
             raise self._wrong_sizes(sizes, output)
-        return replace(output.declared, sizes=sizes)
+        return output.mark_part(replace(output.declared, sizes=sizes))
 
     def _wrong_sizes(self, sizes: Sizes, output: vTensor) -> Error:
         message = f"the result has sizes {list(sizes)}, and the output tensor {list(output.sizes)}"
@@ -214,8 +214,10 @@ class _Input(NamedTuple):
     number: int
 
 
-def _without_sizes(meta: TensorMeta) -> tuple[object, ...]:
+def _without_sizes(output: vTensor) -> tuple[object, ...]:
+    meta = output.declared
     return (
+        output.is_view and output.created,
         meta.dtype,
         meta.storage,
         meta.packed_dim,

@@ -134,7 +134,7 @@ class TensorTable(ValueTable):
             raise ArgumentTypeError("a view with a dim order or an offset needs sizes")
         elif meta.is_buffer:  # once it is resized, it is only a part
             meta = dataclasses.replace(meta, offset=meta.offset or 0)
-        return self._add_over(base.allocation, meta, like=base)
+        return self._add_over(base.allocation, meta, like=base, is_view=True)
 
     def add_staging(self, dtype: ScalarTypeLike, numel: int) -> ValueRef:
         """Adds a staging buffer for `numel` elements."""
@@ -156,12 +156,18 @@ class TensorTable(ValueTable):
         return allocation
 
     def _add_over(
-        self, allocation: Allocation, meta: TensorMeta, like: vTensor | None = None
+        self,
+        allocation: Allocation,
+        meta: TensorMeta,
+        like: vTensor | None = None,
+        is_view: bool = False,
     ) -> ValueRef:
         tensor = vTensor.over(allocation, meta, self.symbols)
         if like:
             tensor.scale, tensor.zero_point = like.scale, like.zero_point
             tensor.created = like.created.evaluated(like.symbols)
+            tensor.is_view = is_view or like.is_view
+            tensor.declared = tensor.mark_part(meta)
         self._tensors.append(tensor)
         if not meta.is_static:
             self._growing.add(tensor)

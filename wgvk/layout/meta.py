@@ -64,7 +64,7 @@ class TensorMeta:
     axis_map: tuple[int, ...] = (0, 1, 2, 2)
     dim_order: tuple[int, ...] = ()  # slowest first; follows from `packed_dim` if left out
     padded: bool = False  # a buffer that rounds its packed dim up to 4, as textures do
-    offset: Size | None = None  # set when the tensor is only a part of its buffer
+    offset: Size | None = None  # set when the tensor is only a part of its buffer or texels
 
     def __post_init__(self) -> None:
         rank, limit = self.rank, MAX_BUFFER_RANK if self.is_buffer else MAX_TEXTURE_RANK

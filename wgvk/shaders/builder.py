@@ -14,7 +14,16 @@ from wgvk.layout.symbolic import Size, Symbols, ceil_div, surely_less
 from wgvk.shaders import templates
 from wgvk.shaders.access import define_loads, define_stores, moves_whole_groups
 from wgvk.shaders.module import Dispatch, Module
-from wgvk.shaders.operands import Deferred, Epilogue, Operand, Pointwise, Stored, Variable, View
+from wgvk.shaders.operands import (
+    Deferred,
+    Epilogue,
+    Operand,
+    Overlay,
+    Pointwise,
+    Stored,
+    Variable,
+    View,
+)
 from wgvk.shaders.placement import place, working_type
 from wgvk.shaders.traversal import traverse
 
@@ -112,6 +121,8 @@ class Builder:
         value through a temporary.
         """
         self._name = name
+        read = read | {dest.slot for dest, _ in pairs if _shares_texels(dest)}
+        pairs = [_whole_texels(*pair) if _shares_texels(pair[0]) else pair for pair in pairs]
         overlapping = [(dest, value) for dest, value in pairs if dest.slot in read]
         copies = [(dest, self.copy_of(value, value.lanes)) for dest, value in overlapping]
         for dest, value in [pair for pair in pairs if pair not in overlapping] + copies:
@@ -342,3 +353,15 @@ class Builder:
             is_move = isinstance(self._beneath_views(operand), Stored)
             self.assign(copy.reshape(*operand.sizes), operand, "copy" if is_move else None)
         return copy.reshape(*operand.sizes).retyped(operand.dtype)
+
+
+def _shares_texels(dest: Stored) -> bool:
+    return not dest.meta.is_buffer and dest.meta.offset is not None
+
+
+def _whole_texels(dest: Stored, value: Operand) -> tuple[Stored, Operand]:
+    """The same store, filling the rest of each last texel with what it holds already."""
+    meta = dest.meta
+    assert meta.lane_dim is not None
+    whole = Stored(dest.slot, replace(meta, sizes=meta.padded_sizes[-meta.rank :], offset=None))
+    return whole, Overlay(whole, value.to(dest.dtype), meta.lane_dim, 0)

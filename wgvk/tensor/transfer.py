@@ -17,10 +17,13 @@ def transfer_cpu_to_vulkan(src: Any, v_dst: vTensor) -> None:
     _require_texture(v_dst)
     check_upload(host, v_dst)
     if v_dst.numel:
+        texels, elements = _texel_array(v_dst)
         padded = np.zeros(v_dst.padded_sizes, v_dst.dtype.numpy)
+        if v_dst.declared.offset is not None:  # the rest of its last texels is not its own
+            v_dst.context.transfers.read_texture(v_dst.texture, texels)
+            padded[...] = elements.reshape(padded.shape)
         with np.errstate(all="ignore"):
             _unpadded(padded, v_dst)[...] = to_numpy(host.array, host.dtype)
-        texels, elements = _texel_array(v_dst)
         elements[...] = padded.reshape(elements.shape)
         v_dst.context.transfers.write_texture(v_dst.texture, texels)
 

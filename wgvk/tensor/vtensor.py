@@ -75,6 +75,7 @@ class vTensor:
         self.allocation, self.symbols = allocation, symbols
         self.declared = meta  # with a symbol for each size that changes
         self.created = meta
+        self.is_view = False
         self.scale: float | None = None
         self.zero_point = 0
         self._serial_number = next(_serial_numbers)
@@ -246,10 +247,18 @@ class vTensor:
 
     def redeclare(self, meta: TensorMeta) -> None:
         """Replaces the metadata, which may hold symbols."""
+        meta = self.mark_part(meta)
         if meta != self.declared:
             self.check_fits(meta)
             self.declared = meta
             self.symbols.epoch += 1
+
+    def mark_part(self, meta: TensorMeta) -> TensorMeta:
+        """`meta`, with an offset if its last texels may also hold elements of this view's base."""
+        own, whole = meta.lane_dim, self.created.lane_dim
+        if not self.is_view or meta.is_buffer or own is None or whole is None:
+            return meta
+        return replace(meta, offset=None if meta.sizes[own] == self.created.sizes[whole] else 0)
 
     def check_fits(self, meta: TensorMeta) -> None:
         """Refuses metadata that reach past the tensor's memory."""
