@@ -25,13 +25,13 @@ def stored_as_halves(groups: Sequence[Group]) -> set[Value]:
     for group in groups:
         for node in reversed(group.nodes):
             if kind_of(node) is Kind.KERNEL:
-                multiplied.update(node.args[at] for at in _OPERANDS.get(node.op.split(".")[1], ()))
+                multiplied.update(node.args[at] for at in _OPERANDS.get(node.base_name, ()))
             if not multiplied.isdisjoint(node.outputs) and kind_of(node) is Kind.VIEW:
                 multiplied.update(node.inputs)
     return {
         value
         for group in groups
-        if group.nodes[-1].op.split(".")[1] not in _UNBOUNDED
+        if group.nodes[-1].base_name not in _UNBOUNDED
         for value in group.outputs
         if value in multiplied and value.dtype is ScalarType.Float
     }

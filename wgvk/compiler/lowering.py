@@ -101,7 +101,7 @@ def _add_group(
             dtype = ScalarType.Half if is_narrowed else working_type(value.dtype)
             refs[value] = memory.add(place(value.sizes, dtype, result.lanes, graph.context.traits))
     working = [node for node in group.nodes if kind_of(node) is not Kind.VIEW] or group.nodes[-1:]
-    name = "+".join(dict.fromkeys(node.op.split(".")[1] for node in working))
+    name = "+".join(dict.fromkeys(node.base_name for node in working))
     outputs = [graph.get_tensor(refs[value]) for value in group.outputs]
     graph.execute_nodes.append(OperatorNode(graph, name, function, inputs, outputs))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -54,6 +55,11 @@ class Node:
         return as_results(
             get_operator(self.op)(*map_leaves(operands.__getitem__, self.args, Value))
         )
+
+    @property
+    def base_name(self) -> str:
+        """The operator without its namespace and overload, such as "add"."""
+        return self.op.split(".")[1]
 
     def placeholders(self) -> dict[Value, Operand]:
         """Stand-ins for the inputs, enough to learn what the operator makes of them."""
@@ -109,6 +115,10 @@ class Program:
     def outputs(self) -> list[Value]:
         """The tensors in the result, then the updates."""
         return list(leaves((self.result, self.updates), Value))
+
+    def count_uses(self) -> Counter[Value]:
+        """How often each value is read or returned."""
+        return Counter([*self.outputs, *(value for node in self.nodes for value in node.inputs)])
 
     def symbol(self, name: str, example: int, min: int = 0, max: float = math.inf) -> Size:
         """A size that may differ from call to call. Kernels are tuned for `example`."""

@@ -11,6 +11,7 @@ from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.symbolic import Size, is_less, maximum
 from wgvk.ops.coordinates import Axis, make_axes
 from wgvk.ops.filters import CATMULL_ROM, CUBIC, LINEAR, Filter, blend
+from wgvk.ops.indexing import along, take
 from wgvk.ops.pointwise import add
 from wgvk.ops.promotion import pointwise, require_floats, widened
 from wgvk.ops.separable import resize_separably
@@ -33,16 +34,11 @@ def nearest(shift: float, x: Operand, axes: Sequence[Axis]) -> Operand:
 
 
 def _nearest_along(x: Operand, dim: int, axis: Axis, shift: float, dtype: ScalarType) -> Operand:
-    sizes = replaced(x.sizes, dim, axis.pixels)
     if repeats := _repeats(axis, shift, dtype):
+        sizes = replaced(x.sizes, dim, axis.pixels)
         return x.view(sizes, lambda index: replaced(index, dim, index[dim] // repeats))
     places = _to_index(axis.scaled(dtype, shift), axis.length)
-    return Lookup(
-        x,
-        [_along(places, dim, x.rank).expand(*sizes)],
-        [axis.length],
-        lambda index, picked: replaced(index, dim, picked[0]),
-    )
+    return take(x, dim, along(places, dim, x.rank))
 
 
 def _repeats(axis: Axis, shift: float, dtype: ScalarType) -> int | None:
@@ -74,7 +70,7 @@ def interpolate(kernel: Filter, x: Operand, axes: Sequence[Axis]) -> Operand:
             places = pointwise("max({0}, {V}())", places)
         return [
             (_to_index(place, axis.length).expand(*sizes), weight)
-            for place, weight in kernel.neighbours(_along(places, dim, x.rank))
+            for place, weight in kernel.neighbours(along(places, dim, x.rank))
         ]
 
     def fetch(indices: Sequence[Operand]) -> Operand:
@@ -83,10 +79,6 @@ def interpolate(kernel: Filter, x: Operand, axes: Sequence[Axis]) -> Operand:
 
     y = blend([neighbours(dim, axis) for dim, axis in enumerate(axes, 2)], fetch)
     return as_kernel(sizes, x.dtype, x.lanes, lambda _: y.to(x.dtype))
-
-
-def _along(vector: Operand, dim: int, rank: int) -> Operand:
-    return vector.reshape(*replaced([1] * rank, dim, vector.numel))
 
 
 def _to_index(place: Operand, length: Size) -> Operand:

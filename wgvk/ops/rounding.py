@@ -3,7 +3,8 @@
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
-from wgvk.ops.pointwise import eq, mul, true_divide
+from wgvk.ops.indexing import provided
+from wgvk.ops.pointwise import mul, ne, true_divide
 from wgvk.ops.promotion import (
     Value,
     as_operand,
@@ -16,7 +17,7 @@ from wgvk.ops.promotion import (
     stepwise,
     widened,
 )
-from wgvk.shaders.operands import Fill, Lookup, Operand
+from wgvk.shaders.operands import Fill, Operand
 
 _BY_ZERO = "integer division by zero"
 
@@ -106,5 +107,4 @@ def _nonzero(divisor: Operand) -> Operand:
         if divisor.value == 0:
             raise ArgumentError(_BY_ZERO)
         return divisor
-    is_zero = eq(divisor, 0).to(ScalarType.Int)
-    return Lookup(divisor, [is_zero], [1], lambda index, _: index, _BY_ZERO)
+    return provided(ne(divisor, 0), divisor, _BY_ZERO)

@@ -163,7 +163,7 @@ def cumprod(x: Operand, dim: int, dtype: ScalarType | None = None) -> Operand:
 
 def _is_ordinary(x: Operand) -> Operand:
     """Whether a float32 is finite and normal, which only its bits can tell."""
-    biased = Pointwise("(bitcast<vec4i>({0}) >> vec4(23u)) & vec4(255)", [x], ScalarType.Int)
+    biased = Pointwise("{fn.basic.exponent}({0})", [x], ScalarType.Int)
     return mul(gt(biased, 0), lt(biased, 255))
 
 

@@ -15,7 +15,6 @@ from wgvk.torch.calls import name_of, source_of
 from wgvk.torch.export import decompose, export, own_examples
 from wgvk.torch.importer import Importer
 from wgvk.torch.reference import flat_inputs, relative_error, run_graph
-from wgvk.trees import leaves
 
 _NARROW = (torch.float16, torch.bfloat16)
 
@@ -87,9 +86,7 @@ def compare(
             relative_error(y, expected[wanted[x]]) for x, y in zip(values, results, strict=True)
         ]
 
-    outputs = [
-        value for value in leaves((program.result, program.updates), Value) if value in wanted
-    ]
+    outputs = [value for value in program.outputs if value in wanted]
     worst = max(errors(outputs)) if outputs else 0.0
     if worst > tolerance:
         for node, error in zip(wanted.values(), errors(list(wanted)), strict=True):

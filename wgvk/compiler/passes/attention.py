@@ -28,7 +28,7 @@ def fuse_attention(program: Program) -> Program:
 
 
 def _replace(node: Node, match: Matcher, result: Program) -> Value | None:
-    if node.op.split(".")[1] not in _PRODUCTS:
+    if node.base_name not in _PRODUCTS:
         return None
     weights, value = node.args
     source = _before_casts_and_reshapes(weights, match)

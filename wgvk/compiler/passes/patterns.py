@@ -1,6 +1,5 @@
 """Looks backwards through a Program, for passes that recognise several operators as one."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ class Matcher:
 
     def __init__(self, program: Program) -> None:
         self._producers = {node.outputs[0]: node for node in program.nodes if node.outputs}
-        self.uses = Counter([*program.outputs, *(x for node in program.nodes for x in node.inputs)])
+        self.uses = program.count_uses()
 
     def args(self, value: Any, *ops: str) -> Sequence[Any] | None:
         """The arguments of the call that computes `value`, if that is one of `ops`.
@@ -20,7 +19,7 @@ class Matcher:
         An op is named without "aten." and without its overload.
         """
         node = self._producers.get(value) if isinstance(value, Value) else None
-        return node.args if node and node.op.split(".")[1] in ops else None
+        return node.args if node and node.base_name in ops else None
 
 
 def rewrite(program: Program, replace: Callable[[Node, Matcher, Program], Value | None]) -> Program:

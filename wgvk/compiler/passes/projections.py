@@ -5,14 +5,13 @@ from collections import defaultdict
 import numpy as np
 
 from wgvk.compiler.fusion import Kind, kind_of
-from wgvk.compiler.passes.patterns import Matcher
 from wgvk.compiler.program import Node, Program, Value
 
 
 def merge_projections(program: Program) -> Program:
     # Elementwise work after a layer is free in its stores, and would not be after a merge.
     has_epilogue = {x for n in program.nodes if kind_of(n) is Kind.ELEMENTWISE for x in n.inputs}
-    uses = Matcher(program).uses
+    uses = program.count_uses()
     siblings: defaultdict[tuple[object, ...], list[Node]] = defaultdict(list)
     for node in program.nodes:
         if node.op == "aten.linear.default" and node.outputs[0] not in has_epilogue:

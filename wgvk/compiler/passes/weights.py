@@ -14,7 +14,7 @@ _LINEAR = "aten.linear.default"
 
 def fold_into_weights(program: Program, halves: bool) -> Program:
     """With `halves`, weights are left alone if scaling would take them out of a half's range."""
-    uses = Counter([*program.outputs, *(value for node in program.nodes for value in node.inputs)])
+    uses = program.count_uses()
     result = program.rewritten([])
     layers: dict[Value, int] = {}  # where the layer that computes each value stands
     for node in program.nodes:
