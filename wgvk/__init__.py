@@ -24,6 +24,7 @@ from wgvk.graph.tensors import TmpTensor
 from wgvk.graph.values import IOValueRef, TensorRef, TypeTag, ValueRef, kDummyValueRef
 from wgvk.layout.dtypes import ScalarType, convert_dtype, is_bitw8
 from wgvk.layout.meta import GPUMemoryLayout, StorageType
+from wgvk.loading import load
 from wgvk.shaders.custom import kernel
 from wgvk.shaders.glsl import translate_glsl
 from wgvk.shaders.operands import Operand
@@ -93,6 +94,7 @@ __all__ = [
     "kDummyValueRef",
     "kernel",
     "list_operators",
+    "load",
     "logical_limits_ubo",
     "memcpy_from_mapping",
     "memcpy_from_mapping_bool",

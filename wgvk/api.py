@@ -52,7 +52,7 @@ def compile(
             "wgvk.compile takes a torch.nn.Module, an ExportedProgram or a wgvk.Program, "
             f"not {type(module).__name__}"
         )
-    return Model(optimise(program, context, precision), context, precision, rebuild)
+    return Model.of(optimise(program, context, precision), context, rebuild)
 
 
 def verify(

@@ -9,6 +9,12 @@ class ArgumentError(Error, ValueError):
     """An argument has the right type and a wrong value, such as a shape that does not fit."""
 
 
+class MissingMethodError(ArgumentError, KeyError):
+    """A model has no method of that name."""
+
+    __str__ = Exception.__str__  # KeyError's would put the message in quotes
+
+
 class ArgumentTypeError(Error, TypeError):
     """An argument is missing, surplus, or of the wrong type or dtype."""
 
@@ -35,6 +41,18 @@ class Float64Error(UnsupportedError):
 
 class StateError(Error, RuntimeError):
     """A call came out of order, or the object or adapter that it needs is not there."""
+
+
+class FileError(Error, ValueError):
+    """A model's file is damaged, incomplete or of another kind."""
+
+
+class AccessError(Error, OSError):
+    """A file cannot be opened or written."""
+
+
+class MissingFileError(AccessError, FileNotFoundError):
+    """A file or its folder does not exist."""
 
 
 class ShaderError(Error, ValueError):

@@ -7,20 +7,19 @@ from torch import nn
 
 import wgvk
 from tests.support import Function, assert_matches, launches, randn
-from wgvk.torch import segments
 
 
 @pytest.fixture(autouse=True)
 def models(monkeypatch):
     """Every Model that the backend builds: each one uploads its weights."""
     torch.compiler.reset()
-    built = []
+    built, of = [], wgvk.Model.of
 
     def build(*args):
-        built.append(wgvk.Model(*args))
+        built.append(of(*args))
         return built[-1]
 
-    monkeypatch.setattr(segments, "Model", build)
+    monkeypatch.setattr(wgvk.Model, "of", build)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "wgvk leaves")
         yield built

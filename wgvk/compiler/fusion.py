@@ -80,9 +80,11 @@ def fuse(program: Program) -> list[Group]:
     """The groups, in an order in which they can run."""
     outputs, groups = set(program.outputs), list[Group]()
     uses: defaultdict[Value, set[_Use]] = defaultdict(set)
-    epilogues = _possible_epilogues(program)
+    epilogues, fixed = _possible_epilogues(program), program.fixed_values()
     for node in reversed(program.nodes):
         kind = kind_of(node)
+        if kind is Kind.ELEMENTWISE and fixed.issuperset(node.outputs):
+            kind = Kind.VIEW  # a weight that is joined or dequantized: each reader packs it
         readers = {use for value in node.outputs for use in uses[value]}
         homes = {use.group for use in readers}
         is_output = not outputs.isdisjoint(node.outputs)
@@ -118,6 +120,12 @@ def fuse(program: Program) -> list[Group]:
     for group in groups:
         group.nodes.reverse()
     return groups[::-1]
+
+
+def keep_apart(program: Program) -> list[Group]:
+    """A group for each node."""
+    uses = program.count_uses()
+    return [Group([node], [y for y in node.outputs if uses[y]]) for node in program.nodes]
 
 
 def _possible_epilogues(program: Program) -> set[Node]:

@@ -7,7 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from wgvk.layout.symbolic import Expr, Size, Sizes, symbol
 from wgvk.shaders.operands import Fill, Operand, Stored
 from wgvk.tensor.host import as_host, is_torch_tensor
 from wgvk.trees import leaves, map_leaves
+
+LARGEST_READING = (1 << 31) - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,11 @@ class Node:
     def inputs(self) -> list[Value]:
         return list(leaves(self.args, Value))
 
+    @property
+    def dynamic_sizes(self) -> list[Expr]:
+        """The arguments that depend on symbols."""
+        return list(leaves(self.args, Expr))
+
     def trace(self, operands: Mapping[Value, Operand]) -> tuple[Operand, ...]:
         """The results as lazy operands."""
         return as_results(
@@ -64,6 +71,20 @@ class Node:
     def placeholders(self) -> dict[Value, Operand]:
         """Stand-ins for the inputs, enough to learn what the operator makes of them."""
         return {value: Stored(0, value.meta) for value in self.inputs}
+
+
+class Reading(NamedTuple):
+    """Where a symbol gets its value: from an input's element, by its row-major position."""
+
+    input: Value
+    position: int
+
+
+class Placement(NamedTuple):
+    """The numbers of a StorageType and a GPUMemoryLayout. Those past 2 are int8 block layouts."""
+
+    storage: int
+    layout: int
 
 
 @dataclass
@@ -86,6 +107,9 @@ class Program:
     updates: dict[Value, Value] = field(default_factory=dict)  # of a state or an input, by a call
     examples: dict[str, int] = field(default_factory=dict)  # a typical value of each symbol
     guards: list[Guard] = field(default_factory=list)
+    readings: dict[str, Reading] = field(default_factory=dict)  # for symbols that no size gives
+    precision: str | None = None  # that the passes were run for
+    placements: dict[Value, Placement] | None = None  # if given, each node runs as it stands
     _known: set[Value] = field(default_factory=set, repr=False)
 
     def __str__(self) -> str:
@@ -120,6 +144,14 @@ class Program:
         """How often each value is read or returned."""
         return Counter([*self.outputs, *(value for node in self.nodes for value in node.inputs)])
 
+    def fixed_values(self) -> set[Value]:
+        """The constants, and what is computed from them and nothing else."""
+        fixed = set(self.constants)
+        for node in self.nodes:
+            if node.inputs and fixed.issuperset(node.inputs) and not node.dynamic_sizes:
+                fixed.update(node.outputs)
+        return fixed
+
     def symbol(self, name: str, example: int, min: int = 0, max: float = math.inf) -> Size:
         """A size that may differ from call to call. Kernels are tuned for `example`."""
         if not name.isidentifier() or name in self.examples:
@@ -145,8 +177,12 @@ class Program:
     def constant(self, data: Any) -> Value:
         """Adds a copy of an array or a torch tensor, as `call` does for those that it is given."""
         host = as_host(data, "a constant")
-        value = self.value(host.array.shape, host.dtype)
-        self.constants[value] = np.array(host.array, host.dtype.numpy, order="C")
+        return self.borrowed(np.array(host.array, host.dtype.numpy, order="C"), host.dtype)
+
+    def borrowed(self, array: Array, dtype: ScalarType, is_state: bool = False) -> Value:
+        """Adds a constant or a state without copying. Methods that get one array share it."""
+        value = self.value(array.shape, dtype)
+        (self.states if is_state else self.constants)[value] = array
         return value
 
     def state(self, data: Any) -> Value:

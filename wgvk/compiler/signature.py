@@ -3,10 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from wgvk.compiler.program import Program, Value
+import numpy as np
+
+from wgvk.compiler.program import LARGEST_READING, Program, Value
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.layout.guards import check_guards
 from wgvk.layout.symbolic import Expr, Symbols, substitute, symbols_in
+from wgvk.tensor.copy import from_vulkan
 from wgvk.tensor.host import HostTensor, as_host
 from wgvk.tensor.vtensor import vTensor
 from wgvk.trees import leaves
@@ -23,12 +26,20 @@ class Signature:
         self._parameters, self._inputs = program.parameters, program.inputs
         self._positional = len(program.parameters) - program.keyword_only
         self._guards = list(dict.fromkeys(program.guards))
-        self._solved: dict[_Shapes, dict[str, int]] = {}
+        self._solved: dict[tuple[_Shapes, tuple[int, ...]], dict[str, int]] = {}
         sizes = [size for value in self._inputs for size in value.sizes]
         solvable = {atom.text for size in sizes if _is_linear(size) for atom in symbols_in(size)}
         everywhere = sizes + [s for node in program.nodes for y in node.outputs for s in y.sizes]
-        everywhere += [arg for node in program.nodes for arg in leaves(node.args, Expr)]
-        if unsolved := {atom.text for size in everywhere for atom in symbols_in(size)} - solvable:
+        everywhere += [size for node in program.nodes for size in node.dynamic_sizes]
+        everywhere += [*leaves(program.result, Expr), *(guard.slack for guard in self._guards)]
+        needed = {atom.text for size in everywhere for atom in symbols_in(size)}
+        self._readings = {
+            name: (self._inputs.index(reading.input), reading.position)
+            for name, reading in program.readings.items()
+            if name in needed
+        }
+        self._numbers = {x for x, _ in program.readings.values() if not x.sizes}
+        if unsolved := needed - solvable - self._readings.keys():
             raise ArgumentError(f"no input has a size that gives {', '.join(sorted(unsolved))}")
 
     def __str__(self) -> str:
@@ -58,6 +69,8 @@ class Signature:
         """The input tensors, and the value that their sizes give each symbol."""
         tensors: list[Input] = []
         for (name, argument), value in zip(named, self._inputs, strict=True):
+            if type(argument) is int and value in self._numbers:
+                argument = np.asarray(argument, value.dtype.numpy)
             tensor = argument if isinstance(argument, vTensor) else as_host(argument, name)
             if tensor.dtype is not value.dtype:
                 raise ArgumentTypeError(
@@ -65,16 +78,21 @@ class Signature:
                 )
             tensors.append(tensor)
         shapes = tuple(x.sizes if isinstance(x, vTensor) else x.array.shape for x in tensors)
-        solved = self._solved.get(shapes)
+        read = tuple(
+            _element(named[at][0], tensors[at], position)
+            for at, position in self._readings.values()
+        )
+        solved = self._solved.get((shapes, read))
         if solved is None:
-            solved = self._solve([name for name, _ in named], shapes)
+            solved = self._solve([name for name, _ in named], shapes, read)
             if len(self._solved) >= _KEPT_SHAPES:
                 self._solved.clear()
-            self._solved[shapes] = solved
+            self._solved[shapes, read] = solved
         return tensors, solved
 
-    def _solve(self, names: Sequence[str], shapes: _Shapes) -> dict[str, int]:
+    def _solve(self, names: Sequence[str], shapes: _Shapes, read: Sequence[int]) -> dict[str, int]:
         symbols, inputs = Symbols(), list(zip(names, self._inputs, shapes, strict=True))
+        symbols.update(dict(zip(self._readings, read, strict=True)))
         for name, value, shape in inputs:
             if len(shape) != len(value.sizes):
                 raise ArgumentError(
@@ -98,6 +116,14 @@ class Signature:
                 )
         check_guards(self._guards, symbols)
         return symbols.values
+
+
+def _element(name: str, tensor: Input, position: int) -> int:
+    """An element that the model uses as a size or a position."""
+    array = from_vulkan(tensor) if isinstance(tensor, vTensor) else tensor.array
+    if position >= array.size or not 0 <= array.flat[position] <= LARGEST_READING:
+        raise ArgumentError(f"{name} must hold a size or a position, which {array} does not")
+    return int(array.flat[position])
 
 
 def _is_linear(size: object) -> bool:

@@ -7,6 +7,7 @@ from wgvk.gpu.memory import Allocation
 from wgvk.graph.values import TensorRef
 from wgvk.layout.meta import TensorMeta
 from wgvk.shaders.module import Dispatch
+from wgvk.tensor.files import require_unchanged
 from wgvk.tensor.host import dense
 from wgvk.tensor.launch import static_launches
 
@@ -44,6 +45,7 @@ class Constants:
         return self.resident[key]
 
     def _upload(self, constant: TensorRef) -> Allocation:
+        require_unchanged(constant.data)
         allocation = Allocation(self._context, constant.declared)
         self._context.transfers.upload(allocation.buffer, dense(constant.host))
         return allocation

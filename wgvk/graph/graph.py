@@ -153,10 +153,13 @@ class ComputeGraph(TensorTable):
         """Nothing is left to do here: `prepare` has compiled them."""
         self._check_prepared("prepare_pipelines()")
 
-    def prepack(self) -> None:
-        """Uploads the constants, and waits. A graph that has none may skip it."""
+    def prepack(self, shared: Constants | None = None) -> None:
+        """Uploads the constants, and waits. A graph that has none may skip it.
+
+        Given another graph's `constants` as `shared`, it uploads only what that one has not.
+        """
         self._check_prepared("prepack()")
-        self.constants, self._runs = Constants(self.context), {}
+        self.constants, self._runs = shared or Constants(self.context), {}
         for prepack_node in self.prepack_nodes:
             prepack_node.encode(self)
         for node in self.execute_nodes:

@@ -9,13 +9,15 @@ import difflib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, TypeVar
+from functools import cached_property, partial
+from typing import Any, TypeAlias, TypeVar
 
 from wgvk.errors import ArgumentError, ArgumentTypeError, Error, UnsupportedError
 from wgvk.shaders.operands import Operand
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+Call: TypeAlias = Callable[..., Any]  # `call(name, *arguments)` applies an operator
+Tensor: TypeAlias = Any  # in a composite: an operand or a Program's value, with `sizes` and `dtype`
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Operator:
 
     name: str
     function: Callable[..., Any]
+    expansion: Callable[..., Any] | None = None  # of a composite
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -63,13 +66,35 @@ def operator(*names: str) -> Callable[[_Function], _Function]:
     """Registers the decorated function under each name, such as "aten.add.Tensor"."""
 
     def register(function: _Function) -> _Function:
-        for name in map(_full_name, names):
-            if name in _OPERATORS:
-                raise ArgumentError(f"the operator {name!r} is registered already")
-            _OPERATORS[name] = Operator(name, function)
+        _register(names, function)
         return function
 
     return register
+
+
+def composite(*names: str) -> Callable[[_Function], _Function]:
+    """Registers `function(call, ...)`, which only calls other operators.
+
+    The compiler puts those calls in its place, so that the passes see them.
+    """
+
+    def register(function: _Function) -> _Function:
+        _register(names, partial(function, _call_on_operands), function)
+        return function
+
+    return register
+
+
+def _register(names: Sequence[str], *definition: Callable[..., Any]) -> None:
+    for name in map(_full_name, names):
+        if name in _OPERATORS:
+            raise ArgumentError(f"the operator {name!r} is registered already")
+        _OPERATORS[name] = Operator(name, *definition)
+
+
+def _call_on_operands(name: str, *args: Any, **kwargs: Any) -> Any:
+    callee = get_operator(name)
+    return callee(*callee.bind(args, kwargs))
 
 
 def has_operator(name: str) -> bool:

@@ -57,6 +57,15 @@ class TensorRef:
         self.sizes: tuple[int, ...] = host.array.shape
         self.declared = TensorMeta(self.sizes, self.dtype)
 
+    # References to one array are equal, so that it is uploaded once.
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, TensorRef) and self.data is other.data and self.dtype is other.dtype
+        )
+
+    def __hash__(self) -> int:
+        return id(self.data)
+
 
 _SCALAR_TAGS = {bool: TypeTag.BOOL, int: TypeTag.INT, float: TypeTag.DOUBLE}
 _LIST_TAGS = {bool: TypeTag.BOOLLIST, int: TypeTag.INTLIST, float: TypeTag.DOUBLELIST}

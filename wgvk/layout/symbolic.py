@@ -284,8 +284,8 @@ def substitute(size: Size, values: Mapping[str, Size]) -> Size:
     for atoms, coefficient in size.terms.items():
         term: Size = coefficient
         for atom in atoms:
-            if atom.kind in _OPERATIONS:
-                term *= _OPERATIONS[atom.kind](*(substitute(arg, values) for arg in atom.args))
+            if atom.kind in OPERATIONS:
+                term *= OPERATIONS[atom.kind](*(substitute(arg, values) for arg in atom.args))
             else:
                 term *= values[atom.text] if atom.text in values else _atom(atom)
         total += term
@@ -411,7 +411,7 @@ def _remainder(x: Size, d: Size) -> Size:
     return _atom(Atom(f"(({x}) % ({d}))", "%", (x, d), 0, bounds(d)[1] - 1))
 
 
-_OPERATIONS: dict[str, Callable[[Size, Size], Size]] = {
+OPERATIONS: dict[str, Callable[[Size, Size], Size]] = {
     "//": lambda x, d: _divide(x, d)[0],
     "%": lambda x, d: _divide(x, d)[1],
     "min": minimum,

@@ -11,7 +11,7 @@ from wgvk.layout.guards import require_equal
 from wgvk.layout.symbolic import Expr, Size, ceil_div, is_less, product
 from wgvk.ops.matmul import matmul
 from wgvk.ops.normalization import safe_softmax, softmax
-from wgvk.ops.pointwise import add, eq, exp, log, mul, rsqrt, sub, where
+from wgvk.ops.pointwise import add, eq, exp, log, lt, mul, rsqrt, sub, where
 from wgvk.ops.promotion import (
     as_operand,
     broadcast_sizes,
@@ -48,7 +48,7 @@ def scaled_dot_product_attention(
     if dropout_p:
         raise UnsupportedError("dropout is in training mode; call .eval() on the module first")
     if enable_gqa:
-        key, value = (_repeat_heads(x, query) for x in (key, value))
+        key, value = (repeat_heads(x, query) for x in (key, value))
     if attn_mask is not None and attn_mask.dtype is ScalarType.Bool:
         attn_mask = where(attn_mask, 0.0, -math.inf)
     if scale is None and isinstance(depth := query.sizes[-1], Expr):
@@ -74,7 +74,7 @@ def attention_with_normaliser(
     depth = as_operand(query.sizes[-1], ScalarType.Float, ())
     scores = _scores(
         query,
-        _repeat_heads(key, query),
+        repeat_heads(key, query),
         attn_mask,
         rsqrt(depth) if scale is None else scale,
         is_causal,
@@ -105,8 +105,13 @@ def attention(
     scale: float,
     is_causal: bool = False,
     zero_if_masked: bool = False,
+    key_counts: Operand | None = None,
 ) -> Operand:
-    """`softmax(query @ key.mT * scale + bias) @ value`. A query that sees no key: NaN or 0."""
+    """`softmax(query @ key.mT * scale + bias) @ value`. A query that sees no key: NaN or 0.
+
+    `key_counts`, int32 `[..., queries]`, hides from each query all but its first so many keys.
+    No work is done on those that are hidden.
+    """
     require_floats(query)
     require_one_dtype(query, key, value)
     refuse_float64("softmax", query)
@@ -118,17 +123,24 @@ def attention(
     require_equal(key.sizes[-2], keys, message)
     heads = broadcast_sizes(*(x.sizes[:-2] for x in (query, key, value, bias) if x is not None))
     bias = None if bias is None else bias.to(ScalarType.Float).expand(*heads, queries, keys)
+    counts = key_counts and key_counts.expand(*heads, queries)
     if keys == 0:
         return Fill((*heads, queries, width), query.dtype, 0)
 
     def with_stored_scores() -> Operand:
         scores = _scores(query, key, bias, scale, is_causal)
+        if counts:
+            numbers = Position(scores.sizes, lambda index: index[-1])
+            scores = where(lt(numbers, counts.unsqueeze(counts.rank)), scores, -math.inf)
         return matmul(
             (safe_softmax if zero_if_masked else softmax)(scores, -1), value.to(ScalarType.Float)
         )
 
     def emit(builder: Builder, target: Operand) -> None:
-        team = choose_team(builder, product(heads), queries, keys, int(width))
+        for rows in builder.one_or_many(queries):
+            emit_for(builder, target, choose_team(builder, product(heads), rows, keys, int(width)))
+
+    def emit_for(builder: Builder, target: Operand, team: Team) -> None:
         if not builder.at_most(keys, 4 * team.across * team.slices * LOOP_BUDGET):
             return builder.assign(target, with_stored_scores())
         reads = {
@@ -137,11 +149,12 @@ def attention(
             )
             for name, x in zip("qkv", (query, key, value), strict=True)
         }
+        reads |= {name: Port(x) for name, x in (("bias", bias), ("count", counts)) if x}
         row_blocks = ceil_div(queries, 4 * team.down)
         builder.dispatch(
             "attention/attention.wgsl",
             "attention",
-            reads=reads if bias is None else {**reads, "bias": Port(bias)},
+            reads=reads,
             writes={"y": Port(target, len(heads) + 1)},
             groups=product(heads) * row_blocks,
             workgroup=math.prod(team),
@@ -154,6 +167,7 @@ def attention(
             value_vectors=ceil_div(width, 4),
             scale=scale,
             has_bias=bias is not None,
+            has_counts=counts is not None,
             is_causal=is_causal,
             masked_row=0 if zero_if_masked else math.nan,
             dtype=ScalarType.Float,
@@ -164,9 +178,16 @@ def attention(
     return Deferred((*heads, queries, width), query.dtype, emit, lanes=len(heads) + 1)
 
 
-def choose_team(builder: Builder, heads: Size, queries: Size, keys: Size, width: int) -> Team:
+@operator("wgvk.visible_keys")
+def visible_keys(bias: Operand) -> Operand:
+    """For each row of an attention's bias, how many keys there are up to the last it lets through."""
+    numbers = Position(bias.sizes, lambda index: index[-1] + 1)
+    return reduce(where(eq(bias, -math.inf), 0, numbers), [bias.rank - 1], "max")
+
+
+def choose_team(builder: Builder, heads: Size, queries: int, keys: Size, width: int) -> Team:
     """A CPU's invocations each work alone. A GPU's share the keys until it is busy."""
-    traits, row_groups = builder.traits, max(-(-builder.typical(queries) // 4), 1)
+    traits, row_groups = builder.traits, -(-queries // 4)
     if traits.is_cpu:
         return Team(1, 1, 8)
     across = 8 if width <= 32 else 16
@@ -177,7 +198,9 @@ def choose_team(builder: Builder, heads: Size, queries: Size, keys: Size, width:
     return Team(across, slices, max(min(workgroup // (across * slices), row_groups), 1))
 
 
-def _repeat_heads(x: Operand, query: Operand) -> Operand:
+@operator("wgvk.repeat_heads")
+def repeat_heads(x: Operand, query: Operand) -> Operand:
+    """A view of keys or values in which each head stands once for each query head that uses it."""
     message = f"the heads of {x} do not divide those of the query {query}"
     if min(x.rank, query.rank) < 3:
         raise ArgumentError(message)

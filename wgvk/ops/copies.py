@@ -2,12 +2,12 @@
 
 from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
-from wgvk.ops.promotion import Value, as_operand, rounded
+from wgvk.ops.promotion import Value, as_operand, pointwise, rounded
 from wgvk.shaders.operands import Operand
 
 
 @operator("aten.clone", "aten.alias", "aten.alias_copy", "aten.detach", "et_vk.prepack")
-@operator("aten.lift_fresh_copy")
+@operator("aten.lift_fresh_copy", "aten.detach_copy")
 def clone(x: Operand, memory_format: object = None) -> Operand:
     return x
 
@@ -23,6 +23,23 @@ def to_copy(
     memory_format: object = None,
 ) -> Operand:
     return x if dtype is None or dtype is x.dtype else rounded(x).to(dtype)
+
+
+@operator("dim_order_ops._to_dim_order_copy")
+def to_dim_order_copy(x: Operand, dtype: ScalarType | None = None, *placement: object) -> Operand:
+    return to_copy(x, dtype)
+
+
+@operator("dim_order_ops._clone_dim_order")
+def clone_dim_order(x: Operand, *placement: object) -> Operand:
+    return x
+
+
+@operator("wgvk.to_int32")
+def to_int32(x: Operand) -> Operand:
+    """A value that does not fit makes the run raise an error."""
+    wide = x.to(ScalarType.Long)
+    return pointwise("{fn.basic.within_int32}({0})", wide).to(ScalarType.Int)
 
 
 @operator("aten.copy")

@@ -44,7 +44,7 @@ def full(
     return rounded(as_operand(fill_value, dtype, size))
 
 
-@operator("aten.zeros", "aten.empty.memory_format")
+@operator("aten.zeros", "aten.empty.memory_format", "dim_order_ops._empty_dim_order")
 def zeros(size: Sequence[Size], dtype: ScalarType | None = None, *placement: object) -> Operand:
     return full(size, 0.0, dtype)
 

@@ -26,6 +26,7 @@ from wgvk.ops.indexing import (
     take,
     take_or,
 )
+from wgvk.ops.patch import patch
 from wgvk.ops.pointwise import add, div, eq, gt, maximum, mul, sub, where
 from wgvk.ops.promotion import (
     Scalar,
@@ -206,9 +207,9 @@ def _scatter_slices(
     require_sizes(source, sizes)
     places = _places([index], [whole.sizes[dim]], range_complaint(index, whole, dim))
     updates = as_operand(source, x.dtype, sizes)
-    return _scatter(whole, dim, along(places, dim, whole.rank), updates, reduction).reshape(
-        *x.sizes
-    )
+    result = _scatter(whole, dim, along(places, dim, whole.rank), updates, reduction)
+    result = result.reshape(*x.sizes)
+    return result if reduction else patch(result, x, dim, places, updates, at_least_1d)
 
 
 @operator("aten.index_copy")
@@ -233,11 +234,16 @@ def index_put(
     order, first, picked, limits, sizes, complaint = Subscript.of(x, indices)
     moved = x.permute(*order)
     before, after = moved.sizes[:first], moved.sizes[first + len(limits) :]
-    flat = moved.reshape(*before, product(limits), *after)
-    places = along(_places(picked, limits, complaint), first, flat.rank)
+
+    def flattened(x: Operand) -> Operand:
+        return x.permute(*order).reshape(*before, product(limits), *after)
+
+    places = _places([index.reshape(index.numel) for index in picked], limits, complaint)
     updates = as_operand(values, x.dtype, sizes).reshape(*before, places.numel, *after)
-    result = _scatter(flat, first, places, updates, "sum" if accumulate else None)
-    return result.reshape(*moved.sizes).permute(*map(order.index, range(x.rank)))
+    spread = along(places, first, updates.rank)
+    result = _scatter(flattened(x), first, spread, updates, "sum" if accumulate else None)
+    result = result.reshape(*moved.sizes).permute(*map(order.index, range(x.rank)))
+    return result if accumulate else patch(result, x, first, places, updates, flattened)
 
 
 def _put_masked(x: Operand, dim: int, mask: Operand, values: Operand, accumulate: bool) -> Operand:

@@ -9,6 +9,7 @@ from wgvk.graph.registry import operator
 from wgvk.layout.guards import require_at_most, require_equal, wrap_dim
 from wgvk.layout.meta import as_sizes
 from wgvk.layout.symbolic import Size, Sizes, ceil_div, is_less, maximum, minimum, product
+from wgvk.ops.patch import patch
 from wgvk.ops.pointwise import eq, where
 from wgvk.ops.promotion import Scalar, as_operand, promote_types
 from wgvk.shaders.operands import Operand, Overlay, Position, replaced
@@ -87,6 +88,7 @@ def unsqueeze(x: Operand, dim: int) -> Operand:
     "aten.squeeze",
     "aten.squeeze.dim",
     "aten.squeeze.dims",
+    "aten.squeeze_copy",
     "aten.squeeze_copy.dim",
     "aten.squeeze_copy.dims",
 )
@@ -190,18 +192,20 @@ def slice_scatter(
 ) -> Operand:
     dim = _existing_dim(x, dim)
     first, count = slice_range(x.sizes[dim], start, end, step)
-    src = _replacing(x.narrow(dim, first, count, step), src)
+    src = over = _replacing(x.narrow(dim, first, count, step), src)
     if step != 1:
         span = x.narrow(dim, first, maximum((count - 1) * step + 1, 0))
         spread = src.view(span.sizes, lambda index: replaced(index, dim, index[dim] // step))
-        src = where(eq(Position(span.sizes, lambda index: index[dim] % step), 0), spread, span)
-    return Overlay(x, src, dim, first)
+        over = where(eq(Position(span.sizes, lambda index: index[dim] % step), 0), spread, span)
+    places = Position([count], lambda index: first + index[0] * step)
+    return patch(Overlay(x, over, dim, first), x, dim, places, src)
 
 
 @operator("aten.select_scatter")
 def select_scatter(x: Operand, src: Operand, dim: int, index: Size) -> Operand:
     src, dim = _replacing(select(x, dim, index), src), _existing_dim(x, dim)
-    return Overlay(x, src.unsqueeze(dim), dim, wrap_position(index, x.sizes[dim]))
+    src, place = src.unsqueeze(dim), wrap_position(index, x.sizes[dim])
+    return patch(Overlay(x, src, dim, place), x, dim, Position([1], lambda _: place), src)
 
 
 def _replacing(part: Operand, src: Operand) -> Operand:

@@ -41,7 +41,8 @@ from wgvk.shaders.operands import (
     replaced,
 )
 
-LANE = index_variable("lane", 4)
+_LANE = "(lane)"  # no symbol can have this name
+LANE = index_variable(_LANE, 4)
 Replacements = Mapping[Operand, Operand]
 
 # Narrow integers are computed in 32 bits, and must still overflow as they would in their own.
@@ -356,8 +357,8 @@ def _group(meta: TensorMeta, index: Sizes, last: Size) -> Sizes | None:
 
 
 def _varies(*sizes: Size) -> bool:
-    return any("lane" in indices_in(size) for size in sizes)
+    return any(_LANE in indices_in(size) for size in sizes)
 
 
 def _at_lane(index: Sizes, lane: Size) -> Sizes:
-    return tuple(substitute(i, {"lane": lane}) if _varies(i) else i for i in index)
+    return tuple(substitute(i, {_LANE: lane}) if _varies(i) else i for i in index)

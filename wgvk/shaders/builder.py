@@ -10,7 +10,7 @@ from wgvk.errors import UnsupportedError
 from wgvk.gpu.adapter import Traits
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.meta import MAX_BUFFER_RANK, TensorMeta
-from wgvk.layout.symbolic import Size, Symbols, ceil_div, surely_less
+from wgvk.layout.symbolic import Size, Symbols, bounds, ceil_div, is_less, surely_less
 from wgvk.shaders import templates
 from wgvk.shaders.access import define_loads, define_stores, moves_whole_groups
 from wgvk.shaders.module import Dispatch, Module
@@ -19,13 +19,17 @@ from wgvk.shaders.operands import (
     Epilogue,
     Operand,
     Overlay,
+    Patch,
     Pointwise,
+    Prepared,
     Stored,
     Variable,
     View,
 )
 from wgvk.shaders.placement import place, working_type
 from wgvk.shaders.traversal import traverse
+
+_MANY = 32  # what a schedule for many rows is tuned to, if the example has fewer
 
 
 class Port(NamedTuple):
@@ -86,6 +90,24 @@ class Builder:
             self.recipe.assumptions.append(slack)
         return holds
 
+    def one_or_many(self, count: Size) -> Iterator[int]:
+        """Yields a typical value of `count` for each schedule that it needs.
+
+        A dynamic count that can be 1 needs two, and only one's dispatches run at a time. The
+        value is 1 only for a schedule that is never used for more.
+        """
+        low, high = bounds(count)
+        if low > 1 or high <= 1:
+            yield max(self.typical(count), 1)
+            return
+        many = max(self.typical(count), int(min(high, _MANY)))
+        for typical, applies in ((1, is_less(count, 2)), (many, is_less(1, count))):
+            dispatches, first = self.recipe.dispatches, len(self.recipe.dispatches)
+            outer = dict(self._replacements)
+            yield typical
+            dispatches[first:] = [replace(d, groups=d.groups * applies) for d in dispatches[first:]]
+            self._replacements = outer
+
     def scratch(self, meta: TensorMeta) -> Stored:
         """Memory that lasts until the recipe's last dispatch."""
         tensor = Stored(self._next_slot, meta)
@@ -101,6 +123,8 @@ class Builder:
 
     def vectorised(self, operand: Operand, lanes: int) -> Operand:
         """`operand` in the form that is fastest to read many times, by fours along `lanes`."""
+        if _is_prepared(operand):
+            return operand
         root, current = self._beneath_views(operand), self._replacements.get(operand, operand)
         if self.half_weights and operand.is_constant and operand.dtype is ScalarType.Float:
             narrow = operand.checked_for_half().retyped(ScalarType.Half)
@@ -118,9 +142,14 @@ class Builder:
         """Stores each value in its tensor, as if all were computed first.
 
         No kernel may read and write one resource, so a tensor in one of the slots `read` gets its
-        value through a temporary.
+        value through a temporary, unless that is a Patch of it.
         """
         self._name = name
+        if len(pairs) == 1 and is_patch_of(*pairs[0][::-1]):
+            ((dest, patch),) = pairs
+            assert isinstance(patch, Patch)
+            if not _shares_texels(dest) and patch.write(self, dest):
+                return
         read = read | {dest.slot for dest, _ in pairs if _shares_texels(dest)}
         pairs = [_whole_texels(*pair) if _shares_texels(pair[0]) else pair for pair in pairs]
         overlapping = [(dest, value) for dest, value in pairs if dest.slot in read]
@@ -144,6 +173,19 @@ class Builder:
         else:
             self._map(dest, value, name or self._name)
 
+    def apart_from(self, dest: Operand, value: Operand) -> Operand:
+        """`value`, in a form that a kernel can read while it writes `dest`."""
+        self._schedule([value])
+        written = self._tensors([dest])[0].slot
+        is_read = any(tensor.slot == written for tensor in self._tensors([value]))
+        return self.copy_of(value, value.lanes) if is_read else value
+
+    def can_store(self, dest: Operand, lanes: int | None) -> bool:
+        """Whether a kernel can store to `dest` directly. None can write part of a texel."""
+        root = self._beneath_views(dest)
+        assert isinstance(root, Stored)
+        return root.meta.is_buffer or moves_whole_groups(dest, lanes, storing=True)
+
     def dispatch(
         self,
         template: str,
@@ -161,7 +203,8 @@ class Builder:
 
         Each of `reads` gets a load function, each of `writes` a store function, and each of
         `updates`, a view of a scratch buffer, both. The template also has `u(size)`,
-        `literal(number, dtype)`, `apply(code, dtype, *args)` and `fail(error, message)`.
+        `literal(number, dtype)`, `apply(code, dtype, *args)`, `fail(error, message)` and
+        `has_failed()`.
         A kernel that is not `trusted` has every index checked.
         """
         if groups == 0:
@@ -174,11 +217,9 @@ class Builder:
             writes[key] = Port(self.scratch(meta), lanes)
             detours.append((dest, writes[key].operand))
 
-        for key, (dest, lanes) in list(writes.items()):
-            root = self._beneath_views(dest)
-            assert isinstance(root, Stored)
-            if not root.meta.is_buffer and not moves_whole_groups(dest, lanes, storing=True):
-                detour(key)  # a kernel cannot write part of a texel
+        for key, port in list(writes.items()):
+            if not self.can_store(*port):
+                detour(key)
         while True:
             operands = [*(port.operand for port in (*reads.values(), *writes.values()))]
             self._schedule(operands)
@@ -205,7 +246,11 @@ class Builder:
             define_stores(module, key, operand, None, {}, "update")
         helpers = {"u": module.u32, "literal": module.literal, "apply": module.apply}
         body = templates.load(template).render(
-            **helpers, fail=module.fail, workgroup=workgroup, **variables
+            **helpers,
+            fail=module.fail,
+            has_failed=module.has_failed,
+            workgroup=workgroup,
+            **variables,
         )
         dispatches = self.recipe.dispatches if self._packing is None else self._packing
         dispatches.append(module.finish(name, body, groups, workgroup, trusted))
@@ -276,6 +321,8 @@ class Builder:
         for operand in self._walk(operands):
             if isinstance(operand, Deferred) and operand not in self._replacements:
                 self._store(operand, operand.lanes)
+            elif isinstance(operand, Prepared) and self._packing is None:
+                self._replacements[operand] = operand.prepare(self)
             elif isinstance(operand, Stored) and operand.is_constant and self._packing is None:
                 is_raw = (
                     operand.slot not in self.recipe.packed and operand not in self._replacements
@@ -353,6 +400,18 @@ class Builder:
             is_move = isinstance(self._beneath_views(operand), Stored)
             self.assign(copy.reshape(*operand.sizes), operand, "copy" if is_move else None)
         return copy.reshape(*operand.sizes).retyped(operand.dtype)
+
+
+def is_patch_of(value: Operand, tensor: Stored) -> bool:
+    """Whether `value` is `tensor` with a few elements changed."""
+    under = value.under if isinstance(value, Patch) else None
+    return isinstance(under, Stored) and (under.slot, under.meta) == (tensor.slot, tensor.meta)
+
+
+def _is_prepared(operand: Operand) -> bool:
+    while isinstance(operand, View) and not isinstance(operand, Prepared):
+        operand = operand.source
+    return isinstance(operand, Prepared)
 
 
 def _shares_texels(dest: Stored) -> bool:

@@ -73,6 +73,7 @@ class Module:
         self._sizes: list[Size] = []
         self._functions: dict[str, str] = {}
         self._faults: dict[str, Fault] = {}
+        self._reads_status = False
 
     def vector(self, dtype: ScalarType) -> str:
         """The type of four values of `dtype`."""
@@ -117,6 +118,11 @@ class Module:
         code = zlib.crc32(message.encode()) | 1
         self._faults[message] = Fault(code, error, message)
         return f"atomicMax(&wgvk_status, {code}u);"
+
+    def has_failed(self) -> str:
+        """The condition that a kernel has already made the run raise an error."""
+        self._reads_status = True
+        return "(atomicLoad(&wgvk_status) != 0u)"
 
     def literal(self, value: Number, dtype: ScalarType) -> str:
         """A scalar of `dtype`'s compute type."""
@@ -170,16 +176,16 @@ class Module:
             raise UnsupportedError(
                 f"the kernel {name!r} needs over {SIZES_BYTES // 4} dynamic sizes"
             )
-        first = len(bindings)
+        first, has_status = len(bindings), bool(self._faults) or self._reads_status
         bindings += [BindingType(first, "sizes")] * bool(self._sizes)
-        bindings += [BindingType(first + 1, "buffer", "read_write")] * bool(self._faults)
+        bindings += [BindingType(first + 1, "buffer", "read_write")] * has_status
         source = templates.load("kernel.wgsl").render(
             body=body,
             parts=[*self._functions.values(), *declarations],
             workgroup=workgroup,
             group_count=group_count,
             size_count=len(self._sizes),
-            can_fail=bool(self._faults),
+            has_status=has_status,
             next_binding=first,
         )
         shader = Shader(source, tuple(bindings), trusted)

@@ -196,10 +196,12 @@ class Fill(Operand):
 class Position(Operand):
     """An int32 tensor whose element is `compute(index)`, such as a ramp or a dynamic size."""
 
-    def __init__(self, sizes: Sequence[Size], compute: Callable[[Sizes], Size]) -> None:
+    def __init__(
+        self, sizes: Sequence[Size], compute: Callable[[Sizes], Size], fixed: bool = False
+    ) -> None:
         super().__init__(sizes, ScalarType.Int)
         self.compute = compute
-        self.is_constant = False  # it may depend on a dynamic size, and is free to recompute
+        self.is_constant = fixed  # by default it may depend on a dynamic size
 
 
 class View(Operand):
@@ -234,6 +236,28 @@ class View(Operand):
     @cached_property
     def _probe(self) -> Sequence[Size]:
         return self.locate(tuple(index_variable(str(d), n) for d, n in enumerate(self.sizes)))
+
+
+class Prepared(View):
+    """A constant that kernels read through `prepare(builder)`, an equal operand that is packed."""
+
+    def __init__(self, plain: Operand, prepare: Callable[[Builder], Operand]) -> None:
+        super().__init__(plain, plain.sizes, lambda index: index)
+        self.prepare, self.is_repeated = prepare, plain.is_repeated
+
+
+class Patch(View):
+    """`whole`, which is `under` with a few elements changed.
+
+    Where it is to be stored over `under` itself, `write(builder, dest)` changes only those. That
+    returns False, having done nothing, if it cannot.
+    """
+
+    def __init__(
+        self, whole: Operand, under: Operand, write: Callable[[Builder, Operand], bool]
+    ) -> None:
+        super().__init__(whole, whole.sizes, lambda index: index, undo=lambda other: other)
+        self.under, self.write = under, write
 
 
 class Pointwise(Operand):

@@ -6,7 +6,7 @@ from wgvk.gpu.adapter import Traits
 from wgvk.gpu.memory import texture_limit
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.meta import MAX_TEXTURE_RANK, StorageType, TensorMeta
-from wgvk.layout.symbolic import Size, bounds
+from wgvk.layout.symbolic import Size, Sizes, bounds
 
 _LARGEST_TEXTURE_BYTES = 1 << 30
 
@@ -32,12 +32,25 @@ def place(
     if lanes is None or sizes[lanes] == 1:
         return TensorMeta(sizes, dtype)
     packed_dim = len(sizes) - 1 - lanes
-    suits_texture = dtype.texel_format and len(sizes) <= MAX_TEXTURE_RANK and packed_dim < 3
-    if textures and traits.is_cpu and suits_texture:
-        solid = TensorMeta(sizes, dtype, StorageType.TEXTURE_3D, packed_dim)
-        storage = StorageType.TEXTURE_2D if solid.extents[2] == 1 else StorageType.TEXTURE_3D
-        longest = max(bounds(extent)[1] for extent in solid.extents)
-        is_small = bounds(solid.nbytes)[1] <= _LARGEST_TEXTURE_BYTES
-        if is_small and longest <= texture_limit(storage, traits):
-            return TensorMeta(sizes, dtype, storage, packed_dim)
+    if textures and traits.is_cpu and (meta := texture_for(sizes, dtype, packed_dim, traits)):
+        return meta
     return TensorMeta(sizes, dtype, packed_dim=packed_dim, padded=sizes[lanes] % 4 != 0)
+
+
+def texture_for(
+    sizes: Sizes,
+    dtype: ScalarType,
+    packed_dim: int,
+    traits: Traits,
+    storage: StorageType | None = None,
+) -> TensorMeta | None:
+    """A texture, by default a 2D one if that will do, unless the tensor can outgrow it."""
+    if not dtype.texel_format or len(sizes) > MAX_TEXTURE_RANK or packed_dim > 2:
+        return None
+    solid = TensorMeta(sizes, dtype, StorageType.TEXTURE_3D, packed_dim)
+    flattest = StorageType.TEXTURE_2D if solid.extents[2] == 1 else StorageType.TEXTURE_3D
+    storage = flattest if storage is None else storage
+    longest = max(bounds(extent)[1] for extent in solid.extents)
+    is_small = bounds(solid.nbytes)[1] <= _LARGEST_TEXTURE_BYTES
+    fits = storage in (flattest, solid.storage) and longest <= texture_limit(storage, traits)
+    return TensorMeta(sizes, dtype, storage, packed_dim) if is_small and fits else None

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from wgvk.compiler.program import Program, Value
 from wgvk.errors import Error, UnsupportedError
 from wgvk.torch.calls import Calls, name_of, source_of
 from wgvk.torch.sizes import SizeConverter
+from wgvk.trees import Fields, Record, record
 
 _MOST_PLACES = 3
 
@@ -99,7 +101,7 @@ class Importer:
         layout = exported.call_spec.out_spec
         self.program.output(_plain(pytree.tree_unflatten(results, layout)))
         if pytree.tree_structure(self.program.result) != layout:
-            self.rebuild = lambda plain: pytree.tree_unflatten(pytree.tree_leaves(plain), layout)
+            self.rebuild = partial(_rebuilt, layout)
 
     def _report(self) -> str:
         lines = ["wgvk cannot run this model, which uses:"]
@@ -119,11 +121,27 @@ def _missing(node: Node) -> Value:
 
 
 def _plain(tree: Any) -> Any:
-    """The same nest in plain tuples, lists and dicts."""
+    """The same nest in classes that need no torch."""
     children, layout = pytree.tree_flatten_with_path(tree, is_leaf=lambda child: child is not tree)
     if layout.is_leaf():
         return tree
+    if names := isinstance(tree, tuple) and getattr(tree, "__match_args__", ()):
+        return record(names, map(_plain, tree))
     if isinstance(tree, tuple | list):
         return (list if isinstance(tree, list) else tuple)(map(_plain, tree))
     keys = (getattr(step, "key", getattr(step, "name", str(step))) for (step,), _ in children)
-    return {key: _plain(child) for key, (_, child) in zip(keys, children, strict=True)}
+    items = {key: _plain(child) for key, (_, child) in zip(keys, children, strict=True)}
+    return items if type(tree).__module__ in ("builtins", "collections") else Fields(items)
+
+
+def _rebuilt(layout: pytree.TreeSpec, plain: Any) -> Any:
+    """The inverse of `_plain`."""
+
+    def flat(tree: Any) -> list[Any]:
+        if not isinstance(tree, Fields | Record) and type(tree) not in (tuple, list, dict):
+            return [tree]
+        return [
+            x for child in (tree.values() if isinstance(tree, dict) else tree) for x in flat(child)
+        ]
+
+    return pytree.tree_unflatten(flat(plain), layout)

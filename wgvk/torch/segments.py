@@ -52,7 +52,7 @@ class Segment:
         if self._outputs:
             program, precision = self._calls.program, self._precision
             program.output(list(self._calls.argument(self._outputs)))
-            self._model = Model(optimise(program, context, precision), context, precision)
+            self._model = Model.of(optimise(program, context, precision), context)
         del self._calls, self._constants  # the Model has its own weights
         return bool(self._outputs)
 

@@ -8,7 +8,7 @@ $$ endfor
 $$ if size_count
 @group(0) @binding({{ next_binding }}) var<uniform> wgvk_sizes: array<vec4u, {{ (size_count + 3) // 4 }}>;
 $$ endif
-$$ if can_fail
+$$ if has_status
 @group(0) @binding({{ next_binding + 1 }}) var<storage, read_write> wgvk_status: atomic<u32>;
 $$ endif
 

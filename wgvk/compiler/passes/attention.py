@@ -5,13 +5,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from wgvk.compiler.passes.patterns import Matcher, is_number, rewrite
+from wgvk.compiler.passes.patterns import RESHAPES, Matcher, is_number, rewrite
 from wgvk.compiler.program import Node, Program, Value
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.symbolic import Sizes
 
 _PRODUCTS = ("matmul", "bmm")
-_RESHAPES = ("view", "_unsafe_view", "reshape")
 
 
 class _Scores(NamedTuple):
@@ -47,7 +46,7 @@ def _replace(node: Node, match: Matcher, result: Program) -> Value | None:
 
 
 def _before_casts_and_reshapes(value: Value, match: Matcher) -> Value:
-    while match.uses[value] == 1 and (args := match.args(value, "_to_copy", *_RESHAPES)):
+    while match.uses[value] == 1 and (args := match.args(value, "_to_copy", *RESHAPES)):
         if args[0].sizes[-2:] != value.sizes[-2:] or not args[0].dtype.is_floating_point:
             break
         value = args[0]
@@ -77,15 +76,15 @@ def _parse(value: Any, match: Matcher, call: Callable[..., Any]) -> _Scores | No
     if product := match.args(value, *_PRODUCTS):
         if min(len(x.sizes) for x in product) < 2:
             return None
-        (query, a), (key, b) = (_unscaled(x, match) for x in product)
+        (query, a), (key, b) = (_unscaled(x, match, call) for x in product)
         return _Scores(query, call("aten.transpose.int", key, -1, -2), a * b)
-    args = match.args(value, "_to_copy", "mul", "div", "add", "masked_fill", *_RESHAPES)
+    args = match.args(value, "_to_copy", "mul", "div", "add", "masked_fill", *RESHAPES)
     if not args or not isinstance(args[0], Value) or args[0].sizes[-2:] != value.sizes[-2:]:
         return None
     scores = _parse(args[0], match, call)
     if not scores or match.args(value, "_to_copy"):
         return scores
-    if match.args(value, *_RESHAPES):
+    if match.args(value, *RESHAPES):
         return _regrouped(scores, args[0].sizes, value.sizes, call)
     if args[0].sizes != value.sizes:
         return None
@@ -104,7 +103,10 @@ def _parse(value: Any, match: Matcher, call: Callable[..., Any]) -> _Scores | No
     return scores._replace(bias=call("aten.add.Tensor", scores.bias, term) if scores.bias else term)
 
 
-def _unscaled(value: Value, match: Matcher) -> tuple[Value, float]:
+def _unscaled(value: Value, match: Matcher, call: Callable[..., Any]) -> tuple[Value, float]:
+    if view := match.view_of(value):
+        source, scale = _unscaled(view.args[0], match, call)
+        return (value if scale == 1 else call(view.op, source, *view.args[1:])), scale
     args = match.args(value, "mul")
     if args and is_number(args[1]) and args[0].dtype is value.dtype:
         return args[0], args[1]

@@ -6,9 +6,8 @@ from wgvk.compiler.fusion import Kind, kind_of
 from wgvk.compiler.lowering import lower
 from wgvk.compiler.passes.dead_code import remove_dead_code
 from wgvk.compiler.program import Node, Program, Value
+from wgvk.compiler.residents import Residents
 from wgvk.gpu.context import Context
-from wgvk.layout.symbolic import Expr
-from wgvk.trees import leaves
 
 # A result that outgrows what it is made from by more than this is cheaper to compute than to keep.
 _MOST_GROWTH_BYTES = 1 << 20
@@ -33,7 +32,8 @@ def fold_constants(program: Program, context: Context) -> Program:
     if wanted:
         part = program.rewritten(folded)
         part.parameters, part.result, part.states, part.updates = {}, wanted, {}, {}
-        graph = lower(remove_dead_code(part), context).graph
+        part.precision = part.placements = None
+        graph = lower(remove_dead_code(part), Residents(context)).graph
         graph.execute()
         for value, (_, staging) in zip(wanted, graph.outputs(), strict=True):
             result.constants[value] = np.empty(tuple(map(int, value.sizes)), value.dtype.numpy)
@@ -42,7 +42,7 @@ def fold_constants(program: Program, context: Context) -> Program:
 
 
 def _is_worth_folding(node: Node) -> bool:
-    if any(True for _ in leaves(node.args, Expr)):
+    if node.dynamic_sizes or node.op == "wgvk.dequantize.default":
         return False
     before, after = (sum(int(v.meta.nbytes) for v in side) for side in (node.inputs, node.outputs))
     return after <= before + _MOST_GROWTH_BYTES

@@ -5,6 +5,10 @@ from typing import Any
 
 from wgvk.compiler.program import Node, Program, Value
 
+RESHAPES = ("view", "view_copy", "_unsafe_view", "reshape")
+_VIEWS = {*RESHAPES, "expand", "permute", "t", "transpose", "unsqueeze", "squeeze", "slice"}
+_VIEWS |= {"select", "repeat_heads"}
+
 
 class Matcher:
     """Answers which node computes a value."""
@@ -18,8 +22,24 @@ class Matcher:
 
         An op is named without "aten." and without its overload.
         """
-        node = self._producers.get(value) if isinstance(value, Value) else None
+        node = self.producer(value)
         return node.args if node and node.base_name in ops else None
+
+    def producer(self, value: Any) -> Node | None:
+        """The node whose first result `value` is."""
+        return self._producers.get(value) if isinstance(value, Value) else None
+
+    def view_of(self, value: Any) -> Node | None:
+        """The producer, if it only rearranges its first argument."""
+        node = self.producer(value)
+        is_view = node and node.base_name.removesuffix("_copy") in _VIEWS
+        return node if is_view else None
+
+    def beneath_views(self, value: Value) -> Value:
+        """The tensor whose elements `value` has."""
+        while node := self.view_of(value):
+            value = node.args[0]
+        return value
 
 
 def rewrite(program: Program, replace: Callable[[Node, Matcher, Program], Value | None]) -> Program:

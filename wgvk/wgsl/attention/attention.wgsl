@@ -20,7 +20,16 @@ fn run(group: u32, local: u32) {
     let first_row = block_row + local / {{ across * slices }}u * 4u;
     let rows = min(first_row + vec4u(0u, 1u, 2u, 3u), vec4({{ u(queries - 1) }}));
 {{ unflatten("head", "group / " ~ u(row_blocks), head_sizes) }}
-    let key_count = {{ "min(%s, block_row + %du)" % (u(keys), 4 * down) if is_causal else u(keys) }};
+    var key_count = {{ "min(%s, block_row + %du)" % (u(keys), 4 * down) if is_causal else u(keys) }};
+$$ if has_counts
+    // The whole workgroup must make the same number of trips.
+    var most = 0;
+    for (var row = block_row; row < min(block_row + {{ 4 * down }}u, {{ u(queries) }}); row++) {
+        most = max(most, count_load({{ head }}row));
+    }
+    key_count = min(key_count, u32(most));
+    let counts = vec4i({$ for i in range(4) $}count_load({{ head }}rows[{{ i }}]), {$ endfor $});
+$$ endif
 
     // A finite start keeps exp(score - peak) from being NaN while all scores are -inf.
     var peak = vec4f(-3.4028234663852886e38);
@@ -51,7 +60,7 @@ $$   if has_bias
         // A bias of -inf hides even a key that holds NaN.
         score{{ j }} = select(score{{ j }} + bias{{ j }}, bias{{ j }}, bitcast<vec4u>(bias{{ j }}) == vec4(0xff800000u));
 $$   endif
-        let is_seen{{ j }} = vec4(first_key + member + {{ j * across }}u < key_count){{ " & (vec4(key%d) <= rows)" % j if is_causal else "" }};
+        let is_seen{{ j }} = vec4(first_key + member + {{ j * across }}u < key_count){{ " & (vec4(key%d) <= rows)" % j if is_causal else "" }}{{ " & (vec4(i32(key%d)) < counts)" % j if has_counts else "" }};
         score{{ j }} = select(peak, score{{ j }}, is_seen{{ j }});
 $$ endfor
 

@@ -112,3 +112,13 @@ fn {{ name }}(x: vec4f) -> vec4f {
     return x;
 }
 $$ endblock
+
+$$ block within_int32
+fn {{ name }}(x: {{ V }}) -> {{ V }} {
+    let high = vec4i(((x >> vec4(31u)) + {{ V }}(1)) >> vec4(1u));
+    if any(high != vec4i()) {
+        {{ fail(errors.OutOfRangeError, "an int64 value does not fit the int32 in which the model computes it") }}
+    }
+    return x;
+}
+$$ endblock

@@ -1,0 +1,60 @@
+"""The methods of one model, each lowered when it is first wanted."""
+
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+
+from wgvk.compiler.program import Program
+from wgvk.compiler.residents import Residents
+from wgvk.compiler.runner import Runner
+from wgvk.errors import MissingMethodError, StateError
+from wgvk.gpu.context import Context
+
+
+class Bundle:
+    """Hold `lock` while using it.
+
+    Args:
+        builders: For each method, what gives its Program after the passes.
+        blame: Explains the errors that building and lowering raise.
+    """
+
+    def __init__(
+        self,
+        builders: Mapping[str, Callable[[], Program]],
+        context: Context,
+        blame: Callable[[], AbstractContextManager[None]] = nullcontext,
+    ) -> None:
+        self.names, self.context, self.lock = list(builders), context, threading.RLock()
+        self._builders, self._blame = builders, blame
+        self._programs: dict[str, Program] = {}
+        self._runners: dict[str, Runner] = {}
+        self._residents: Residents | None = Residents(context)
+
+    @property
+    def residents(self) -> Residents:
+        if self._residents is None:
+            raise StateError("this model has been closed")
+        return self._residents
+
+    def program(self, name: str) -> Program:
+        if name not in self._programs:
+            if name not in self._builders:
+                raise MissingMethodError(f"there is no method {name!r}; there are {self.names}")
+            with self._blame():
+                self._programs[name] = self._builders[name]()
+        return self._programs[name]
+
+    def runner(self, name: str) -> Runner:
+        if name not in self._runners:
+            residents, program = self.residents, self.program(name)
+            with self._blame():
+                self._runners[name] = Runner(program, residents, None)
+        return self._runners[name]
+
+    def close(self) -> None:
+        if self._residents:
+            self.context.synchronize()
+        for runner in self._runners.values():
+            runner.graph.close()
+        self._runners, self._residents = {}, None

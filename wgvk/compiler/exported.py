@@ -1,0 +1,38 @@
+"""Gives tensors the storage and layout that an exporter chose for them, where wgvk can."""
+
+import warnings
+from collections import Counter
+
+from wgvk.compiler.program import Placement, Value
+from wgvk.gpu.adapter import Traits
+from wgvk.layout.meta import GPUMemoryLayout, StorageType, TensorMeta
+from wgvk.shaders.placement import texture_for
+
+
+class Placer:
+    """Counts the tensors that become plain buffers, and why."""
+
+    def __init__(self, traits: Traits) -> None:
+        self._traits, self._replaced = traits, Counter[str]()
+
+    def __call__(self, value: Value, placement: Placement | None) -> TensorMeta:
+        if placement is None:
+            return value.meta
+        storage, layout = placement
+        if layout >= len(GPUMemoryLayout):
+            self._replaced[f"{value} has the int8 block layout {layout}"] += 1
+            return value.meta
+        if storage != StorageType.BUFFER:
+            kind = StorageType(storage)
+            if meta := texture_for(value.sizes, value.dtype, layout, self._traits, kind):
+                return meta
+            self._replaced[f"{value} does not fit a {kind.name} on this adapter"] += 1
+        return TensorMeta(value.sizes, value.dtype, packed_dim=layout)
+
+    def report(self) -> None:
+        """Warns of the replacements, if there were any."""
+        if self._replaced:
+            lines = (
+                f"  {text}" + f" ({n} tensors)" * (n > 1) for text, n in self._replaced.items()
+            )
+            warnings.warn("\n".join(["these tensors are buffers in wgvk:", *lines]), stacklevel=2)

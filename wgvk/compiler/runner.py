@@ -1,0 +1,86 @@
+"""Runs one lowered Program: arguments in, one submit, results out."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from wgvk.compiler.lowering import lower
+from wgvk.compiler.program import Program, Value
+from wgvk.compiler.residents import Residents
+from wgvk.compiler.signature import Signature
+from wgvk.errors import ArgumentError
+from wgvk.gpu.memory import Allocation
+from wgvk.gpu.staging import StagingBuffer
+from wgvk.graph.config import GraphConfig
+from wgvk.layout.dtypes import Array
+from wgvk.layout.symbolic import Expr
+from wgvk.tensor.copy import copy_
+from wgvk.tensor.host import HostTensor, as_host, is_torch_tensor, to_numpy, to_torch
+from wgvk.tensor.vtensor import vTensor
+from wgvk.trees import leaves, map_leaves
+
+
+class Runner:
+    """One thread at a time may call it."""
+
+    def __init__(self, program: Program, residents: Residents, config: GraphConfig | None) -> None:
+        self.program, self.signature = program, Signature(program)
+        self.graph, self._commit = lower(program, residents, config)
+        self._inputs, self._outputs = (
+            [(self.graph.get_tensor(x), self.graph.get_staging(staging)) for x, staging in side]
+            for side in (self.graph.inputs(), self.graph.outputs())
+        )
+        self._updated = [
+            program.inputs.index(x) for x in program.updates if x not in program.states
+        ]
+        self._returns_sizes = any(True for _ in leaves(program.result, Expr))
+
+    def __call__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        named, graph = self.signature.flatten(args, kwargs), self.graph
+        inputs, sizes = self.signature.check(named)
+        for name, argument in (named[at] for at in self._updated):
+            if not isinstance(argument, vTensor):
+                role = f"{name}, which the model changes in place,"
+                array = as_host(argument, role, writable=True).array
+                arrays = (x.array for x in inputs if isinstance(x, HostTensor))
+                if sum(np.may_share_memory(array, other) for other in arrays) > 1:
+                    raise ArgumentError(f"{role} shares its memory with another input")
+        if any(isinstance(x, vTensor) for x in inputs):
+            take = _as_vtensor
+        else:
+            take = _as_torch if any(is_torch_tensor(x) for _, x in named) else _as_array
+        graph.symbols.update(sizes)
+        for (tensor, staging), given in zip(self._inputs, inputs, strict=True):
+            graph.fit_staging(staging)
+            if isinstance(given, vTensor):
+                staging.flush()  # or a failed call's data would arrive on top of this
+                copy_(tensor, given)
+            else:
+                staging.write(given.array)
+        graph.execute(fetch_outputs=take is not _as_vtensor)
+        graph.context.queue.enqueue(self._commit)
+        outputs = iter(self._outputs)
+        result = map_leaves(lambda _: take(*next(outputs)), self.program.result, Value)
+        for at, (tensor, _) in zip(self._updated, outputs, strict=True):
+            copy_(named[at][1], tensor)
+        return map_leaves(graph.symbols.evaluate, result, Expr) if self._returns_sizes else result
+
+
+def _read(tensor: vTensor, staging: StagingBuffer) -> Array:
+    array = np.empty(tensor.sizes, tensor.dtype.numpy)
+    staging.read(array)
+    return array
+
+
+def _as_array(tensor: vTensor, staging: StagingBuffer) -> Any:
+    return to_numpy(_read(tensor, staging), tensor.dtype)
+
+
+def _as_torch(tensor: vTensor, staging: StagingBuffer) -> Any:
+    return to_torch(_read(tensor, staging), tensor.dtype)
+
+
+def _as_vtensor(tensor: vTensor, staging: StagingBuffer) -> Any:
+    meta = tensor.meta
+    return copy_(vTensor.over(Allocation.recycled(tensor.context, meta), meta), tensor)

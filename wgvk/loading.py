@@ -1,0 +1,97 @@
+"""Opens a model's file, whichever kind it is."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from wgvk.compiler import archive
+from wgvk.compiler.bundle import Bundle
+from wgvk.compiler.model import Model
+from wgvk.compiler.passes import optimise
+from wgvk.compiler.passes.dead_code import remove_dead_code
+from wgvk.compiler.program import Program
+from wgvk.errors import AccessError, ArgumentError, Error, FileError
+from wgvk.gpu.context import Context, get_context
+from wgvk.pte.container import Container, is_ptd, is_pte
+from wgvk.pte.method import import_method
+from wgvk.tensor.files import FilePath, map_file, name_of
+
+_OTHER_KINDS = {
+    b"PK": "it is a zip archive, as torch.save and torch.export.save write; use wgvk.compile",
+    b"version https://git-lfs": "it is a Git LFS pointer; fetch the model with `git lfs pull`",
+}
+
+
+def load(
+    path: FilePath,
+    method: str = "forward",
+    data: FilePath | Sequence[FilePath] | None = None,
+    as_exported: bool = False,
+    *,
+    context: Context | None = None,
+) -> Model:
+    """Loads an ExecuTorch .pte file, or a .wgvk file from `Model.save`. Neither needs torch.
+
+    Args:
+        method: The method that calling the model runs. `Model.methods` has them all.
+        data: The .ptd file or files that hold a .pte file's weights.
+        as_exported: Runs a .pte file's operators one by one, in its storages and layouts.
+    """
+    file = ModelFile(path, data, as_exported)
+    context = context or get_context()
+
+    def build(name: str) -> Program:
+        program = file.builders[name]()
+        if as_exported:
+            program.precision = None
+            return remove_dead_code(program)
+        return optimise(program, context, program.precision) if file.container else program
+
+    builders = {name: partial(build, name) for name in file.builders}
+    return Model(Bundle(builders, context, file.blame), method)
+
+
+class ModelFile:
+    """A file's methods as Programs, which takes no GPU. `container` is None for a .wgvk file."""
+
+    def __init__(
+        self, path: FilePath, data: FilePath | Sequence[FilePath] | None, as_exported: bool
+    ) -> None:
+        self.name, self.container = name_of(path), None
+        paths = (
+            [] if data is None else [data] if isinstance(data, str | os.PathLike) else list(data)
+        )
+        raw = map_file(path)
+        with self.blame():
+            if is_pte(raw):
+                self.container = container = Container(raw, paths)
+                self.builders: archive.Builders = {
+                    name: partial(import_method, container, name, as_exported)
+                    for name in container.methods
+                }
+            elif is_ptd(raw):
+                raise FileError("it is a .ptd file of weights; pass it as data=, with its .pte")
+            elif not archive.is_archive(raw):
+                start = raw[:32].tobytes()
+                known = (text for magic, text in _OTHER_KINDS.items() if start.startswith(magic))
+                raise FileError(next(known, "it is neither a .pte nor a .wgvk file"))
+            elif paths or as_exported:
+                raise ArgumentError("data= and as_exported are only for .pte files")
+            else:
+                self.builders = archive.read(path, raw)
+
+    @contextmanager
+    def blame(self) -> Iterator[None]:
+        """Names the file in errors. Nonsense in it can trip anything that interprets it."""
+        try:
+            yield
+        except AccessError:
+            raise
+        except Error as error:
+            raise type(error)(f"cannot load {self.name!r}: {error}") from error.__cause__
+        except Exception as error:
+            raise FileError(
+                f"cannot load {self.name!r}: it is damaged, or holds something that wgvk does not "
+                f"expect ({error!r})"
+            ) from error

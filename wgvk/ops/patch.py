@@ -1,0 +1,51 @@
+"""Writes a few slices of a tensor in place, as into a cache, and leaves the rest alone."""
+
+from collections.abc import Callable
+
+from wgvk.layout.symbolic import ceil_div, product
+from wgvk.shaders.builder import Builder, Port
+from wgvk.shaders.operands import Lookup, Operand, Patch
+
+_MOST_COMPARED = 2048  # each slice looks for a later one with the same place
+
+
+def patch(
+    whole: Operand,
+    x: Operand,
+    dim: int,
+    places: Operand,
+    slices: Operand,
+    arrange: Callable[[Operand], Operand] = lambda x: x,
+) -> Operand:
+    """`whole`, which is `x` with `slices` at `places` along `dim` of `arrange(x)`.
+
+    `places` is an int32 vector. Only one that is looked up may name a place twice.
+    """
+
+    def write(builder: Builder, dest: Operand) -> bool:
+        dest, value = arrange(dest), slices
+        if dim == dest.rank - 1:
+            dest, value = dest.unsqueeze(dest.rank), value.unsqueeze(value.rank)
+        last, may_repeat = dest.rank - 1, isinstance(places, Lookup)
+        if not builder.can_store(dest, last) or (
+            may_repeat and not builder.at_most(places.numel, _MOST_COMPARED)
+        ):
+            return False
+        counts, workgroup = (*value.sizes[:-1], ceil_div(value.sizes[-1], 4)), 64
+        builder.dispatch(
+            "scatter/put.wgsl",
+            "put",
+            reads={
+                "place": Port(builder.apart_from(dest, places)),
+                "x": Port(builder.apart_from(dest, value), last),
+            },
+            writes={"y": Port(dest, last)},
+            groups=ceil_div(product(counts), workgroup),
+            workgroup=workgroup,
+            counts=counts,
+            dim=dim,
+            may_repeat=may_repeat,
+        )
+        return True
+
+    return Patch(whole, x, write)

@@ -1,0 +1,88 @@
+"""Weights that stay packed on the GPU, and are unpacked in the loads of whatever reads them."""
+
+from wgvk.errors import ArgumentError, ArgumentTypeError
+from wgvk.graph.registry import operator
+from wgvk.layout.dtypes import ScalarType, is_bitw8
+from wgvk.layout.symbolic import Sizes, ceil_div, round_up
+from wgvk.ops.pointwise import add, mul, sub
+from wgvk.ops.promotion import require_floats
+from wgvk.ops.views import require_sizes
+from wgvk.shaders.builder import Builder
+from wgvk.shaders.operands import Operand, Pointwise, Position, Prepared
+
+Int, Float = ScalarType.Int, ScalarType.Float
+_FIRST_NIBBLE = {"low_first": 0, "high_first": 1}
+
+
+@operator("wgvk.dequantize")
+def dequantize(
+    codes: Operand,
+    scales: Operand | None,
+    zero_points: Operand | None,
+    group_size: int,
+    packing: str = "bytes",
+    dtype: ScalarType = Float,
+) -> Operand:
+    """The matrix `(code[n, k] - zero_points[n, g]) * scales[n, g]`, with `g = k // group_size`.
+
+    With the packing "low_first" or "high_first", each byte holds two codes as `code + 8`, and the
+    name says in which nibble the even k is.
+    """
+    if codes.rank != 2 or not is_bitw8(codes.dtype):
+        raise ArgumentTypeError(f"the codes must be a matrix of bytes, not {codes}")
+    if packing not in ("bytes", *_FIRST_NIBBLE) or group_size < 1:
+        raise ArgumentError(f"there is no packing {packing!r} in groups of {group_size}")
+    bits, unsigned, offset = _unsigned(codes, packing)
+    (n, k), per_word = unsigned.sizes, 32 // bits
+    require_floats(*filter(None, [scales]))
+    for parameter in filter(None, (scales, zero_points)):
+        require_sizes(parameter, (n, ceil_div(k, group_size)))
+
+    def weights(levels: Operand, scales: Operand | None, zero_points: Operand | None) -> Operand:
+        for apply, per_group in ((sub, zero_points), (mul, scales)):
+            if per_group is not None:
+                spread = per_group.view((n, k), lambda i: (i[0], i[1] // group_size))
+                levels = apply(levels, spread.to(Float))
+        return levels.retyped(dtype)
+
+    def prepare(builder: Builder) -> Operand:
+        """Four neighbours along n take one load: of words that hold several codes along k."""
+        whole = unsigned.pad(1, 0, round_up(k, per_word) - k)
+        parts = [whole.narrow(1, j, ceil_div(k, per_word), per_word) for j in range(per_word)]
+        joined = " | ".join(f"({{{j}}} << vec4({bits * j}u))" for j in range(per_word))
+        words = builder.copy_of(Pointwise(joined, parts, Int).permute(1, 0), 1)
+
+        def word_of(index: Sizes) -> Sizes:
+            return index[1] // per_word, index[0]
+
+        shifts = Position((n, k), lambda index: index[1] % per_word * bits)
+        # A code is put into the mantissa of 2^bits, which costs far less than a conversion.
+        code = f"(({{0}} >> vec4u({{1}})) & vec4({2**bits - 1})) << vec4({23 - bits}u)"
+        code = f"bitcast<vec4f>(({code}) | vec4({127 + bits << 23})) - vec4f({2**bits + offset})"
+        levels = Pointwise(code, [words.view((n, k), word_of), shifts], Float)
+        return weights(levels, *(x and _by_columns(builder, x) for x in (scales, zero_points)))
+
+    plain = weights(sub(unsigned, offset).to(Float), scales, zero_points)
+    return Prepared(plain, prepare) if plain.is_constant else plain
+
+
+@operator("wgvk.tied_weight")
+def tied_weight(weight: Operand) -> Operand:
+    """`weight`, read from the copy that a linear layer has packed."""
+    prepared = Prepared(weight, lambda builder: _by_columns(builder, weight))
+    return prepared if weight.is_constant else weight
+
+
+def _by_columns(builder: Builder, matrix: Operand) -> Operand:
+    return builder.vectorised(matrix.permute(1, 0), 1).permute(1, 0)
+
+
+def _unsigned(codes: Operand, packing: str) -> tuple[int, Operand, int]:
+    """The bits of a code, each code as an int32 that is not negative, and what has been added."""
+    if packing == "bytes":
+        offset = 128 * (codes.dtype.numpy.kind == "i")
+        return 8, add(codes.to(Int), offset), offset
+    sizes = (codes.sizes[0], 2 * codes.sizes[1])
+    pairs = codes.to(Int).view(sizes, lambda index: (index[0], index[1] // 2))
+    shifts = Position(sizes, lambda index: (index[1] + _FIRST_NIBBLE[packing]) % 2 * 4, fixed=True)
+    return 4, Pointwise("({0} >> vec4u({1})) & vec4(15)", [pairs, shifts], Int), 8

@@ -1,0 +1,152 @@
+"""Joins a method's delegates and CPU kernel calls into one Program."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from wgvk.compiler.program import Program, Value
+from wgvk.errors import FileError, UnsupportedError
+from wgvk.layout.dtypes import ScalarType
+from wgvk.layout.symbolic import Symbols
+from wgvk.pte import schema
+from wgvk.pte.calls import Calls
+from wgvk.pte.container import VULKAN, Container, checked_sizes
+from wgvk.pte.delegate import DelegateFrame
+from wgvk.pte.dynamic import Dims, Restart
+from wgvk.pte.frame import Frame
+from wgvk.pte.names import delegated_name, is_in_place, kernel_name
+from wgvk.pte.tables import Table, item
+
+
+def import_method(container: Container, name: str, as_exported: bool) -> Program:
+    """The Program, before the passes. Its `precision` is the one that the file asks for."""
+    container.require_unchanged()
+    plan, dims = container.methods[name], Dims()
+    if problems := unsupported(container, plan):
+        raise UnsupportedError("\n  ".join([f"its method {name!r} uses:", *problems]))
+    while True:
+        try:
+            return _MethodFrame(Calls(dims, as_exported), container, plan).program
+        except Restart:
+            continue
+
+
+def instructions(plan: schema.Plan) -> Iterator[Table]:
+    """A method's calls, in order."""
+    return (instruction.call for chain in plan.chains for instruction in chain.instructions)
+
+
+def unsupported(container: Container, plan: schema.Plan) -> list[str]:
+    """Everything in a method that wgvk cannot run, each with what to do."""
+    problems, unknown = [], list[str]()
+    for delegate in plan.delegates:
+        if delegate.backend == VULKAN:
+            calls = container.blob(delegate).graph.calls
+            unknown += [call.name for call in calls if not delegated_name(call.name)]
+        else:
+            problems.append(
+                f"the backend {delegate.backend!r}; lower it with VulkanPartitioner alone, or with none"
+            )
+    if any(isinstance(call, schema.JumpCall) for call in instructions(plan)):
+        problems.append("control flow (torch.cond or map); use torch.where, or a method per branch")
+    unknown += [
+        f"{op.name}.{op.overload}" for op in plan.operators if not kernel_name(op.name, op.overload)
+    ]
+    advice = "export without it, or register it with wgvk.operator"
+    return list(
+        dict.fromkeys([*problems, *(f"the operator {name!r}; {advice}" for name in unknown)])
+    )
+
+
+class _MethodFrame(Frame):
+    def __init__(self, calls: Calls, container: Container, plan: schema.Plan) -> None:
+        super().__init__(calls, plan.values)
+        self._container, self._plan = container, plan
+        inputs = self._add_inputs()
+        for number, call in enumerate(instructions(plan)):
+            calls.source = f"instruction {number} of the method {plan.name!r}"
+            self._add_instruction(call)
+        self.keep_states()
+        changed = [number for number, value in inputs.items() if self.current[number] is not value]
+        for number in changed:
+            self.program.update(inputs[number], self.current[number])
+        # The inputs that it changes are listed before the outputs.
+        results = tuple(map(self.get, plan.outputs[len(changed) :]))
+        self.program.output(results[0] if len(results) == 1 else results)
+        self._choose_examples()
+
+    def first_value(self, number: int, tensor: schema.Tensor) -> Value:
+        array = None if tensor.allocation else self._container.contents(tensor)
+        if array is not None:
+            return self.calls.constant(array, tensor.dtype)
+        self.states[number] = self.program.borrowed(
+            self._container.state(tensor), tensor.dtype, True
+        )
+        return self.states[number]
+
+    def set(self, number: int, value: Any) -> None:
+        super().set(number, value)
+        tensor = self.entry(number)
+        if isinstance(tensor, schema.Tensor) and not tensor.is_dynamic:
+            for size, declared in zip(value.sizes, tensor.sizes, strict=False):
+                self.calls.dims.require_zero(size - declared)
+
+    def _add_inputs(self) -> dict[int, Value]:
+        plan, program, tensors = self._plan, self.program, {}
+        calls = (call for call in instructions(plan) if hasattr(call, "args"))
+        read = {member for call in calls for n in call.args for member in self.members(n)}
+        for at, (name, number) in enumerate(zip(_input_names(plan), plan.inputs, strict=True)):
+            entry = self.entry(number)
+            if isinstance(entry, schema.Tensor):
+                sizes: Any = checked_sizes(entry.sizes)
+                if entry.is_dynamic:
+                    sizes = self.calls.dims.declare(program, f"input{at}", sizes)
+                tensors[number] = self.current[number] = self.calls.input(sizes, entry.dtype)
+                program.parameters[name] = tensors[number]
+            elif isinstance(entry, schema.Int) and number in (*read, *plan.outputs):
+                program.parameters[name] = self.calls.input((), ScalarType.Long)
+                self.current[number] = self.calls.item(program.parameters[name])
+            else:
+                program.parameters[name] = self.get(number)
+        return tensors
+
+    def _add_instruction(self, call: Table) -> None:
+        if isinstance(call, schema.DelegateCall):
+            blob = self._container.blob(item(self._plan.delegates, call.delegate, "delegate"))
+            if blob.specs.get("force_fp16", b"").strip(b"\0"):
+                self.program.precision = "fp16"
+            DelegateFrame(self, self._container, blob, call.args)
+        elif isinstance(call, schema.MoveCall):
+            self.set(call.target, self.get(call.source))
+        elif isinstance(call, schema.KernelCall):
+            operator = item(self._plan.operators, call.operator, "operator")
+            *args, returned = call.args
+            outputs = self.members(returned)
+            if is_in_place(operator.name):
+                outputs = args[:1]
+            elif args[-len(outputs) :] == outputs:  # an out variant has its outputs twice
+                del args[-len(outputs) :]
+            elif self.members(args[-1]) == outputs:
+                del args[-1]
+            self.run(str(kernel_name(operator.name, operator.overload)), args, outputs)
+
+    def _choose_examples(self) -> None:
+        """A number that is read from an input is tuned for as 0, unless it cannot be that."""
+        program, symbols = self.program, Symbols()
+        symbols.update(program.examples)
+        if any(symbols.evaluate(guard.slack) < 0 for guard in program.guards):
+            program.examples |= dict.fromkeys(program.readings, 1)
+
+
+def _input_names(plan: schema.Plan) -> list[str]:
+    """Only the names of keyword arguments are in the file."""
+    names = [f"arg{at}" for at in range(len(plan.inputs))]
+    if plan.containers and plan.containers.inputs:
+        _, layout = json.loads(plan.containers.inputs)
+        for kwargs in layout["children_spec"][1:]:
+            keys, values = json.loads(kwargs["context"]), kwargs["children_spec"]
+            if keys and not any(value["type"] for value in values):
+                names[-len(keys) :] = map(str, keys)
+    if len(set(names)) != len(plan.inputs):
+        raise FileError("it is damaged: its inputs do not match their names")
+    return names

@@ -1,0 +1,68 @@
+"""Files as arrays, mapped so that their contents are never in memory twice."""
+
+import mmap
+import os
+import stat
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from wgvk.errors import AccessError, ArgumentTypeError, FileError, MissingFileError
+from wgvk.layout.dtypes import Array
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+
+class _Mapping(mmap.mmap):
+    name: str
+    descriptor: int
+    version: tuple[int, int]
+
+
+def name_of(path: FilePath) -> str:
+    """A path as text, and an error for anything else."""
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentTypeError(f"expected the path of a file, not {type(path).__name__}")
+    return os.fsdecode(path)
+
+
+@contextmanager
+def accessing(path: FilePath) -> Iterator[None]:
+    """Turns the system's errors about a file into wgvk's."""
+    try:
+        yield
+    except OSError as error:
+        kind = MissingFileError if isinstance(error, FileNotFoundError) else AccessError
+        raise kind(error.errno, error.strerror, name_of(path)) from None
+
+
+def map_file(path: FilePath) -> Array:
+    """A file's bytes, read-only."""
+    name = name_of(path)
+    with accessing(name):
+        found = os.stat(name)
+        if not stat.S_ISREG(found.st_mode) or not found.st_size:
+            raise FileError(f"{name!r} is {'empty' if stat.S_ISREG(found.st_mode) else 'no file'}")
+        with open(name, "rb") as file:
+            mapping = _Mapping(file.fileno(), 0, access=mmap.ACCESS_READ)
+            mapping.name, mapping.descriptor = name, os.dup(file.fileno())
+    weakref.finalize(mapping, os.close, mapping.descriptor)
+    mapping.version = _version(mapping)
+    return np.frombuffer(mapping, np.uint8)
+
+
+def require_unchanged(array: Array) -> None:
+    """Refuses an array in a file that has been overwritten: reading it could crash the process."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    if isinstance(owner, _Mapping) and _version(owner) != owner.version:
+        raise FileError(f"{owner.name!r} has changed since it was loaded; load it again")
+
+
+def _version(mapping: _Mapping) -> tuple[int, int]:
+    found = os.fstat(mapping.descriptor)
+    return found.st_size, found.st_mtime_ns
