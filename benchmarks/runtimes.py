@@ -25,6 +25,22 @@ def load_wgvk(folder, x, precision=None):
     return wgvk.compile(torch.export.load(folder / "model.pt2"), precision=precision)
 
 
+def convert_pte(module, x, folder):
+    import torch
+    from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanPartitioner
+    from executorch.exir import to_edge_transform_and_lower
+
+    exported = torch.export.export(module, (x,))
+    edge = to_edge_transform_and_lower(exported, partitioner=[VulkanPartitioner()])
+    (folder / "model.pte").write_bytes(edge.to_executorch().buffer)
+
+
+def load_file(name, folder, x):
+    import wgvk
+
+    return wgvk.load(folder / name)
+
+
 def convert_onnxruntime(module, x, folder):
     import torch
     from onnxscript.rewriter.ort_fusions import optimize_for_ort
@@ -104,6 +120,7 @@ def load_ncnn(folder, x):
 RUNTIMES = {
     "wgvk": (convert_wgvk, load_wgvk),
     "wgvk-fp16": (convert_wgvk, partial(load_wgvk, precision="fp16")),
+    "wgvk-pte": (convert_pte, partial(load_file, "model.pte")),
     "onnxruntime": (convert_onnxruntime, load_onnxruntime),
     "ncnn": (convert_ncnn, load_ncnn),
 }

@@ -10,7 +10,7 @@ from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.gpu.context import Context, get_context
 
 if TYPE_CHECKING:
-    from wgvk.torch.verify import Verdict
+    from wgvk.fx.verify import Verdict
 
 
 def compile(
@@ -43,7 +43,7 @@ def compile(
             raise ArgumentError("the Program has no outputs; call its output()")
         program, rebuild = module, None
     elif any(cls.__module__.partition(".")[0] == "torch" for cls in type(module).__mro__):
-        from wgvk.torch.export import import_module
+        from wgvk.fx.export import import_module
 
         importer = import_module(module, args, kwargs or {}, dynamic_shapes, precision is None)
         program, rebuild = importer.program, importer.rebuild
@@ -73,7 +73,7 @@ def verify(
     Returns:
         A Verdict, which is true if the outputs agree, and prints as a report.
     """
-    from wgvk.torch.verify import compare
+    from wgvk.fx.verify import compare
 
     def build(program: Program) -> Model:
         return compile(program, precision=precision, context=context)

@@ -3,7 +3,7 @@ import torch
 
 import wgvk
 from tests.support import check_op, check_op_everywhere, get_test_context, randn, smallest_context
-from wgvk.ops import gemm
+from wgvk.ops import gemm, gemv
 from wgvk.ops.tiling import gpu_tilings
 
 TILINGS = gpu_tilings(4, get_test_context("discrete").traits)
@@ -16,6 +16,15 @@ def test_every_gpu_tiling(tiling, monkeypatch):
     monkeypatch.setattr(gemm, "choose_tiling", lambda *_: tiling)
     m, n, k = tiling.block_rows + 3, 4 * tiling.block_vectors + 5, 2 * tiling.k_per_trip + 7
     check_op("aten.bmm", randn(2, m, k), randn(2, k, n), context=get_test_context("discrete"))
+
+
+@pytest.mark.parametrize(
+    "split", [(32, 1, 1), (8, 4, 8), (4, 8, 2), (2, 128, 1), (8, 32, 4)], ids=str
+)
+def test_each_kind_of_gemv_schedule(split, monkeypatch):
+    monkeypatch.setattr(gemv, "choose_split", lambda *_: split)
+    n, k = 4 * split[0] + 5, 8 * split[1] * split[2] + 7
+    check_op("aten.bmm", randn(2, 1, k), randn(2, k, n), context=get_test_context("discrete"))
 
 
 @pytest.mark.parametrize(

@@ -190,10 +190,9 @@ def test_embedding(bits, sizes, has_zeros):
 @pytest.mark.parametrize(
     ("name", "args"),
     [
-        pytest.param(
+        (
             "quantized_decomposed.dequantize_per_tensor",
             (0.1, 3, *INT8),
-            marks=pytest.mark.xfail(strict=True, reason="pack_weights takes no plain numbers"),
         ),
         ("quantized_decomposed.dequantize_per_channel", (scales(7), codes(7).long(), 0, *INT8)),
         ("torchao.dequantize_affine", ((1, 5), scales(7, 3), codes(7, 3), torch.int8)),

@@ -5,6 +5,9 @@ import warnings
 import pytest
 import torch
 
+from wgvk.pte.container import Container
+from wgvk.tensor.files import map_file
+
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     exir = pytest.importorskip("executorch.exir")
@@ -31,3 +34,10 @@ def write_pte(folder, module, args, kwargs=None, dynamic_shapes=None, **settings
     path = folder / f"{len(list(folder.iterdir()))}.pte"
     path.write_bytes(lowered(exported, **settings).buffer)
     return path
+
+
+def delegated_operators(path):
+    """The names of the operators in a file's Vulkan delegates."""
+    container = Container(map_file(path), [])
+    delegates = (delegate for plan in container.methods.values() for delegate in plan.delegates)
+    return {call.name for delegate in delegates for call in container.blob(delegate).graph.calls}

@@ -132,7 +132,6 @@ def test_static_relu_pixel_shuffle_and_float_result(tmp_path):
     lower_and_check(tmp_path, Unannotated(randn(4)), randn(1, 16, 3, 4), operators, 1)
 
 
-@pytest.mark.xfail(strict=True, reason="the importer casts the result to the declared int8")
 def test_a_float_result_that_the_exporter_declares_as_int8_is_refused(tmp_path):
     path = write_pte(tmp_path, Unannotated(None), (randn(1, 16, 3, 4),))
     with pytest.raises(UnsupportedError, match="bias"):
@@ -210,7 +209,7 @@ def test_embeddings_without_a_delegate(tmp_path):
 
 @pytest.mark.parametrize(
     "is_dynamic",
-    [False, pytest.param(True, marks=pytest.mark.xfail(strict=True, reason="names: Tensor_out"))],
+    [False, True],
 )
 def test_without_a_delegate(tmp_path, is_dynamic):
     x = randn(3, 12)

@@ -71,7 +71,7 @@ class Model:
             self._bundle.residents.reset()
 
     def save(self, path: FilePath) -> None:
-        """Writes a .wgvk file with all methods, as they are after `reset`. Any adapter can load it."""
+        """Writes a .wgvk file for any adapter, with all methods as they are after `reset`."""
         with self._bundle.lock:
             archive.save(self._programs(), path)
 

@@ -103,6 +103,7 @@ class Queue:
     def _encode_batch(self, commands: Sequence[Command]) -> _Batch:
         encoder = native.Encoder(self._device)
         sizes, host_buffers, faults = bytearray(), set[HostBuffer](), list[Fault]()
+        offsets: dict[bytes, int | None] = {b"": None}
 
         def unwrap(buffer: Buffer | HostBuffer) -> Buffer:
             if isinstance(buffer, HostBuffer):
@@ -112,11 +113,11 @@ class Queue:
 
         for command in commands:
             if isinstance(command, Launch):
-                offset = None
-                if command.sizes:
-                    offset = len(sizes)
+                if command.sizes not in offsets:
+                    offsets[command.sizes] = len(sizes)
                     sizes += command.sizes + bytes(-len(command.sizes) % _SIZES_ALIGNMENT)
                 faults += command.faults
+                offset = offsets[command.sizes]
                 encoder.dispatch(command.pipeline.handle, command.bind_group, command.grid, offset)
             elif isinstance(command, BufferCopy):
                 src, dst, nbytes, src_offset, dst_offset = command

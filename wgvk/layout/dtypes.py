@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from wgvk.errors import ArgumentTypeError
+from wgvk.errors import ArgumentTypeError, UnsupportedError
 
 Array = NDArray[Any]
 
@@ -86,6 +86,8 @@ _FORMATS = {
 }
 _BY_NAME = {row.name: dtype for dtype, row in _FORMATS.items()}
 _BY_NUMPY = {row.numpy: dtype for dtype, row in _FORMATS.items() if row.numpy.name == row.name}
+_BY_NUMBER = dict(enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32"]))
+_BY_NUMBER |= {7: "float64", 11: "bool", 12: "int8", 13: "uint8", 14: "int32", 15: "bfloat16"}
 
 ScalarTypeLike: TypeAlias = Any  # a ScalarType, a NumPy or torch dtype, or a name
 
@@ -108,6 +110,13 @@ def convert_dtype(dtype: ScalarTypeLike) -> ScalarType:
             f"Not a supported Vulkan ScalarType! Got {dtype}; supported are {', '.join(_BY_NAME)}"
         )
     return _BY_NAME[name]
+
+
+def dtype_numbered(number: int) -> ScalarType:
+    """The dtype with a number of PyTorch's, which ExecuTorch shares. Codes count as integers."""
+    if number not in _BY_NUMBER:
+        raise UnsupportedError(f"PyTorch's scalar type {number} is none of {', '.join(_BY_NAME)}")
+    return _BY_NAME[_BY_NUMBER[number]]
 
 
 def is_bitw8(dtype: ScalarTypeLike) -> bool:

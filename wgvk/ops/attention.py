@@ -8,7 +8,7 @@ from wgvk.gpu.adapter import LOOP_BUDGET
 from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_equal
-from wgvk.layout.symbolic import Expr, Size, ceil_div, is_less, product
+from wgvk.layout.symbolic import Expr, Size, ceil_div, is_less, minimum, product
 from wgvk.ops.matmul import matmul
 from wgvk.ops.normalization import safe_softmax, softmax
 from wgvk.ops.pointwise import add, eq, exp, log, lt, mul, rsqrt, sub, where
@@ -138,30 +138,34 @@ def attention(
 
     def emit(builder: Builder, target: Operand) -> None:
         for rows in builder.one_or_many(queries):
-            emit_for(builder, target, choose_team(builder, product(heads), rows, keys, int(width)))
+            team = choose_team(builder, product(heads), rows, keys, int(width))
+            if builder.at_most(keys, 4 * team.across * team.slices * LOOP_BUDGET):
+                emit_kernel(builder, target, team, minimum(queries, 1) if rows == 1 else queries)
+            else:
+                builder.assign(target, with_stored_scores())
 
-    def emit_for(builder: Builder, target: Operand, team: Team) -> None:
-        if not builder.at_most(keys, 4 * team.across * team.slices * LOOP_BUDGET):
-            return builder.assign(target, with_stored_scores())
-        reads = {
-            name: Port(
-                builder.vectorised(x, x.rank - 1).expand(*heads, *x.sizes[-2:]), len(heads) + 1
-            )
-            for name, x in zip("qkv", (query, key, value), strict=True)
-        }
-        reads |= {name: Port(x) for name, x in (("bias", bias), ("count", counts)) if x}
-        row_blocks = ceil_div(queries, 4 * team.down)
+    def emit_kernel(builder: Builder, target: Operand, team: Team, rows: Size) -> None:
+        def first_rows(x: Operand) -> Operand:
+            return x.narrow(len(heads), 0, rows)
+
+        # A single query is read too seldom to be worth storing.
+        q = query if rows == 1 else builder.vectorised(query, query.rank - 1)
+        k, v = (builder.vectorised(x, x.rank - 1) for x in (key, value))
+        q, k, v = (x.expand(*heads, *x.sizes[-2:]) for x in (q, k, v))
+        reads = {n: Port(x, x.rank - 1) for n, x in zip("qkv", (first_rows(q), k, v), strict=True)}
+        reads |= {n: Port(first_rows(x)) for n, x in (("bias", bias), ("count", counts)) if x}
+        row_blocks = ceil_div(rows, 4 * team.down)
         builder.dispatch(
             "attention/attention.wgsl",
             "attention",
             reads=reads,
-            writes={"y": Port(target, len(heads) + 1)},
+            writes={"y": Port(first_rows(target), len(heads) + 1)},
             groups=product(heads) * row_blocks,
             workgroup=math.prod(team),
             **team._asdict(),
             head_sizes=heads,
             row_blocks=row_blocks,
-            queries=queries,
+            queries=rows,
             keys=keys,
             query_vectors=ceil_div(depth, 4),
             value_vectors=ceil_div(width, 4),
@@ -180,7 +184,7 @@ def attention(
 
 @operator("wgvk.visible_keys")
 def visible_keys(bias: Operand) -> Operand:
-    """For each row of an attention's bias, how many keys there are up to the last it lets through."""
+    """For each row of an attention's bias, the number of the last key that it lets through."""
     numbers = Position(bias.sizes, lambda index: index[-1] + 1)
     return reduce(where(eq(bias, -math.inf), 0, numbers), [bias.rank - 1], "max")
 

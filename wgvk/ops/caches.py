@@ -36,7 +36,7 @@ def custom_sdpa(
     is_causal: bool = False,
     scale: float | None = None,
 ) -> Tensor:
-    """Without a mask, the queries see the rows of the cache up to their own, or up to the last's."""
+    """Without a mask, a query sees the rows up to its own if causal, and else up to the last's."""
     if dropout_p or (is_causal and attn_mask is not None):
         raise UnsupportedError("it takes no dropout, and no mask together with is_causal")
     q, k, v = (call("aten.transpose.int", x, 1, 2) for x in (query, key, value))

@@ -1,9 +1,9 @@
 """Operators that keep every element where it is."""
 
-from wgvk.graph.registry import operator
+from wgvk.graph.registry import Call, Tensor, composite, operator
 from wgvk.layout.dtypes import ScalarType
-from wgvk.ops.promotion import Value, as_operand, pointwise, rounded
-from wgvk.shaders.operands import Operand
+from wgvk.ops.promotion import Value, as_operand, rounded
+from wgvk.shaders.operands import Operand, Pointwise
 
 
 @operator("aten.clone", "aten.alias", "aten.alias_copy", "aten.detach", "et_vk.prepack")
@@ -25,9 +25,11 @@ def to_copy(
     return x if dtype is None or dtype is x.dtype else rounded(x).to(dtype)
 
 
-@operator("dim_order_ops._to_dim_order_copy")
-def to_dim_order_copy(x: Operand, dtype: ScalarType | None = None, *placement: object) -> Operand:
-    return to_copy(x, dtype)
+@composite("dim_order_ops._to_dim_order_copy")
+def to_dim_order_copy(
+    call: Call, x: Tensor, dtype: ScalarType | None = None, *placement: object
+) -> Tensor:
+    return call("aten._to_copy", x, dtype)
 
 
 @operator("dim_order_ops._clone_dim_order")
@@ -39,7 +41,9 @@ def clone_dim_order(x: Operand, *placement: object) -> Operand:
 def to_int32(x: Operand) -> Operand:
     """A value that does not fit makes the run raise an error."""
     wide = x.to(ScalarType.Long)
-    return pointwise("{fn.basic.within_int32}({0})", wide).to(ScalarType.Int)
+    return Pointwise("{fn.basic.within_int32}({0})", [wide], wide.dtype, raises=True).to(
+        ScalarType.Int
+    )
 
 
 @operator("aten.copy")

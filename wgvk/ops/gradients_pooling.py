@@ -4,12 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from wgvk.errors import ArgumentError
 from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.symbolic import Size, Sizes, ceil_div, flatten, is_less, maximum, minimum
 from wgvk.ops.pointwise import div, eq, where
-from wgvk.ops.pooling import _adaptive_windows, _slide
+from wgvk.ops.pooling import adaptive_windows, divisors, slide
 from wgvk.ops.promotion import require_floats, widened
 from wgvk.ops.reduce import reduce
 from wgvk.ops.spatial import first_spatial_dim
@@ -33,7 +32,7 @@ def max_pool_backward(
     ceil_mode: bool,
     indices: Operand,
 ) -> Operand:
-    first, windows, counts = _slide(x, rank, kernel_size, stride, padding, dilation, ceil_mode)
+    first, windows, counts = slide(x, rank, kernel_size, stride, padding, dilation, ceil_mode)
     require_sizes(grad, (*x.sizes[:first], *counts))
     return _to_largest(grad, x, indices, rank, partial(_spread_sliding, windows, x.sizes))
 
@@ -54,25 +53,17 @@ def avg_pool_backward(
     count_include_pad: bool,
     divisor_override: int | None,
 ) -> Operand:
-    first, windows, counts = _slide(x, rank, kernel_size, stride, padding, 1, ceil_mode)
+    first, windows, counts = slide(x, rank, kernel_size, stride, padding, 1, ceil_mode)
     require_sizes(grad, (*x.sizes[:first], *counts))
-    if divisor_override == 0:
-        raise ArgumentError("the divisor cannot be 0")
-
-    def covered(index: Sizes) -> Size:
-        total: Size = 1
-        for window, length, at in zip(windows, x.sizes[first:], index[first:], strict=True):
-            start, margin = at * window.stride - window.padding, window.padding * count_include_pad
-            total *= minimum(start + window.size, length + margin) - maximum(start, -margin)
-        return total
-
-    shares = div(_widen(grad), divisor_override or Position(grad.sizes, covered))
+    shares = div(
+        _widen(grad), divisors(x, windows, grad.sizes, count_include_pad, divisor_override)
+    )
     return _total(_spread_sliding(windows, x.sizes, shares), x)
 
 
 def adaptive_avg_pool_backward(rank: int, grad: Operand, x: Operand) -> Operand:
     _require_same_planes(grad, x, rank)
-    _, _, count = _adaptive_windows(x, grad.sizes[-rank:])
+    _, _, count = adaptive_windows(x, grad.sizes[-rank:])
     return _total(_spread_adaptive(x.sizes[-rank:], div(_widen(grad), count)), x)
 
 
@@ -99,7 +90,7 @@ def _to_largest(grad: Operand, x: Operand, indices: Operand, rank: int, spread: 
 
 def _spread_adaptive(lengths: Sizes, y: Operand) -> Operand:
     """The windows that cover an input are that input's window when pooling the other way."""
-    values, places, _ = _adaptive_windows(y, lengths)
+    values, places, _ = adaptive_windows(y, lengths)
     return where(eq(places, -1), 0, values)
 
 

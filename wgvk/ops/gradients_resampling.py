@@ -12,9 +12,9 @@ from wgvk.ops.coordinates import Axis, make_axes
 from wgvk.ops.filters import CUBIC, LINEAR, Filter
 from wgvk.ops.indexing import along, ramp
 from wgvk.ops.pointwise import add, mul
-from wgvk.ops.promotion import pointwise, require_floats, widened
+from wgvk.ops.promotion import require_floats, widened
 from wgvk.ops.reduction import sum_
-from wgvk.ops.resampling import _repeats, _to_index
+from wgvk.ops.resampling import repeat_count, source_places, to_index
 from wgvk.ops.scan import segment_totals
 from wgvk.ops.sort import count_below
 from wgvk.ops.spatial import as_kernel
@@ -27,19 +27,14 @@ Adjoint = Callable[[Operand, int, Axis], Operand]
 def _nearest(shift: float, grad: Operand, dim: int, axis: Axis) -> Operand:
     if not shift:  # unlike the forward kernel, PyTorch's takes these shortcuts at every size
         axis = axis.ignoring_scale(axis.grows_by(1) + axis.grows_by(2))
-    if repeats := _repeats(axis, shift, grad.dtype):
+    if repeats := repeat_count(axis, shift, grad.dtype):
         sizes = (*grad.sizes[:dim], axis.length, repeats, *grad.sizes[dim + 1 :])
         return sum_(grad.reshape(*sizes), [dim + 1])
     return _add_at(_settled(axis.scaled(grad.dtype, shift)), grad, dim, axis.length)
 
 
 def _interpolated(kernel: Filter, grad: Operand, dim: int, axis: Axis) -> Operand:
-    if kernel is LINEAR:
-        axis = axis.ignoring_scale(axis.grows_by(1))
-    dtype = grad.dtype
-    places = axis.scaled(dtype, 0) if axis.align_corners else add(axis.scaled(dtype, 0.5), -0.5)
-    if kernel is LINEAR:
-        places = pointwise("max({0}, {V}())", places)
+    places = source_places(kernel, axis, grad.dtype)
     totals = (
         _add_at(place, mul(grad, along(weight, dim, grad.rank)), dim, axis.length)
         for place, weight in kernel.neighbours(_settled(places))
@@ -53,7 +48,7 @@ def _settled(places: Operand) -> Operand:
 
 
 def _add_at(places: Operand, shares: Operand, dim: int, length: Size) -> Operand:
-    keys = _to_index(places, length)
+    keys = to_index(places, length)
     edges = count_below(keys, 0, ramp([length + 1], 0))
     return segment_totals(shares, dim, "sum", *(along(x, dim, shares.rank) for x in (keys, edges)))
 

@@ -14,7 +14,7 @@ from wgvk.ops.windows import Ints, Window, make_windows, unfold
 from wgvk.shaders.operands import Operand, Position
 
 
-def _slide(
+def slide(
     x: Operand, rank: int, size: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool
 ) -> tuple[int, list[Window], Sizes]:
     first = first_spatial_dim(x, rank)
@@ -35,7 +35,7 @@ def max_pool_with_indices(
     dilation: Ints = 1,
     ceil_mode: bool = False,
 ) -> tuple[Operand, Operand]:
-    first, windows, counts = _slide(x, rank, kernel_size, stride, padding, dilation, ceil_mode)
+    first, windows, counts = slide(x, rank, kernel_size, stride, padding, dilation, ceil_mode)
     values = unfold(x, first, windows, counts, monoid("max", x.dtype).identity)
     places = Position(x.sizes, lambda index: flatten(index[first:], x.sizes[first:]))
     return _largest(values, unfold(places, first, windows, counts, -1), x.rank)
@@ -51,7 +51,7 @@ def max_pool(
     dilation: Ints = 1,
     ceil_mode: bool = False,
 ) -> Operand:
-    first, windows, counts = _slide(x, rank, kernel_size, stride, padding, dilation, ceil_mode)
+    first, windows, counts = slide(x, rank, kernel_size, stride, padding, dilation, ceil_mode)
     values = unfold(x, first, windows, counts, monoid("max", x.dtype).identity)
     return reduce(values, range(x.rank, values.rank), "max")
 
@@ -79,8 +79,23 @@ def avg_pool(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Operand:
-    first, windows, counts = _slide(x, rank, kernel_size, stride, padding, 1, ceil_mode)
-    if divisor_override == 0:
+    first, windows, counts = slide(x, rank, kernel_size, stride, padding, 1, ceil_mode)
+    values = unfold(x.to(widened(x.dtype)), first, windows, counts)
+    total = reduce(values, range(x.rank, values.rank), "sum")
+    divisor = divisors(x, windows, total.sizes, count_include_pad, divisor_override)
+    return _average(total, divisor, x.dtype)
+
+
+def divisors(
+    x: Operand,
+    windows: Sequence[Window],
+    sizes: Sizes,
+    count_include_pad: bool,
+    override: int | None,
+) -> Operand | int:
+    """What each window's sum is divided by."""
+    first = x.rank - len(windows)
+    if override == 0:
         raise ArgumentError("the divisor cannot be 0")
 
     def covered(index: Sizes) -> Size:
@@ -90,9 +105,7 @@ def avg_pool(
             total *= minimum(start + window.size, length + margin) - maximum(start, -margin)
         return total
 
-    values = unfold(x.to(widened(x.dtype)), first, windows, counts)
-    total = reduce(values, range(x.rank, values.rank), "sum")
-    return _average(total, divisor_override or Position(total.sizes, covered), x.dtype)
+    return override or Position(sizes, covered)
 
 
 def _average(total: Operand, count: Operand | int, dtype: ScalarType) -> Operand:
@@ -101,7 +114,7 @@ def _average(total: Operand, count: Operand | int, dtype: ScalarType) -> Operand
     return pointwise("{0} / {1}", total, count, dtype=dtype)
 
 
-def _adaptive_windows(x: Operand, output_size: Sequence[Size]) -> tuple[Operand, Operand, Operand]:
+def adaptive_windows(x: Operand, output_size: Sequence[Size]) -> tuple[Operand, Operand, Operand]:
     """Each window's elements, padded to the longest; their places, or -1; and its element count."""
     rank = len(output_size)
     first = first_spatial_dim(x, rank)
@@ -136,7 +149,7 @@ def _output_size(rank: int, output_size: Sequence[Size] | int) -> Sizes:
 
 @for_each_rank("aten._adaptive_avg_pool{}d", "aten.adaptive_avg_pool{}d")
 def adaptive_avg_pool(rank: int, x: Operand, output_size: Sequence[Size] | int) -> Operand:
-    values, places, count = _adaptive_windows(
+    values, places, count = adaptive_windows(
         x.to(widened(x.dtype)), _output_size(rank, output_size)
     )
     if values.numel != x.numel:
@@ -148,5 +161,5 @@ def adaptive_avg_pool(rank: int, x: Operand, output_size: Sequence[Size] | int) 
 def adaptive_max_pool(
     rank: int, x: Operand, output_size: Sequence[Size] | int
 ) -> tuple[Operand, Operand]:
-    values, places, _ = _adaptive_windows(x, _output_size(rank, output_size))
+    values, places, _ = adaptive_windows(x, _output_size(rank, output_size))
     return _largest(values, places, x.rank)

@@ -34,14 +34,14 @@ def nearest(shift: float, x: Operand, axes: Sequence[Axis]) -> Operand:
 
 
 def _nearest_along(x: Operand, dim: int, axis: Axis, shift: float, dtype: ScalarType) -> Operand:
-    if repeats := _repeats(axis, shift, dtype):
+    if repeats := repeat_count(axis, shift, dtype):
         sizes = replaced(x.sizes, dim, axis.pixels)
         return x.view(sizes, lambda index: replaced(index, dim, index[dim] // repeats))
-    places = _to_index(axis.scaled(dtype, shift), axis.length)
+    places = to_index(axis.scaled(dtype, shift), axis.length)
     return take(x, dim, along(places, dim, x.rank))
 
 
-def _repeats(axis: Axis, shift: float, dtype: ScalarType) -> int | None:
+def repeat_count(axis: Axis, shift: float, dtype: ScalarType) -> int | None:
     """How often each pixel is repeated, if PyTorch's rounding surely leaves that the same."""
     factor = axis.pixels // axis.length
     if axis.scale or not isinstance(factor, int) or axis.pixels != factor * axis.length:
@@ -63,13 +63,9 @@ def interpolate(kernel: Filter, x: Operand, axes: Sequence[Axis]) -> Operand:
     dtype, sizes = widened(x.dtype), (*x.sizes[:2], *(axis.pixels for axis in axes))
 
     def neighbours(dim: int, axis: Axis) -> list[tuple[Operand, Operand]]:
-        if kernel is LINEAR:
-            axis = axis.ignoring_scale(axis.grows_by(1))
-        places = axis.scaled(dtype, 0) if axis.align_corners else add(axis.scaled(dtype, 0.5), -0.5)
-        if kernel is LINEAR:
-            places = pointwise("max({0}, {V}())", places)
+        places = source_places(kernel, axis, dtype)
         return [
-            (_to_index(place, axis.length).expand(*sizes), weight)
+            (to_index(place, axis.length).expand(*sizes), weight)
             for place, weight in kernel.neighbours(along(places, dim, x.rank))
         ]
 
@@ -81,7 +77,17 @@ def interpolate(kernel: Filter, x: Operand, axes: Sequence[Axis]) -> Operand:
     return as_kernel(sizes, x.dtype, x.lanes, lambda _: y.to(x.dtype))
 
 
-def _to_index(place: Operand, length: Size) -> Operand:
+def source_places(kernel: Filter, axis: Axis, dtype: ScalarType) -> Operand:
+    """Where each new pixel lies among the old ones."""
+    if kernel is LINEAR:
+        axis = axis.ignoring_scale(axis.grows_by(1))
+    places = axis.scaled(dtype, 0) if axis.align_corners else add(axis.scaled(dtype, 0.5), -0.5)
+    if kernel is LINEAR:
+        places = pointwise("max({0}, {V}())", places)
+    return places
+
+
+def to_index(place: Operand, length: Size) -> Operand:
     return pointwise("clamp({0}, {V}(), {1})", place, maximum(length - 1, 0), dtype=ScalarType.Int)
 
 

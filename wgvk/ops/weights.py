@@ -69,8 +69,7 @@ def dequantize(
 @operator("wgvk.tied_weight")
 def tied_weight(weight: Operand) -> Operand:
     """`weight`, read from the copy that a linear layer has packed."""
-    prepared = Prepared(weight, lambda builder: _by_columns(builder, weight))
-    return prepared if weight.is_constant else weight
+    return Prepared(weight, lambda builder: _by_columns(builder, weight))
 
 
 def _by_columns(builder: Builder, matrix: Operand) -> Operand:

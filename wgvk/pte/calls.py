@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 from wgvk.compiler.program import LARGEST_READING, Program, Reading, Value
 from wgvk.errors import FileError, UnsupportedError
 from wgvk.graph.registry import get_operator
-from wgvk.layout.dtypes import Array, ScalarType
+from wgvk.layout.dtypes import Array, ScalarType, dtype_numbered
 from wgvk.layout.symbolic import Expr, Size, symbols_in
 from wgvk.ops.caches import positions
 from wgvk.pte.dynamic import Dims
 from wgvk.pte.numbers import Ratio, calculate, is_arithmetic
-from wgvk.pte.schema import dtype_of
 from wgvk.trees import leaves, map_leaves
 
 _COPIES = {"clone", "_to_copy", "_to_dim_order_copy", "_clone_dim_order", "to_int32", "alias_copy"}
@@ -73,6 +72,11 @@ class Calls:
             raise FileError(f"it is damaged: {name} has {len(results)} results, not {declared}")
         first, *others = zip(results, filter(None, declared), strict=True)
         self._check_sizes(name, *first)
+        if name == "et_vk.linear_q8ta_q8csw.default" and not first[1].dtype.is_floating_point:
+            raise UnsupportedError(
+                f"the exporter has declared the float result of {name} as {first[1].dtype}; "
+                "give that layer a bias, or quantize its output"
+            )
         return [self.converted(value, wanted.dtype) for value, wanted in (first, *others)]
 
     def converted(self, value: Value, dtype: ScalarType) -> Value:
@@ -135,7 +139,7 @@ class Calls:
             return [*args[: parameters.index("dtype")], declared.dtype]
         for at, parameter in enumerate(parameters[: len(args)]):
             if parameter.endswith("dtype") and type(args[at]) is int:
-                args[at] = dtype_of(args[at])
+                args[at] = dtype_numbered(args[at])
         return args
 
     def _off_the_host(self, name: str, args: list[Any]) -> tuple[str, list[Any]]:

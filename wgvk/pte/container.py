@@ -106,13 +106,12 @@ class Container:
 
     def state(self, tensor: schema.Tensor) -> Array:
         """A mutable buffer's first contents: one array for the methods that share the buffer."""
-        name, at = tensor.info and tensor.info.name, tensor.allocation
-        is_shared = at and at.memory_id == _SHARED_MEMORY
-        key = (
-            name or (at and is_shared and (at.low, at.high)) or tensor,
-            *tensor.sizes,
-            tensor.dtype,
-        )
+        at, owner = tensor.allocation, object()
+        if tensor.info and tensor.info.name:
+            owner = tensor.info.name
+        elif at and at.memory_id == _SHARED_MEMORY:
+            owner = at.offset
+        key = (owner, *tensor.sizes, tensor.dtype)
         if key not in self._arrays:
             saved = self.contents(tensor)
             zeros = np.broadcast_to(np.zeros((), tensor.dtype.numpy), checked_sizes(tensor.sizes))

@@ -128,7 +128,7 @@ class DelegateFrame(Frame):
         for number in surplus:
             by_kind[self.declared(number)].append(number)
         first_arguments = {args[-1]: args[0] for name, args in self._chain if name != _PREPACK}
-        updates = {}
+        updates: dict[int, int] = {}
         for kind, outputs in by_kind.items():
             buffers = [number for number in self._prepacked if self.declared(number) == kind]
             found = buffers if len(outputs) == 1 else list(outputs)

@@ -6,11 +6,11 @@ starts again whenever an operator shows that one is fixed, or equal to another.
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import permutations
+from itertools import combinations
 
 from wgvk.compiler.program import Program
 from wgvk.layout.guards import Guard
-from wgvk.layout.symbolic import Atom, Size, substitute, symbol, symbols_in
+from wgvk.layout.symbolic import Size, substitute, symbol, symbols_in
 
 
 class Restart(Exception):
@@ -23,6 +23,7 @@ class Dims:
     def __init__(self) -> None:
         self._bounds: dict[str, int] = {}
         self._known: dict[str, int | str] = {}
+        self._undecided: set[Size] = set()
 
     def declare(self, program: Program, name: str, bounds: Sequence[int]) -> list[Size]:
         """The sizes of the input `name`."""
@@ -44,14 +45,22 @@ class Dims:
             self.require_zero(zero)
 
     def require_zero(self, zero: Size) -> None:
+        """Takes up to two facts that make `zero` vanish. Of two, no other pair may do so too."""
+        if zero in self._undecided:
+            return
         atoms = sorted(atom for atom in symbols_in(zero) if atom.text in self._bounds)
-        for atom in atoms:
-            if substitute(zero, {atom.text: int(atom.high)}) == 0:
-                self._learn(atom, int(atom.high))
-        for later, first in permutations(atoms[::-1], 2):
-            same = {later.text: symbol(first.text, first.low, first.high)}
-            if later.high == first.high and substitute(zero, same) == 0:
-                self._learn(later, first.text)
+        facts: list[tuple[str, Size]] = [(atom.text, int(atom.high)) for atom in atoms]
+        facts += [
+            (b.text, symbol(a.text, 1, a.high))
+            for a, b in combinations(atoms, 2)
+            if a.high == b.high
+        ]
+        for count in (1, 2):
+            found = [f for f in combinations(facts, count) if substitute(zero, dict(f)) == 0]
+            if len(found) == 1 or (found and count == 1):
+                self._known |= {name: x if isinstance(x, int) else str(x) for name, x in found[0]}
+                raise Restart
+        self._undecided.add(zero)
 
     def fix_any_in(self, message: str) -> None:
         """Fixes a size that an operator has complained of."""
@@ -59,7 +68,3 @@ class Dims:
             if name not in self._known:
                 self._known[name] = self._bounds[name]
                 raise Restart
-
-    def _learn(self, atom: Atom, value: int | str) -> None:
-        self._known[atom.text] = value
-        raise Restart

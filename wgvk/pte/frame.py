@@ -74,10 +74,11 @@ class Frame(ABC):
     def keep_states(self) -> None:
         """Makes what has been written to the states last until the next call."""
         for number, state in self.states.items():
-            if self.current[number] is not state:
-                self.program.update(
-                    state, self.calls.call("aten.copy", state, self.current[number])
-                )
+            new = self.current[number]
+            if new.meta != state.meta:
+                new = self.calls.call("aten.copy", state, new)
+            if new is not state:
+                self.program.update(state, new)
 
 
 def changed_arguments(name: str) -> tuple[int, ...]:

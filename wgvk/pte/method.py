@@ -1,6 +1,7 @@
 """Joins a method's delegates and CPU kernel calls into one Program."""
 
 import json
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -44,9 +45,8 @@ def unsupported(container: Container, plan: schema.Plan) -> list[str]:
             calls = container.blob(delegate).graph.calls
             unknown += [call.name for call in calls if not delegated_name(call.name)]
         else:
-            problems.append(
-                f"the backend {delegate.backend!r}; lower it with VulkanPartitioner alone, or with none"
-            )
+            advice = "lower it with VulkanPartitioner alone, or with none"
+            problems.append(f"the backend {delegate.backend!r}; {advice}")
     if any(isinstance(call, schema.JumpCall) for call in instructions(plan)):
         problems.append("control flow (torch.cond or map); use torch.where, or a method per branch")
     unknown += [
@@ -62,6 +62,7 @@ class _MethodFrame(Frame):
     def __init__(self, calls: Calls, container: Container, plan: schema.Plan) -> None:
         super().__init__(calls, plan.values)
         self._container, self._plan = container, plan
+        self._written: list[int] = []  # planned tensors, the latest last
         inputs = self._add_inputs()
         for number, call in enumerate(instructions(plan)):
             calls.source = f"instruction {number} of the method {plan.name!r}"
@@ -75,6 +76,21 @@ class _MethodFrame(Frame):
         self.program.output(results[0] if len(results) == 1 else results)
         self._choose_examples()
 
+    def get(self, number: int) -> Any:
+        """A view of fixed sizes has no instruction: it is planned in its base's memory."""
+        tensor = self.entry(number)
+        if number in self.current or not isinstance(tensor, schema.Tensor) or not tensor.allocation:
+            return super().get(number)
+        base = next((n for n in reversed(self._written) if _overlap(self.entry(n), tensor)), None)
+        if base is None:  # so it is a mutable buffer, or a view of one
+            numbers = range(len(self._plan.values))
+            base = next(n for n in numbers if n == number or _overlap(self.entry(n), tensor))
+            self.set(base, super().get(base))
+        if _span(self.entry(base)) != _span(tensor) or self.current[base].dtype is not tensor.dtype:
+            raise FileError(f"it is damaged: its value {number} is read before it is written")
+        value = self.current[base]
+        return value if base == number else self.calls.call("aten.view", value, tensor.sizes)
+
     def first_value(self, number: int, tensor: schema.Tensor) -> Value:
         array = None if tensor.allocation else self._container.contents(tensor)
         if array is not None:
@@ -87,6 +103,8 @@ class _MethodFrame(Frame):
     def set(self, number: int, value: Any) -> None:
         super().set(number, value)
         tensor = self.entry(number)
+        if isinstance(tensor, schema.Tensor) and tensor.allocation:
+            self._written.append(number)
         if isinstance(tensor, schema.Tensor) and not tensor.is_dynamic:
             for size, declared in zip(value.sizes, tensor.sizes, strict=False):
                 self.calls.dims.require_zero(size - declared)
@@ -101,9 +119,9 @@ class _MethodFrame(Frame):
                 sizes: Any = checked_sizes(entry.sizes)
                 if entry.is_dynamic:
                     sizes = self.calls.dims.declare(program, f"input{at}", sizes)
-                tensors[number] = self.current[number] = self.calls.input(sizes, entry.dtype)
-                program.parameters[name] = tensors[number]
-            elif isinstance(entry, schema.Int) and number in (*read, *plan.outputs):
+                program.parameters[name] = tensors[number] = self.calls.input(sizes, entry.dtype)
+                self.set(number, tensors[number])
+            elif isinstance(entry, schema.Int | schema.Null) and number in read:
                 program.parameters[name] = self.calls.input((), ScalarType.Long)
                 self.current[number] = self.calls.item(program.parameters[name])
             else:
@@ -136,6 +154,19 @@ class _MethodFrame(Frame):
         symbols.update(program.examples)
         if any(symbols.evaluate(guard.slack) < 0 for guard in program.guards):
             program.examples |= dict.fromkeys(program.readings, 1)
+
+
+def _span(tensor: Table) -> tuple[int, int, int]:
+    """The memory that a tensor is planned in, and its first byte and its end there."""
+    if not isinstance(tensor, schema.Tensor) or not tensor.allocation:
+        return -1, 0, 0
+    memory, start = tensor.allocation.memory_id, tensor.allocation.offset
+    return memory, start, start + math.prod(checked_sizes(tensor.sizes)) * tensor.dtype.itemsize
+
+
+def _overlap(a: Table, b: Table) -> bool:
+    (memory, start, end), (other, other_start, other_end) = _span(a), _span(b)
+    return memory == other and max(start, other_start) < min(end, other_end)
 
 
 def _input_names(plan: schema.Plan) -> list[str]:

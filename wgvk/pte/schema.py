@@ -1,23 +1,9 @@
 """The tables of .pte and .ptd files and of the Vulkan delegate, as far as wgvk reads them."""
 
-from wgvk.errors import UnsupportedError
-from wgvk.layout.dtypes import ScalarType, convert_dtype
-from wgvk.pte.tables import Table, blob, child, children, number, numbers, text, union
+from wgvk.layout.dtypes import ScalarType, convert_dtype, dtype_numbered
+from wgvk.pte.tables import Table, blob, child, children, item, number, numbers, text, union
 
-_DTYPES = dict(enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32"]))
-_DTYPES |= {7: "float64", 11: "bool", 12: "int8", 13: "uint8", 14: "int32", 15: "bfloat16"}
-_VULKAN_DTYPES = dict(enumerate(["bool", "uint8", "int8", "int32", "float16", "float32"]))
-_VULKAN_DTYPES |= {6: "float64", 7: "int64"}
-
-
-def dtype_of(code: int, names: dict[int, str] = _DTYPES) -> ScalarType:
-    """The dtype with a number of ExecuTorch's."""
-    if code not in names:
-        raise UnsupportedError(
-            f"it has a tensor of ExecuTorch's scalar type {code}; export it with one of "
-            + ", ".join(dict.fromkeys(names.values()))
-        )
-    return convert_dtype(names[code])
+_VULKAN_DTYPES = ("bool", "uint8", "int8", "int32", "float16", "float32", "float64", "int64")
 
 
 class Null(Table):
@@ -81,6 +67,10 @@ class Bytes(Table):
 class AllocationInfo(Table):
     memory_id, low, high = number(0, "I"), number(1, "I"), number(2, "I")
 
+    @property
+    def offset(self) -> int:
+        return int(self.high << 32 | self.low)
+
 
 class TensorInfo(Table):
     mutable_segment, name, is_external = number(0, "Q"), text(1), number(2, "b")
@@ -93,7 +83,7 @@ class Tensor(Table):
 
     @property
     def dtype(self) -> ScalarType:
-        return dtype_of(self.scalar_type)
+        return dtype_numbered(self.scalar_type)
 
 
 class EValue(Table):
@@ -173,7 +163,7 @@ class VkTensor(Table):
 
     @property
     def dtype(self) -> ScalarType:
-        return dtype_of(self.datatype, _VULKAN_DTYPES)
+        return convert_dtype(item(_VULKAN_DTYPES, self.datatype, "dtype"))
 
 
 class SymInt(Table):

@@ -113,7 +113,7 @@ def union(slot: int, *members: type[Table]) -> Field[Table]:
     """The tag in `slot`, which counts the members from 1, and the table in the next."""
 
     def read(table: Table) -> Table:
-        tag = number(slot, "B")._read(table)
+        tag: int = number(slot, "B")._read(table)
         found = child(slot + 1, members[tag - 1])._read(table) if 0 < tag <= len(members) else None
         if found is None:
             raise FileError(

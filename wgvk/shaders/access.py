@@ -199,7 +199,13 @@ class _Body:
                 return _Value(operand.name, False)
             case Pointwise():
                 args = [self.value(x, index, last) for x in operand.inputs]
-                code = module.apply(operand.code, operand.inputs[-1].dtype, *(a.text for a in args))
+                texts = [
+                    self.masked(arg.text, x.dtype, last)
+                    if operand.raises and not arg.is_splat
+                    else arg.text
+                    for arg, x in zip(args, operand.inputs, strict=True)
+                ]
+                code = module.apply(operand.code, operand.inputs[-1].dtype, *texts)
                 code = _WRAP.get(operand.dtype, "{}").format(code)
                 return _Value(self.let(code), all(arg.is_splat for arg in args))
             case Position():

@@ -171,7 +171,7 @@ class Operand:
 
     def checked_for_half(self) -> Operand:
         """The same values. One that is too large for a half makes the run raise an error."""
-        return Pointwise("{fn.basic.within_half_range}({0})", [self], self.dtype)
+        return Pointwise("{fn.basic.within_half_range}({0})", [self], self.dtype, raises=True)
 
 
 class Stored(Operand):
@@ -265,11 +265,14 @@ class Pointwise(Operand):
 
     In `code`, `{0}`, `{1}` and so on are the operands, `{T}` and `{V}` the last one's scalar and
     vector types, and `{fn.basic.maximum}` is that block of wgsl/elementwise/basic.wgsl.
+    Lanes past the end hold anything, or zeros if the code `raises` errors.
     """
 
-    def __init__(self, code: str, inputs: Sequence[Operand], dtype: ScalarType) -> None:
+    def __init__(
+        self, code: str, inputs: Sequence[Operand], dtype: ScalarType, raises: bool = False
+    ) -> None:
         super().__init__(inputs[0].sizes, dtype, *inputs)
-        self.code = code
+        self.code, self.raises = code, raises
 
 
 class Overlay(Operand):

@@ -36,7 +36,7 @@ def wrap_resource(
         dtype = next(iter(fitting), None) if dtype is None else convert_dtype(dtype)
         if dtype is None or dtype not in fitting:
             raise ArgumentTypeError(
-                f"a {resource.format} texture cannot hold {dtype or 'a tensor'}"
+                f"a {resource.format} texture cannot hold {'a tensor' if dtype is None else dtype}"
             )
         storage = StorageType[f"TEXTURE_{resource.dimension.upper()}"]
         x, y, z = resource.size

@@ -5,9 +5,8 @@ from typing import Any
 
 from wgvk.compiler.program import Node, Program, Value
 
-RESHAPES = ("view", "view_copy", "_unsafe_view", "reshape")
-_VIEWS = {*RESHAPES, "expand", "permute", "t", "transpose", "unsqueeze", "squeeze", "slice"}
-_VIEWS |= {"select", "repeat_heads"}
+RESHAPES = ("view", "_unsafe_view", "reshape", "squeeze", "unsqueeze")
+_VIEWS = (*RESHAPES, "expand", "permute", "t", "transpose", "slice", "select", "repeat_heads")
 
 
 class Matcher:
@@ -20,10 +19,13 @@ class Matcher:
     def args(self, value: Any, *ops: str) -> Sequence[Any] | None:
         """The arguments of the call that computes `value`, if that is one of `ops`.
 
-        An op is named without "aten." and without its overload.
+        An op is named without "aten." and without its overload. A view stands for its copy too.
         """
         node = self.producer(value)
-        return node.args if node and node.base_name in ops else None
+        if node is None:
+            return None
+        name = node.base_name.removesuffix("_copy")
+        return node.args if (name if name in _VIEWS else node.base_name) in ops else None
 
     def producer(self, value: Any) -> Node | None:
         """The node whose first result `value` is."""
@@ -31,9 +33,7 @@ class Matcher:
 
     def view_of(self, value: Any) -> Node | None:
         """The producer, if it only rearranges its first argument."""
-        node = self.producer(value)
-        is_view = node and node.base_name.removesuffix("_copy") in _VIEWS
-        return node if is_view else None
+        return self.producer(value) if self.args(value, *_VIEWS) else None
 
     def beneath_views(self, value: Value) -> Value:
         """The tensor whose elements `value` has."""

@@ -45,7 +45,7 @@ class _Reader:
     ) -> tuple[Array, Array | None, Array | None] | None:
         match = self._match
         if is_transposed:
-            args = match.args(self._before_casts(weight), "t", "t_copy", "permute", "permute_copy")
+            args = match.args(self._before_casts(weight), "t", "permute")
             if not args or args[1:] not in ((), ((1, 0),)):
                 return None
             weight = args[0]
@@ -69,18 +69,22 @@ class _Reader:
 
     def _per_group(self, parameter: Any, grouped: Value, weight: Value) -> Array | None:
         """A parameter that is the same along the last dim of `grouped`."""
-        if not isinstance(parameter, Value) or not grouped.meta.is_static or len(grouped.sizes) < 2:
+        if not grouped.meta.is_static or len(grouped.sizes) < 2:
             return None
-        source = self._before_casts(parameter, *RESHAPES, "unsqueeze", "unsqueeze_copy")
+        if isinstance(parameter, int | float):
+            return np.full((int(weight.sizes[0]), 1), parameter, np.float32)
+        if not isinstance(parameter, Value):
+            return None
+        source = self._before_casts(parameter, *RESHAPES)
         n, *groups, _ = map(int, grouped.sizes)
         if source not in self._constants or parameter.sizes[-1:] not in ((), (1,)):
             return None
-        data = to_numpy(self._constants[source], source.dtype).reshape(parameter.sizes)  # type: ignore[arg-type]
+        data = to_numpy(self._constants[source], source.dtype).reshape(parameter.sizes)
         spread = np.broadcast_to(data, (n, *groups, 1)).reshape(n, math.prod(groups))
         return spread if n == weight.sizes[0] else None
 
     def _before_casts(self, value: Value, *others: str) -> Value:
-        """Looks through the conversions that keep a value, or all but the last digits of a float."""
+        """Looks through the conversions that lose nothing but a float's last digits."""
         while args := self._match.args(value, "_to_copy", *others):
             source = args[0].dtype
             is_widened = not source.is_floating_point and value.dtype.itemsize > source.itemsize
@@ -99,6 +103,10 @@ def _add_packed(
     source: str,
 ) -> Value:
     groups = max((x.shape[1] for x in (scales, zero_points) if x is not None), default=1)
+    scales, zero_points = (
+        None if x is None else np.broadcast_to(x, (len(codes), groups))
+        for x in (scales, zero_points)
+    )
     group_size, packing = codes.shape[1] // groups, "bytes"
     if codes.size and codes.shape[1] % 2 == 0 and codes.min() >= -8 and codes.max() < 8:
         nibbles = (codes + 8).astype(np.uint8)

@@ -16,11 +16,11 @@ from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch.fx import GraphModule, Node, map_arg
 
 from wgvk.errors import ArgumentError, Error
+from wgvk.fx.calls import SYMBOLIC, name_of
+from wgvk.fx.export import decompositions
+from wgvk.fx.segments import Segment
+from wgvk.fx.weights import Weights
 from wgvk.gpu.context import Context, get_context
-from wgvk.torch.calls import SYMBOLIC, name_of
-from wgvk.torch.export import decompositions
-from wgvk.torch.segments import Segment
-from wgvk.torch.weights import Weights
 
 
 def backend(

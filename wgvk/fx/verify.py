@@ -11,10 +11,10 @@ from torch.fx import Node
 
 from wgvk.compiler.model import Model
 from wgvk.compiler.program import Program, Value
-from wgvk.torch.calls import name_of, source_of
-from wgvk.torch.export import decompose, export, own_examples
-from wgvk.torch.importer import Importer
-from wgvk.torch.reference import flat_inputs, relative_error, run_graph
+from wgvk.fx.calls import name_of, source_of
+from wgvk.fx.export import decompose, export, own_examples
+from wgvk.fx.importer import Importer
+from wgvk.fx.reference import flat_inputs, relative_error, run_graph
 
 _NARROW = (torch.float16, torch.bfloat16)
 

@@ -13,8 +13,8 @@ from torch.utils import _pytree as pytree
 
 from wgvk.compiler.program import Program, Value
 from wgvk.errors import Error, UnsupportedError
-from wgvk.torch.calls import Calls, name_of, source_of
-from wgvk.torch.sizes import SizeConverter
+from wgvk.fx.calls import Calls, name_of, source_of
+from wgvk.fx.sizes import SizeConverter
 from wgvk.trees import Fields, Record, record
 
 _MOST_PLACES = 3
@@ -125,7 +125,7 @@ def _plain(tree: Any) -> Any:
     children, layout = pytree.tree_flatten_with_path(tree, is_leaf=lambda child: child is not tree)
     if layout.is_leaf():
         return tree
-    if names := isinstance(tree, tuple) and getattr(tree, "__match_args__", ()):
+    if isinstance(tree, tuple) and (names := getattr(tree, "__match_args__", ())):
         return record(names, map(_plain, tree))
     if isinstance(tree, tuple | list):
         return (list if isinstance(tree, list) else tuple)(map(_plain, tree))

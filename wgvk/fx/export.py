@@ -12,11 +12,11 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from wgvk.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from wgvk.fx.calls import bound_arguments, source_of
+from wgvk.fx.importer import Importer
+from wgvk.fx.size_one import dynamic_dims, symbols_wrong_at_one, widened
 from wgvk.graph.registry import has_operator
 from wgvk.tensor.host import as_host, dense, to_torch
-from wgvk.torch.calls import bound_arguments, source_of
-from wgvk.torch.importer import Importer
-from wgvk.torch.size_one import dynamic_dims, symbols_wrong_at_one, widened
 
 # Whether this returns a view depends on strides, so PyTorch must resolve it to undo mutations.
 _ALWAYS_DECOMPOSED = {"aten.reshape.default"}

@@ -1,6 +1,6 @@
 """PyTorch's own samples. Each call of a registered operator that one makes is run on the GPU too.
 
-`pytest tests/torch/test_opinfo.py --all-samples` runs all; without the flag, a seeded share runs.
+`pytest tests/fx/test_opinfo.py --all-samples` runs all; without the flag, a seeded share runs.
 """
 
 import random
@@ -14,8 +14,8 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import wgvk
+from tests.fx import opinfo_exceptions
 from tests.support import assert_matches, get_test_context, run_program
-from tests.torch import opinfo_exceptions
 
 pytestmark = pytest.mark.slow
 

@@ -10,9 +10,9 @@ from wgvk.compiler.model import Model
 from wgvk.compiler.passes import optimise
 from wgvk.compiler.program import Program, Value
 from wgvk.errors import UnsupportedError
+from wgvk.fx.calls import Calls
+from wgvk.fx.sizes import SizeConverter
 from wgvk.gpu.context import Context
-from wgvk.torch.calls import Calls
-from wgvk.torch.sizes import SizeConverter
 
 
 class Segment:

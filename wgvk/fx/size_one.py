@@ -14,7 +14,7 @@ from torch.export.dynamic_shapes import _combine_args, _tree_map_with_path
 from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 
-from wgvk.torch.reference import flat_inputs, relative_error, run_graph
+from wgvk.fx.reference import flat_inputs, relative_error, run_graph
 
 
 def dynamic_dims(

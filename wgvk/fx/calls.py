@@ -11,10 +11,10 @@ from torch.fx import Node
 
 from wgvk.compiler.program import Program, Value
 from wgvk.errors import UnsupportedError
+from wgvk.fx.sizes import SizeConverter
 from wgvk.graph.registry import has_operator
-from wgvk.layout.dtypes import convert_dtype
+from wgvk.layout.dtypes import convert_dtype, dtype_numbered
 from wgvk.layout.symbolic import Symbols
-from wgvk.torch.sizes import SizeConverter
 
 _TORCH_FOLDER = str(Path(torch.__file__).parent)
 # What these assert about sizes is among the guards of the graph's shape environment too.
@@ -123,8 +123,15 @@ def bound_arguments(node: Node) -> dict[str, Any]:
         **node.kwargs,
     }
     return {
-        parameter.name: given.get(parameter.name, parameter.default_value) for parameter in schema
+        parameter.name: given.get(parameter.name, default_of(parameter)) for parameter in schema
     }
+
+
+def default_of(parameter: Any) -> Any:
+    """The default of a schema's parameter. A schema gives a dtype as its number."""
+    default = parameter.default_value
+    is_dtype = type(default) is int and "ScalarType" in str(parameter.real_type)
+    return dtype_numbered(default) if is_dtype else default
 
 
 def source_of(node: Node) -> str:
