@@ -1,6 +1,6 @@
 """Times the product of a vector and packed weights: python -m benchmarks.gemv
 
-A run rotates through 500 MB of weights, so that no cache holds them. The time is that of the whole
+A call rotates 8 times through 500 MB of weights, so that no cache holds them. The time is that of the whole
 call, divided among the products.
 """
 
@@ -13,9 +13,12 @@ SHAPES = [(4096, 14336), (14336, 4096), (2000, 5632)]  # outputs, inputs
 FORMATS = [(4, 32), (4, 128), (8, None), (32, None)]  # bits, group size
 
 
-def measure(n, k, bits, group, total_bytes):
+def measure(n, k, bits, group, total_bytes, rounds=8):
     rng, group = np.random.default_rng(0), group or k
-    scales, x = rng.random((n, k // group), np.float32), rng.standard_normal((1, k), np.float32)
+    scales, x = (
+        rng.random((n, k // group), np.float32),
+        rng.standard_normal((rounds, k), np.float32),
+    )
     codes = rng.integers(0, 256, (n, k // 2 if bits == 4 else k), np.uint8)
     levels = (
         np.stack([codes & 15, codes >> 4], -1).reshape(n, k) - np.float32(8) if bits == 4 else codes
@@ -24,20 +27,20 @@ def measure(n, k, bits, group, total_bytes):
     nbytes = weight.nbytes if bits == 32 else codes.nbytes + scales.nbytes
 
     program = wgvk.Program()
-    count = -(-total_bytes // nbytes)
-    vectors, total = program.input("x", (count, k)), 0
-    for at in range(count):  # each call makes its own copy of the weights
-        options = group, "low_first" if bits == 4 else "bytes"
-        own = (
-            weight if bits == 32 else program.call("wgvk.dequantize", codes, scales, None, *options)
-        )
-        y = program.call("aten.linear", program.call("aten.select.int", vectors, 0, at), own)
-        total = program.call("aten.add.Tensor", y, total)
+    packed = codes, scales, None, group, "low_first" if bits == 4 else "bytes"
+    copies = [
+        program.constant(weight) if bits == 32 else program.call("wgvk.dequantize", *packed)
+        for _ in range(-(-total_bytes // nbytes))
+    ]
+    count, vectors, total = rounds * len(copies), program.input("x", (rounds, k)), 0
+    for at in range(rounds):
+        vector = program.call("aten.select.int", vectors, 0, at)
+        for own in copies:
+            total = program.call("aten.add.Tensor", program.call("aten.linear", vector, own), total)
     program.output(total)
     with wgvk.compile(program) as model:
-        inputs = x.repeat(count, 0)
-        assert relative_error(model(inputs), count * weight @ x[0]) < 1e-4
-        ms = median_ms(lambda: model(inputs), 0.3) / count
+        assert relative_error(model(x), len(copies) * (weight @ x.sum(0))) < 1e-4
+        ms = median_ms(lambda: model(x), 0.3) / count
     return 1e3 * ms, nbytes / ms / 1e6
 
 

@@ -134,7 +134,8 @@ def _possible_epilogues(program: Program) -> set[Node]:
     in_registers, found = set[Value](), set[Node]()
     for node in program.nodes:
         follows = any(x in in_registers and not _broadcasts(node, x) for x in node.inputs)
-        if follows or kind_of(node) is Kind.KERNEL:
+        is_part = kind_of(node) is Kind.VIEW and len(node.outputs) > 1  # of a split
+        if (follows and not is_part) or kind_of(node) is Kind.KERNEL:
             found.add(node)
             in_registers.update(value for value in node.outputs if readers[value] <= 2)
     return found

@@ -1,8 +1,7 @@
 """The one matrix product behind mm, bmm, linear and convolution."""
 
 from wgvk.gpu.adapter import LOOP_BUDGET
-from wgvk.layout.symbolic import ceil_div, product, round_up, surely_less
-from wgvk.ops.gemv import emit_gemv
+from wgvk.layout.symbolic import ceil_div, product, round_up
 from wgvk.ops.promotion import widened
 from wgvk.ops.reduce import reduce
 from wgvk.ops.tiling import choose_tiling
@@ -15,31 +14,20 @@ _MOST_TRIPS = 4096
 _K_PER_PART = 2048
 
 
-def emit_gemm(builder: Builder, y: Operand, a: Operand, b: Operand, name: str) -> None:
+def emit_gemm(
+    builder: Builder, y: Operand, a: Operand, b: Operand, name: str, m: int | None = None
+) -> None:
     """`y[*batch, *row, n] = sum(a[*batch, *row, k] * b[*batch, k, n] for k in ...)`.
 
-    Both operands are read many times, by fours along their last dim.
+    Both operands are read many times, by fours along their last dim. The schedule is for `m`
+    rows, by default as many as there are now.
     """
-    if b.sizes[-2] == 0:
-        return builder.assign(y, Fill(y.sizes, y.dtype, 0))
-    first = b.rank - 2
-    rows = a.sizes[first:-1]
-
-    def only_row(x: Operand) -> Operand:
-        for _ in rows:
-            x = x.select(first, 0)
-        return x
-
-    for m in builder.one_or_many(product(rows)):
-        is_vector = m == 1 and surely_less(0, product(rows)) and not builder.traits.is_cpu
-        if not (is_vector and emit_gemv(builder, only_row(y), only_row(a), b)):
-            _emit_tiled(builder, y, a, b, m, name)
-
-
-def _emit_tiled(builder: Builder, y: Operand, a: Operand, b: Operand, m: int, name: str) -> None:
     batch, rows = b.sizes[:-2], a.sizes[b.rank - 2 : -1]
     k, n = b.sizes[-2:]
-    count, columns, depth = (max(builder.typical(size), 1) for size in (product(batch), n, k))
+    if k == 0:
+        return builder.assign(y, Fill(y.sizes, y.dtype, 0))
+    typical = (builder.typical(size) for size in (product(batch), m or product(rows), n, k))
+    count, m, columns, depth = (max(size, 1) for size in typical)
     tile = choose_tiling(count, m, columns, depth, y.dtype.itemsize, builder.traits)
     groups = product(batch) * ceil_div(product(rows), tile.block_rows)
     groups *= ceil_div(n, 4 * tile.block_vectors)
@@ -56,7 +44,7 @@ def _emit_tiled(builder: Builder, y: Operand, a: Operand, b: Operand, m: int, na
         partial = Deferred(
             (parts, *y.sizes),
             widened(y.dtype),
-            lambda builder, target: _emit_tiled(builder, target, a, b, m, name),
+            lambda builder, target: emit_gemm(builder, target, a, b, name, m),
             lanes=y.rank,
         )
         return builder.assign(y, reduce(partial, [0], "sum"))

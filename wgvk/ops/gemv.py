@@ -1,32 +1,54 @@
 """The product of a vector and a matrix, on a GPU."""
 
+from typing import NamedTuple
+
 from wgvk.gpu.adapter import LOOP_BUDGET, Traits
 from wgvk.layout.symbolic import ceil_div, product, round_up
+from wgvk.ops.pointwise import mul
 from wgvk.shaders.builder import Builder, Port
 from wgvk.shaders.operands import Operand
 
 _MOST_TRIPS = 64  # beyond this, the product is better split along k
 
 
-def emit_gemv(builder: Builder, y: Operand, a: Operand, b: Operand) -> bool:
-    """`y[*batch, n] = sum(a[*batch, k] * b[*batch, k, n] for k in ...)`, unless k is too long."""
+class RmsNorm(NamedTuple):
+    """`x * gain` over the root of `mean(x ** 2) + eps`. The division can follow a product."""
+
+    x: Operand
+    gain: Operand
+    eps: float
+
+
+def emit_gemv(builder: Builder, y: Operand, a: Operand | RmsNorm, b: Operand) -> bool:
+    """`emit_gemm` for a single row, unless that suits the adapter or the sizes better."""
     *batch, k, n = b.sizes
+    if builder.traits.is_cpu or k == 0:
+        return False
     vectors, depth = (max(builder.typical(size), 1) for size in (product(batch) * n // 4, k))
     across, slices, run = choose_split(vectors, depth, builder.traits)
     per_trip = 4 * run * slices
     if depth > per_trip * _MOST_TRIPS or not builder.at_most(k, per_trip * LOOP_BUDGET):
         return False
     padding, trips = round_up(k, 4 * run) - k, ceil_div(k, 4 * run)
-    a = a.pad(len(batch), 0, padding)
-    b = b.pad(len(batch), 0, padding).reshape(*batch, trips, 4 * run, n)
+
+    def only_row(x: Operand) -> Operand:
+        while x.rank > len(batch) + 1:
+            x = x.select(len(batch), 0)
+        return x
+
+    rows = {"a": mul(a.x, a.gain), "x": a.x} if isinstance(a, RmsNorm) else {"a": a}
+    reads = {name: only_row(x).pad(len(batch), 0, padding) for name, x in rows.items()}
+    reads["b"] = b.pad(len(batch), 0, padding).reshape(*batch, trips, 4 * run, n)
     builder.dispatch(
         "gemm/gemv.wgsl",
         "gemv",
-        reads={"a": Port(a, a.rank - 1), "b": Port(b, b.rank - 1)},
-        writes={"y": Port(y, y.rank - 1)},
+        reads={name: Port(x, x.rank - 1) for name, x in reads.items()},
+        writes={"y": Port(only_row(y), len(batch))},
         groups=product(batch) * ceil_div(n, 4 * across),
         workgroup=across * slices,
-        T=y.dtype.wgsl,
+        dtype=y.dtype,
+        eps=a.eps if isinstance(a, RmsNorm) else None,
+        K=k,
         batch_sizes=batch,
         across=across,
         slices=slices,

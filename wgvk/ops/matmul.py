@@ -4,7 +4,10 @@ from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_equal
+from wgvk.layout.symbolic import product, surely_less
 from wgvk.ops.gemm import emit_gemm
+from wgvk.ops.gemv import RmsNorm, emit_gemv
+from wgvk.ops.normalization import rms_norm
 from wgvk.ops.pointwise import add, mul
 from wgvk.ops.promotion import Scalar, broadcast_sizes, promote_types, require_one_dtype
 from wgvk.ops.views import t
@@ -14,6 +17,11 @@ from wgvk.shaders.operands import Deferred, Operand
 
 @operator("aten.matmul")
 def matmul(x: Operand, y: Operand) -> Operand:
+    return _multiply(x, y)
+
+
+def _multiply(x: Operand, y: Operand, norm: RmsNorm | None = None) -> Operand:
+    """`norm` says what `x` is, so that a single row needs no kernel for it."""
     require_one_dtype(x, y)
     if x.dtype is ScalarType.Bool:
         raise ArgumentTypeError("cannot multiply matrices of bools")
@@ -33,13 +41,17 @@ def matmul(x: Operand, y: Operand) -> Operand:
         return mul(x, y)
 
     def emit(builder: Builder, target: Operand) -> None:
-        a, b = builder.vectorised(x, x.rank - 1), builder.vectorised(y, y.rank - 1)
-        a = a.expand(*batch, *x.sizes[-2:])
+        b, whole = builder.vectorised(y, y.rank - 1), (*batch, *x.sizes[-2:])
         if all(size == 1 for size in y.sizes[:-2]):  # one matrix for all: the batch is more rows
             b = b.reshape(*y.sizes[-2:])
         else:
             b = b.expand(*batch, *y.sizes[-2:])
-        emit_gemm(builder, target, a, b, "matmul")
+        rows = product(whole[b.rank - 2 : -1])
+        for m in builder.one_or_many(rows):
+            is_vector = m == 1 and surely_less(0, rows)
+            if not (is_vector and emit_gemv(builder, target, norm or x.expand(*whole), b)):
+                a = builder.vectorised(x, x.rank - 1).expand(*whole)
+                emit_gemm(builder, target, a, b, "matmul", m)
 
     sizes = (*batch, x.sizes[-2], y.sizes[-1])
     return Deferred(sizes, promote_types(x.dtype, y.dtype), emit, lanes=len(sizes) - 1)
@@ -76,4 +88,14 @@ def addmm(x: Operand, mat1: Operand, mat2: Operand, beta: Scalar = 1, alpha: Sca
 def linear(x: Operand, weight: Operand, bias: Operand | None = None) -> Operand:
     require_one_dtype(x, weight, bias)
     result = matmul(x, t(weight))
+    return result if bias is None else add(result, bias.expand(*result.sizes))
+
+
+@operator("wgvk.normed_linear")
+def normed_linear(
+    x: Operand, gain: Operand, eps: float, weight: Operand, bias: Operand | None = None
+) -> Operand:
+    """`linear` after an RMS norm over the last dim, in float32."""
+    x, gain = x.to(ScalarType.Float), gain.to(ScalarType.Float)
+    result = _multiply(rms_norm(x, x.sizes[-1:], gain, eps), t(weight), RmsNorm(x, gain, eps))
     return result if bias is None else add(result, bias.expand(*result.sizes))

@@ -11,6 +11,7 @@ from wgvk.compiler.passes.composites import expand_composites
 from wgvk.compiler.passes.constants import fold_constants
 from wgvk.compiler.passes.dead_code import remove_dead_code
 from wgvk.compiler.passes.duplicates import merge_duplicates
+from wgvk.compiler.passes.normed_layers import fuse_normed_layers
 from wgvk.compiler.passes.precision import compute_in_float32
 from wgvk.compiler.passes.projections import merge_projections
 from wgvk.compiler.passes.quantized import pack_weights
@@ -38,6 +39,7 @@ def optimise(program: Program, context: Context, precision: str | None = None) -
         partial(fold_into_weights, halves=precision == "fp16"),
         merge_projections,
         tie_weights,
+        fuse_normed_layers,
         merge_duplicates,
     ]
     for step in steps:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from wgvk.compiler.program import Node, Program, Value
+from wgvk.layout.symbolic import bounds, product
 
 RESHAPES = ("view", "_unsafe_view", "reshape", "squeeze", "unsqueeze")
 _VIEWS = (*RESHAPES, "expand", "permute", "t", "transpose", "slice", "select", "repeat_heads")
@@ -57,3 +58,8 @@ def rewrite(program: Program, replace: Callable[[Node, Matcher, Program], Value 
 
 def is_number(value: Any) -> bool:
     return isinstance(value, int | float)
+
+
+def may_be_one_row(x: Value) -> bool:
+    """Whether a layer's input can be a single vector, as in a step of text generation."""
+    return bounds(product(x.sizes[:-1]))[0] == 1

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from wgvk.compiler.fusion import Kind, kind_of
-from wgvk.compiler.passes.patterns import Matcher
+from wgvk.compiler.passes.patterns import Matcher, may_be_one_row
 from wgvk.compiler.program import Node, Program, Value
 
 _MOST_MERGED = 4  # each is a binding of the kernel that packs them
@@ -18,14 +18,16 @@ _MOST_MERGED = 4  # each is a binding of the kernel that packs them
 def merge_projections(program: Program) -> Program:
     match, fixed = Matcher(program), program.fixed_values()
     # Elementwise work after a layer is free in its stores, and would not be after a merge.
+    # With a single row, it is as free in the next layer's loads.
     has_epilogue = {x for n in program.nodes if kind_of(n) is Kind.ELEMENTWISE for x in n.inputs}
     siblings: defaultdict[Hashable, list[Node]] = defaultdict(list)
     for node in program.nodes:
-        if node.op == "aten.linear.default" and node.outputs[0] not in has_epilogue:
+        if node.op == "aten.linear.default":
             x, weight, bias = node.args
+            pays = node.outputs[0] not in has_epilogue or may_be_one_row(x)
             is_own = fixed.issuperset(node.inputs[1:]) and match.uses[weight] == 1
             is_plain = len(weight.sizes) == 2 and (bias is None or bias.sizes == weight.sizes[:1])
-            if is_own and is_plain and x not in fixed:
+            if pays and is_own and is_plain and x not in fixed:
                 siblings[x, bias and bias.dtype, weight.dtype, _format(weight, match)].append(node)
     leaders = {found[0]: found[:_MOST_MERGED] for found in siblings.values() if len(found) > 1}
     merged = {node for layers in leaders.values() for node in layers}
