@@ -1,7 +1,7 @@
 """Times the product of a vector and packed weights: python -m benchmarks.gemv
 
-A call rotates 8 times through 500 MB of weights, so that no cache holds them. The time is that of the whole
-call, divided among the products.
+A call rotates 8 times through 500 MB of weights, so that no cache holds them. The time is that
+of the whole call, divided among the products.
 """
 
 import numpy as np

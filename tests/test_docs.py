@@ -1,5 +1,8 @@
+import importlib.util
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -22,10 +25,13 @@ def test_the_code_on_a_page_runs(page, tmp_path, request):
     code = "\n".join(blocks(page))
     if "translate_glsl" in code:
         request.getfixturevalue("shader_tools")
+    if "import VulkanPartitioner" in code and not importlib.util.find_spec("executorch"):
+        pytest.skip("executorch is not installed")
     if "from_pretrained" in code and "not network" in request.config.getoption("-m"):
         pytest.skip("it downloads a model")
     (tmp_path / "page.py").write_text(code)
-    runpy.run_path(str(tmp_path / "page.py"))
+    done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -55,6 +55,10 @@ class MissingFileError(AccessError, FileNotFoundError):
     """A file or its folder does not exist."""
 
 
+class DeviceError(Error, RuntimeError):
+    """A torch tensor's device or memory does not suit an operator."""
+
+
 class ShaderError(Error, ValueError):
     """A shader does not compile."""
 

@@ -37,7 +37,7 @@ def test_minilm_at_any_length(tmp_path):
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     texts = ["A short one.", "The quick brown fox jumps over the lazy dog, again and again."]
     batch = dict(tokenizer(texts, padding=True, return_tensors="pt"))
-    shapes = dict.fromkeys(batch, {1: Dim("length", max=64)})
+    shapes = {key: {1: Dim("length", max=64)} for key in batch}
     models = load_both(
         write_pte(tmp_path, module, (), batch, shapes, options={"require_dynamic_shapes": True})
     )

@@ -15,6 +15,7 @@ from wgvk.gpu.staging import StagingBuffer
 from wgvk.graph.config import GraphConfig
 from wgvk.layout.dtypes import Array
 from wgvk.layout.symbolic import Expr
+from wgvk.tensor import foreign
 from wgvk.tensor.copy import copy_
 from wgvk.tensor.host import HostTensor, as_host, is_torch_tensor, to_numpy, to_torch
 from wgvk.tensor.vtensor import vTensor
@@ -39,15 +40,17 @@ class Runner:
     def __call__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         named, graph = self.signature.flatten(args, kwargs), self.graph
         inputs, sizes = self.signature.check(named)
-        for name, argument in (named[at] for at in self._updated):
-            if not isinstance(argument, vTensor):
+        for (name, argument), given in ((named[at], inputs[at]) for at in self._updated):
+            if not isinstance(given, vTensor):
                 role = f"{name}, which the model changes in place,"
                 array = as_host(argument, role, writable=True).array
                 arrays = (x.array for x in inputs if isinstance(x, HostTensor))
                 if sum(np.may_share_memory(array, other) for other in arrays) > 1:
                     raise ArgumentError(f"{role} shares its memory with another input")
-        if any(isinstance(x, vTensor) for x in inputs):
-            take = _as_vtensor
+        if stays_on_gpu := any(isinstance(x, vTensor) for x in inputs):
+            take = (
+                _as_vtensor if any(isinstance(x, vTensor) for _, x in named) else _as_device_tensor
+            )
         else:
             take = _as_torch if any(is_torch_tensor(x) for _, x in named) else _as_array
         graph.symbols.update(sizes)
@@ -58,12 +61,15 @@ class Runner:
                 copy_(tensor, given)
             else:
                 staging.write(given.array)
-        graph.execute(fetch_outputs=take is not _as_vtensor)
+        graph.execute(fetch_outputs=not stays_on_gpu)
         graph.context.queue.enqueue(self._commit)
         outputs = iter(self._outputs)
         result = map_leaves(lambda _: take(*next(outputs)), self.program.result, Value)
-        for at, (tensor, _) in zip(self._updated, outputs, strict=True):
-            copy_(named[at][1], tensor)
+        for at, (tensor, staging) in zip(self._updated, outputs, strict=True):
+            if foreign.bridge and foreign.bridge.owns(argument := named[at][1]):
+                argument.copy_(_as_device_tensor(tensor, staging))
+            else:
+                copy_(named[at][1], tensor)
         return map_leaves(graph.symbols.evaluate, result, Expr) if self._returns_sizes else result
 
 
@@ -84,3 +90,8 @@ def _as_torch(tensor: vTensor, staging: StagingBuffer) -> Any:
 def _as_vtensor(tensor: vTensor, staging: StagingBuffer) -> Any:
     meta = tensor.meta
     return copy_(vTensor.over(Allocation.recycled(tensor.context, meta), meta), tensor)
+
+
+def _as_device_tensor(tensor: vTensor, staging: StagingBuffer) -> Any:
+    assert foreign.bridge
+    return foreign.bridge.copy_of(tensor)

@@ -9,6 +9,7 @@ from wgvk.compiler.program import LARGEST_READING, Program, Value
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.layout.guards import check_guards
 from wgvk.layout.symbolic import Expr, Symbols, substitute, symbols_in
+from wgvk.tensor import foreign
 from wgvk.tensor.copy import from_vulkan
 from wgvk.tensor.host import HostTensor, as_host
 from wgvk.tensor.vtensor import vTensor
@@ -71,6 +72,8 @@ class Signature:
         for (name, argument), value in zip(named, self._inputs, strict=True):
             if type(argument) is int and value in self._numbers:
                 argument = np.asarray(argument, value.dtype.numpy)
+            if foreign.bridge and foreign.bridge.owns(argument):
+                argument = foreign.bridge.read(argument)
             tensor = argument if isinstance(argument, vTensor) else as_host(argument, name)
             if tensor.dtype is not value.dtype:
                 raise ArgumentTypeError(

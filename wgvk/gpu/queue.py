@@ -15,6 +15,7 @@ from wgvk.gpu.resources import Buffer, Device, HostBuffer, create_buffer
 SIZES_BYTES = 1024  # what one launch can see of the buffer of dynamic sizes
 _SIZES_ALIGNMENT = 256
 _COMMANDS_PER_SUBMIT = 1024
+_MOST_UNFINISHED = 256  # submits, each of which holds host memory until the GPU is done with it
 
 
 class _Batch(NamedTuple):
@@ -41,7 +42,7 @@ class Queue:
     def __init__(self, device: Device) -> None:
         self.lock = threading.RLock()
         self.submits = 0
-        self.is_idle = True  # nothing has been submitted since the last wait
+        self._unfinished = 0  # submits since the last wait
         self._device = device
         self._pending: list[Command] = []
         self._sizes = create_buffer(device, SIZES_BYTES * _COMMANDS_PER_SUBMIT)
@@ -51,12 +52,18 @@ class Queue:
         self.sizes_range = native.BufferRange(self._sizes, 0, SIZES_BYTES)
         self.status_range = native.BufferRange(self._status, 0, 16)
 
-    def enqueue(self, commands: Iterable[Command]) -> None:
-        """Adds commands, to be submitted with the next flush."""
+    @property
+    def is_idle(self) -> bool:
+        return not self._unfinished
+
+    def enqueue(self, commands: Iterable[Command], batch: int = _COMMANDS_PER_SUBMIT) -> None:
+        """Adds commands, to be submitted with the next flush or once `batch` are pending."""
         with self.lock:
             self._pending += commands
-            if len(self._pending) >= _COMMANDS_PER_SUBMIT:
+            if len(self._pending) >= batch:
                 self.flush()
+                if self._unfinished > _MOST_UNFINISHED:
+                    self.wait()
 
     def flush(self) -> None:
         """Submits the pending commands."""
@@ -77,7 +84,7 @@ class Queue:
         with self.lock:
             self.flush()
             native.wait(self._device)
-            self.is_idle = True
+            self._unfinished = 0
             faults, self._possible_faults = self._possible_faults, {}
             if faults and (code := int(self._host_status.mapped().view(np.uint32)[0])):
                 self.write(self._status, 0, bytes(4))
@@ -136,7 +143,7 @@ class Queue:
         for buffer in batch.host_buffers:
             buffer.unmap()
         self._possible_faults.update((fault.code, fault) for fault in batch.faults)
-        self.is_idle = False
+        self._unfinished += 1
         native.submit(self._device, batch.handle)
         self.submits += 1
         for buffer in batch.host_buffers:

@@ -61,7 +61,7 @@ class Module:
 
     Args:
         count_windows: How many bindings a buffer tensor spans.
-        generic: Makes fixed sizes uniforms too, so that many shapes share the module.
+        generic: Makes fixed sizes and numbers uniforms too, so that many calls share the module.
     """
 
     def __init__(
@@ -117,7 +117,7 @@ class Module:
         """The statement that makes the run raise `error(message)`."""
         code = zlib.crc32(message.encode()) | 1
         self._faults[message] = Fault(code, error, message)
-        return f"atomicMax(&wgvk_status, {code}u);"
+        return f"atomicMax(&wgvk_status, {self._uniform(code)});"
 
     def has_failed(self) -> str:
         """The condition that a kernel has already made the run raise an error."""
@@ -129,12 +129,20 @@ class Module:
         kind = dtype.wgsl
         if kind == "bool":
             return "true" if value else "false"
+        is_uniform = self._generic and value not in (0, 1) and kind != "f64"
         if not dtype.is_floating_point:
             bits = 64 if kind == "i64" else 32
             value = (int(value) + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
+            if is_uniform:
+                low, high = (self._uniform(word, True) for word in (value, value >> 32))
+                # naga widens a u32 with its sign, hence the mask.
+                wide = f"((i64({high}) << 32u) | (i64({low}) & i64(0xffffffff)))"
+                return f"signed({low})" if bits == 32 else wide
             return f"{kind}({value + 1} - 1)" if value < 0 else f"{kind}({value})"
         with np.errstate(over="ignore"):
             narrow = np.float32(value)
+        if is_uniform:
+            return f"float_from_bits({self._uniform(int(narrow.view(np.uint32)), True)})"
         value = float(value if kind == "f64" else narrow)
         if math.isfinite(value):
             return f"{value!r}{'lf' if kind == 'f64' else 'f'}"
@@ -203,8 +211,9 @@ class Module:
             window_elements=self.traits.binding_bytes // meta.dtype.itemsize,
         )
 
-    def _uniform(self, size: Size) -> str:
-        if isinstance(size, int) and (not self._generic or size in _LITERALS_IN_GENERIC_CODE):
+    def _uniform(self, size: Size, always: bool = False) -> str:
+        is_small = isinstance(size, int) and size in _LITERALS_IN_GENERIC_CODE
+        if isinstance(size, int) and not always and (is_small or not self._generic):
             return f"{size % (1 << 32)}u"
         if isinstance(size, int) or size not in self._sizes:
             self._sizes.append(size)

@@ -42,6 +42,10 @@ class Launcher:
             Launch(dispatch.name, self._pipeline, group, grid, workgroup, sizes, dispatch.faults)
         ]
 
+    def unbind(self) -> None:
+        """Lets go of the bind group, and so of the memory."""
+        self._bound = ([], None)
+
     def _bind_group(self, slots: Slots) -> object:
         dispatch, context = self.dispatch, self._context
         resources: list[object] = [slots[window.slot].resource for window in dispatch.windows]

@@ -3,6 +3,9 @@
 A step of text generation is bound by its number of kernels, and this saves two in each layer.
 """
 
+from collections.abc import Sequence
+from typing import Any
+
 from wgvk.compiler.passes.patterns import RESHAPES, Matcher, may_be_one_row, rewrite
 from wgvk.compiler.program import Node, Program, Value
 from wgvk.layout.dtypes import ScalarType
@@ -19,7 +22,7 @@ def _replace(node: Node, match: Matcher, result: Program) -> Value | None:
     sizes = normed.sizes
     while match.uses[normed] == 1 and (reshaped := match.args(normed, *RESHAPES)):
         normed = reshaped[0]
-    factors = match.args(normed, "mul") or (normed, None)
+    factors: Sequence[Any] = match.args(normed, "mul") or (normed, None)
     for value, factor in (factors, factors[::-1]):
         if norm := match.args(value, "rms_norm"):
             x, shape, own_gain, eps = norm

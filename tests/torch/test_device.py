@@ -1,0 +1,275 @@
+"""The PyTorch device, against the CPU."""
+
+import copy
+import gc
+import io
+import pickle
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import wgvk
+from tests.support import Function, assert_matches, randn
+
+
+def on_both(function, *inputs):
+    got = function(*(x.to("wgvk") for x in inputs))
+    assert all(x.device.type == "wgvk" for x in got)
+    want = function(*(x.clone() for x in inputs))
+    assert_matches([x.cpu() for x in got], want)
+    return got, want
+
+
+@pytest.fixture
+def any_class(either_class):
+    torch.wgvk.set_context(either_class)
+    return either_class
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    ["bool", "uint8", "int8", "int16", "int32", "int64", "half", "bfloat16", "float", "double"],
+)
+def test_round_trips_keep_values_and_strides(dtype):
+    x = randn(3, 5, 2, 7, dtype=getattr(torch, dtype))
+    for view in (
+        x,
+        x.permute(0, 3, 1, 2),
+        x[1:, ::2, 1],
+        x[0, 0, 0, 0],
+        x[:0],
+        x[:1].expand(4, 5, 2, 7),
+    ):
+        back = view.to("wgvk").cpu()
+        assert torch.equal(back, view) and back.stride() == view.clone().stride()
+    assert torch.equal(x.to("wgvk")[1:, ::2].to("cpu", torch.float64), x[1:, ::2].double())
+    host = torch.zeros(2, 5, 2, 7)
+    assert torch.equal(host.copy_(x.to("wgvk")[2]), x[2].float().expand_as(host))
+
+
+def test_views_alias_and_are_written_through(any_class):
+    def function(x, weight):
+        y = F.conv2d(x, weight)  # its memory is not in row-major order
+        flat, turned, detached = y.view(-1), y.transpose(1, 3), y.detach()
+        turned.mul_(2)
+        flat[3::5] = -1
+        y[:, 1:].add_(y[:, :-1].clone())
+        y[0, 2, :, 1] = torch.arange(3.0)
+        y.diagonal(0, 2, 3).zero_()
+        y[:, [0, 3]] += 1
+        y.view(torch.int32)[0, 0].bitwise_and_(0x7FFFFFFF)
+        return y, flat, turned, detached, y.unfold(3, 2, 1)
+
+    on_both(function, randn(2, 3, 4, 5), randn(5, 3, 2, 2))
+
+
+def test_an_elementwise_result_keeps_its_input_order():
+    got, want = on_both(lambda x: [x.permute(2, 0, 1).sin() + 1], randn(3, 4, 5))
+    assert got[0].stride() == want[0].stride()
+
+
+def test_factories_items_and_out():
+    def function(x):
+        at, out = {"device": x.device}, x.new_empty(0)
+        torch.manual_seed(3)
+        filled = (
+            torch.zeros(2, 3, **at),
+            torch.full((2,), 2**40, **at),
+            torch.ones_like(x),
+            torch.eye(3, **at),
+        )
+        ramps = (
+            torch.arange(2, 9, 3, **at),
+            torch.linspace(0, 1, 5, **at),
+            torch.tensor([[1.5]], **at),
+        )
+        drawn = (
+            torch.randn(20, **at),
+            torch.rand(3, **at),
+            torch.randint(9, (4,), **at),
+            torch.randperm(5, **at),
+        )
+        scalars = x * torch.tensor(2.5), x + x.sum().item(), x[torch.tensor([1, 0])], x * -0.0
+        return (
+            *filled,
+            *ramps,
+            *drawn,
+            *scalars,
+            torch.add(x, 1, out=out),
+            out,
+            x.clone().resize_(4),
+        )
+
+    on_both(function, randn(2, 3))
+
+
+@pytest.mark.parametrize("number", [2**31, 2**32 - 1, -(2**31) - 1, 2**63 - 1, -(2**63), 7])
+def test_large_integer_arguments(number):
+    on_both(lambda x: [x + number, x < number, x.clamp(max=number)], torch.tensor([0, -5, 2**40]))
+
+
+def test_printing_copying_and_saving():
+    module = nn.Sequential(nn.Conv2d(2, 3, 1), nn.BatchNorm2d(3)).to("wgvk")
+    y = module.eval()(randn(1, 2, 2, 2).to("wgvk")).detach()
+    assert repr(y) == repr(y.cpu())[:-1] + ", device='wgvk:0')"
+    assert f"{y[0, 0, 0, 0]:.3f}" == f"{y.cpu()[0, 0, 0, 0]:.3f}" and y.tolist() == y.cpu().tolist()
+    saved, state = io.BytesIO(), {**module.state_dict(), "y": y, "part": y[0, 1:]}
+    torch.save(state, saved)
+    for twin in (
+        copy.deepcopy(state),
+        torch.load(io.BytesIO(saved.getvalue())),
+        pickle.loads(pickle.dumps(state)),
+    ):
+        assert all(x.device.type == "wgvk" and torch.equal(x, state[k]) for k, x in twin.items())
+        twin["y"].zero_()
+    twin = copy.deepcopy(state)
+    twin["y"].zero_()
+    assert y.any() and not twin["part"].any()
+    assert torch.equal(torch.load(io.BytesIO(saved.getvalue()), map_location="cpu")["y"], y.cpu())
+
+
+def test_moving_a_module_keeps_its_parameters_and_their_ties():
+    module = nn.Sequential(nn.Embedding(5, 3), nn.Linear(3, 5))
+    weight = module[1].weight = module[0].weight
+    for device in ("wgvk", "cpu"):
+        module.to(device)
+        assert module[1].weight is module[0].weight is weight and weight.device.type == device
+        assert len(list(copy.deepcopy(module).parameters())) == 2
+
+
+@torch.no_grad()
+def test_a_weight_that_changes_is_packed_again(any_class):
+    layer, x = nn.Linear(7, 5).to("wgvk"), randn(3, 7)
+    changes = (lambda w: w.mul_(2), lambda w: w.data[1].fill_(3), lambda w: w.copy_(randn(5, 7)))
+    shared = lambda w: wgvk.copy_(wgvk.torch.convert(w), randn(5, 7, seed=w.numel() + len(done)))
+    done = []
+    for change in (*changes, shared, shared):
+        layer(x.to("wgvk"))
+        done.append(change(layer.weight))
+        assert_matches(layer(x.to("wgvk")).cpu(), F.linear(x, layer.weight.cpu(), layer.bias.cpu()))
+
+
+def test_the_cpu_is_announced_once_or_refused():
+    x = randn(4, 4)
+    with pytest.raises(NotImplementedError, match=r"aten\.nonzero.*strict"):
+        x.to("wgvk").nonzero()
+    torch.wgvk.set_strict(False)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for _ in range(2):
+            on_both(lambda x: [x.kthvalue(2)[1], x.erfinv_()], x.tanh())
+    assert sorted(str(w.message).split(".")[1] for w in caught) == ["erfinv", "kthvalue"]
+
+
+def test_mistakes_are_named_and_the_next_call_works():
+    x = randn(3, 4).to("wgvk")
+    for mistake, complaint in [
+        (lambda: x + randn(3, 4), "same device"),
+        (lambda: x + x.t(), "must match the size"),
+        (lambda: x.long().add_(0.5), "can't be cast"),
+        (lambda: x[0].expand(2, 4).add_(1), "more than one element"),
+        (lambda: x.to(torch.complex64), "Not a supported"),
+        (lambda: x.to("wgvk:1"), "no wgvk:1"),
+        (lambda: x[torch.tensor([3])].cpu(), "out of range"),
+    ]:
+        with pytest.raises((RuntimeError, TypeError, IndexError), match=complaint):
+            mistake()
+        assert_matches((x + 1).cpu(), randn(3, 4) + 1)
+
+
+def test_new_shapes_and_numbers_reuse_shaders_and_memory(any_class):
+    def step(n):
+        x = torch.ones(n, n + 1, device="wgvk")
+        assert ((x * (n / 4) + n).sum(1)[-1] / (n + 1)).item() == pytest.approx(1.25 * n)
+
+    for n in range(64, 96):
+        step(n)
+    gc.collect()
+    compiled, allocated = any_class.compiled_shaders, torch.wgvk.memory_allocated()
+    for n in range(96, 127):
+        step(n)
+    assert any_class.compiled_shaders <= compiled + 1
+    assert torch.wgvk.memory_allocated() == allocated < torch.wgvk.memory_reserved()
+    torch.wgvk.empty_cache()
+    assert torch.wgvk.memory_reserved() == allocated
+
+
+def test_operators_are_submitted_in_batches(context):
+    x = torch.zeros(5, device="wgvk")
+    before = context.queue.submits
+    for _ in range(200):
+        x = x + 1
+    assert x.tolist() == [200] * 5 and context.queue.submits - before < 12
+    assert torch.wgvk.is_available() and torch.wgvk.device_count() == 1
+
+
+def test_threads():
+    def work(seed):
+        x = randn(9, 9, seed=seed).to("wgvk")
+        for _ in range(50):
+            x = (x @ x.t()).softmax(1)
+        return x.cpu()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert_matches(list(pool.map(work, range(4))), list(map(work, range(4))), floor=0)
+
+
+def cnn():
+    layers = nn.Conv2d(3, 5, 3, 2, 1), nn.BatchNorm2d(5), nn.ReLU(True), nn.MaxPool2d(2)
+    return nn.Sequential(
+        *layers, nn.Conv2d(5, 5, 2, groups=5), nn.AdaptiveAvgPool2d(1), nn.Flatten()
+    )
+
+
+def mlp():
+    return nn.Sequential(
+        nn.Flatten(), nn.Linear(429, 17), nn.LayerNorm(17), nn.GELU(), nn.Linear(17, 5)
+    )
+
+
+@pytest.mark.parametrize("optimiser", ["SGD", "Adam"])
+@pytest.mark.parametrize("build", [mlp, cnn])
+def test_training_matches_the_cpu(build, optimiser, any_class):
+    def function(x, labels):
+        torch.manual_seed(0)
+        module = build().to(x.device)
+        options = {"momentum": 0.9} if optimiser == "SGD" else {"eps": 0.1}
+        steps = getattr(torch.optim, optimiser)(module.parameters(), 0.05, **options)
+        for _ in range(3):
+            steps.zero_grad()
+            F.cross_entropy(module(x), labels).backward()
+            steps.step()
+        return [tensor.detach() for tensor in module.state_dict().values()]
+
+    on_both(function, randn(6, 3, 11, 13), torch.arange(6) % 5)
+
+
+def test_other_kinds_of_derivative():
+    def function(x, w):
+        def loss(x):
+            return F.linear(x, w).tanh().sum()
+
+        (first,) = torch.autograd.grad(loss(x.requires_grad_()), x, create_graph=True)
+        (second,) = torch.autograd.grad(first.square().sum(), x)
+        return (
+            second,
+            torch.func.grad(loss)(x.detach()),
+            torch.func.jvp(loss, (x.detach(),), (w,))[1],
+        )
+
+    on_both(function, randn(3, 4), randn(3, 4, seed=1))
+
+
+def test_a_model_takes_and_returns_these_tensors(context, monkeypatch):
+    module = Function(lambda x, y: (x.add_(1) @ y, y * 2))
+    model = wgvk.compile(module, (randn(3, 5), randn(5, 2)), context=context)
+    x, y = randn(5, 3).to("wgvk").t(), (randn(5, 4).to("wgvk") + 0)[:, ::2]
+    with monkeypatch.context() as patch:
+        for method in ("write", "read", "fetch_command"):
+            patch.delattr(wgvk.StagingBuffer, method)
+        got = model(x, y)
+    host = randn(5, 3).t()
+    assert_matches([t.cpu() for t in (*got, x)], [*module(host, randn(5, 4)[:, ::2]), host])

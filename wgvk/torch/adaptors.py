@@ -1,0 +1,47 @@
+"""Calls of the registry's operators that spare the results which only a gradient needs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from wgvk.errors import UnsupportedError
+from wgvk.graph.registry import get_operator
+from wgvk.layout.symbolic import product
+from wgvk.shaders.operands import Operand
+
+aten: Any = torch.ops.aten
+
+
+def _first(name: str, *args: Any) -> Any:
+    return get_operator(name)(*args)[0]
+
+
+def batch_norm(x: Operand, *args: Any) -> Any:
+    weight, bias, mean, variance, training, momentum, eps, _ = args
+    if training or mean is None:
+        raise UnsupportedError("it needs the batch's statistics")
+    name = "aten._native_batch_norm_legit_no_training"
+    return _first(name, x, weight, bias, mean, variance, momentum, eps)
+
+
+def layer_norm(*args: Any) -> Any:
+    return _first("aten.native_layer_norm", *args[:5])
+
+
+def group_norm(x: Operand, groups: int, weight: Any, bias: Any, eps: float, _: bool) -> Any:
+    if x.rank < 2:
+        raise UnsupportedError("it has no channels")
+    sizes = *x.sizes[:2], product(x.sizes[2:])
+    return _first("aten.native_group_norm", x, weight, bias, *sizes, groups, eps)
+
+
+def convolution_backward(*args: Any) -> Sequence[Any]:
+    gradients = get_operator("aten.convolution_backward")(*args)
+    return [x if is_wanted else None for x, is_wanted in zip(gradients, args[-1], strict=True)]
+
+
+FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    getattr(aten, function.__name__).default: function
+    for function in (batch_norm, layer_norm, group_norm, convolution_backward)
+}

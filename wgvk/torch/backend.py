@@ -1,0 +1,92 @@
+"""`torch.wgvk`, the counterpart of `torch.cuda`."""
+
+from typing import Any
+
+import torch
+
+from wgvk.errors import Error
+from wgvk.gpu.context import Context
+from wgvk.torch import host, runtime
+
+
+def is_available() -> bool:
+    """Whether there is a Vulkan adapter."""
+    try:
+        return bool(runtime.get_runtime())
+    except Error:
+        return False
+
+
+def device_count() -> int:
+    """1 if there is an adapter. `WGVK_ADAPTER` or `set_context` says which one it is."""
+    return int(is_available())
+
+
+def current_device() -> int:
+    """Always 0."""
+    return 0
+
+
+def get_device_name(device: Any = None) -> str:
+    """The adapter's name."""
+    return runtime.get_runtime().context.name
+
+
+def set_context(context: Context) -> None:
+    """Puts new tensors in this context. Older ones can then only be copied to the CPU."""
+    runtime.set_context(context)
+
+
+def set_strict(strict: bool) -> None:
+    """Makes an operator with no GPU form an error, as `WGVK_STRICT=1` does."""
+    host.strict = strict
+
+
+def synchronize(device: Any = None) -> None:
+    """Finishes all queued operators, and raises the error of any that met a bad index."""
+    runtime.get_runtime().context.synchronize()
+
+
+def memory_allocated(device: Any = None) -> int:
+    """The bytes that tensors hold, the packed copies of weights included."""
+    return runtime.get_runtime().pool.allocated
+
+
+def memory_reserved(device: Any = None) -> int:
+    """The bytes that tensors hold, and those that are kept for the next ones."""
+    return runtime.get_runtime().pool.reserved
+
+
+def empty_cache() -> None:
+    """Frees the memory that is kept for the next tensors."""
+    pool = runtime.get_runtime().pool
+    with pool.context.queue.lock:
+        pool.trim()
+        pool.context.synchronize()
+
+
+# PyTorch expects the rest of any device. Random numbers come from the CPU's generator.
+
+
+def is_initialized() -> bool:
+    return True
+
+
+def _is_in_bad_fork() -> bool:
+    return False
+
+
+def manual_seed_all(seed: int) -> None:
+    pass
+
+
+def get_rng_state(device: Any = None) -> torch.Tensor:
+    return torch.get_rng_state()
+
+
+def set_rng_state(state: torch.Tensor, device: Any = None) -> None:
+    torch.set_rng_state(state)
+
+
+def get_amp_supported_dtype() -> list[torch.dtype]:
+    return []

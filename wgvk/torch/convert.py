@@ -1,0 +1,133 @@
+"""ATen's Convert.h: a vTensor as a torch tensor on the device, and back, in the same memory."""
+
+from dataclasses import replace
+from typing import Any, cast, overload
+
+import torch
+
+from wgvk.errors import ArgumentError, ArgumentTypeError
+from wgvk.layout import dtypes
+from wgvk.layout.meta import MAX_BUFFER_RANK, TensorMeta
+from wgvk.tensor.copy import copy_
+from wgvk.tensor.vtensor import require_vtensor, vTensor
+from wgvk.torch.pool import Memory
+from wgvk.torch.primitives import empty
+from wgvk.torch.runtime import get_runtime
+from wgvk.torch.tensors import (
+    dense_strides,
+    memory_of,
+    memory_order,
+    new_tensor,
+    on_device,
+    torch_dtype,
+)
+
+
+@overload
+def convert(tensor: vTensor) -> torch.Tensor: ...
+@overload
+def convert(tensor: torch.Tensor) -> vTensor: ...
+def convert(tensor: Any) -> Any:
+    """A torch tensor for a vTensor, or a vTensor for a torch tensor. They share their memory."""
+    return _as_torch(tensor) if isinstance(tensor, vTensor) else _as_vtensor(tensor)
+
+
+def convert_quantized(tensor: vTensor) -> torch.Tensor:
+    """`convert` for a quantized vTensor. The result's `is_quantized` is false all the same.
+
+    It holds the integer codes. `convert(result)` has the `scale` and the `zero_point`.
+    """
+    require_vtensor(tensor)
+    if not tensor.is_quantized:
+        raise ArgumentError("Not a Quantized Tensor")
+    return _as_torch(tensor)
+
+
+def convert_dtype(dtype: Any) -> Any:
+    """The ScalarType for a torch dtype, or the torch dtype for a ScalarType."""
+    return torch_dtype(dtype) if isinstance(dtype, int) else dtypes.convert_dtype(dtype)
+
+
+def _as_torch(tensor: vTensor) -> torch.Tensor:
+    runtime, meta = get_runtime(), tensor.meta
+    if tensor.context is not runtime.context:
+        raise ArgumentError("the vTensor is in another context; see torch.wgvk.set_context")
+    order = list(range(tensor.dim))
+    if meta.is_buffer and not meta.padded and order:  # torch can have its real strides
+        order = list(meta.dim_order)
+        meta = TensorMeta(tuple(meta.sizes[dim] for dim in order), meta.dtype, offset=meta.offset)
+    dtype = dtypes.convert_dtype(meta.dtype.numpy) if meta.dtype.is_quantized else meta.dtype
+    with runtime.context.queue.lock:
+        memory = Memory(runtime.pool.layout(replace(meta, dtype=dtype), True), tensor)
+        strides, nbytes = dense_strides(tensor.sizes, order), tensor.numel * dtype.itemsize
+        return new_tensor(memory, torch_dtype(dtype), tensor.sizes, strides, nbytes)
+
+
+def _as_vtensor(tensor: torch.Tensor) -> vTensor:
+    if not on_device(tensor):
+        where = tensor.device if isinstance(tensor, torch.Tensor) else type(tensor).__name__
+        raise ArgumentTypeError(f"Vulkan tensor expected! Got {where}")
+    runtime = get_runtime()
+    with runtime.context.queue.lock:
+        if view_as_vtensor(tensor) is None and not memory_of(tensor).shared:
+            with runtime.contiguous(tensor, is_written=False):
+                pass
+        found, memory = view_as_vtensor(tensor), memory_of(tensor)
+        if found is None:
+            raise ArgumentError("a vTensor cannot be this view of its memory; clone() it first")
+        known = memory.shared
+        if (
+            known
+            and replace(known.meta, dtype=found.dtype, packed_dim=found.packed_dim) == found.meta
+        ):
+            return known
+        memory.share(known or found)
+        return found
+
+
+def view_as_vtensor(tensor: torch.Tensor) -> vTensor | None:
+    """A vTensor in a tensor's memory, valid until the next operator, if one can be that view."""
+    memory, dtype = memory_of(tensor), dtypes.convert_dtype(tensor.dtype)
+    meta, start = memory.layout.meta, int(tensor.storage_offset())
+    order = memory_order(tensor.shape, tensor.stride())
+    if (meta.sizes, meta.dtype) == (tensor.shape, dtype) and tensor.is_contiguous():
+        return memory.as_vtensor()
+    is_linear = replace(meta, offset=None).is_contiguous and (
+        meta.dtype is dtype or not meta.offset
+    )
+    if order is None or not is_linear or tensor.ndim > MAX_BUFFER_RANK:
+        return None
+    is_part = meta.offset is not None or tensor.nbytes != tensor.untyped_storage().nbytes()
+    view = TensorMeta((), dtype, offset=(meta.offset or 0) + start if is_part else None)
+    return vTensor.over(memory.allocation, view.reconfigured(tuple(tensor.shape), order or [0]))
+
+
+class DeviceTensors:
+    """The `Bridge` through which a Model takes and returns these tensors."""
+
+    owns = staticmethod(on_device)
+
+    def read(self, tensor: torch.Tensor) -> vTensor:
+        found = view_as_vtensor(tensor)
+        if found is None:
+            return self.read(tensor.new_empty(tensor.shape).copy_(tensor.detach()))
+        return _Borrowed.of(found, memory_of(tensor))
+
+    def copy_of(self, tensor: vTensor) -> torch.Tensor:
+        if tensor.context is not get_runtime().context:
+            raise ArgumentError("the model is in another context; see torch.wgvk.set_context")
+        result = empty(tensor.sizes, dtype=torch_dtype(tensor.dtype))
+        copy_(memory_of(result).as_vtensor(), tensor)
+        return result
+
+
+class _Borrowed(vTensor):
+    """Keeps its Memory out of the pool."""
+
+    memory: Memory
+
+    @classmethod
+    def of(cls, tensor: vTensor, memory: Memory) -> vTensor:
+        borrowed: Any = cls.over(tensor.allocation, tensor.meta)
+        borrowed.memory = memory
+        return cast(vTensor, borrowed)

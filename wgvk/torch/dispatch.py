@@ -1,0 +1,240 @@
+"""Finds the way to compute each ATen operator: the registry, a decomposition, or the CPU."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+from torch.utils import _pytree as pytree
+
+from wgvk.errors import ArgumentError, ArgumentTypeError, DeviceError, UnsupportedError
+from wgvk.graph.registry import get_operator, has_operator, list_operators
+from wgvk.torch import adaptors
+from wgvk.torch.host import run_on_cpu
+from wgvk.torch.plans import Kernel
+from wgvk.torch.runtime import Declined, OnHost, get_runtime
+from wgvk.torch.tensors import NAME, on_device
+
+aten: Any = torch.ops.aten
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_PLACEMENT = {"dtype", "layout", "device", "pin_memory", "memory_format"}
+# The registry's forms of these see no storage, or leave out what only a gradient needs.
+_NOT_EAGER = {"as_strided_copy", "resize", "_unsafe_view", "_embedding_bag", "lift_fresh_copy"}
+_WEIGHTS = {"linear": 1, "addmm": 2, "mm": 1, "matmul": 1, "convolution": 1}
+_WEIGHTS |= {f"conv{rank}d": 1 for rank in (1, 2, 3)}
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+
+class _Decomposing(threading.local):
+    def __init__(self) -> None:
+        self.ops: set[Any] = set()
+
+
+_decomposing = _Decomposing()
+
+
+def register(library: torch.library.Library) -> None:
+    """Gives the device the registry's operators and their twins that work in place."""
+    for op in dict.fromkeys([*_registered(), *adaptors.FUNCTIONS]):
+        kernel = _kernel_for(op)
+        if _is_composite(op):
+            library.impl(op, partial(_run_unless_recorded, kernel), "AutogradPrivateUse1")
+        library.impl(op, partial(_run, kernel), "PrivateUse1")
+        for twin in _overloads(f"{_base_name(op)}_"):
+            is_own = not _is_composite(twin) and twin is not aten.copy_.default
+            if is_own and _functional(twin) is op and torch.Tag.inplace_view not in twin.tags:
+                library.impl(
+                    twin, partial(_run, kernel._replace(op=twin, in_place=True)), "PrivateUse1"
+                )
+
+
+def run_in_place(op: Any, functional: Any, *args: Any) -> Any:
+    return _run(Kernel(op, get_operator(str(functional)), in_place=True), *args)
+
+
+def fall_back(op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """For any operator that has no kernel of its own on the device."""
+    functional = _functional(op)
+    if functional and _has_gpu_form(functional):
+        return _through_functional(op, functional, args, kwargs)
+    return _decompose(op, args, kwargs)
+
+
+def _run(kernel: Kernel, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return get_runtime().run(kernel, args, kwargs)
+    except OnHost:
+        reason = None
+    except Declined as declined:
+        reason = declined.args[0]
+    if reason is None:
+        args, kwargs = _uploaded(kernel, args, kwargs)
+        return _run(kernel, *args, **kwargs)
+    if _is_composite(kernel.op):
+        return kernel.op._op_dk(_COMPOSITE, *args, **kwargs)
+    if isinstance(reason, UnsupportedError):
+        return _decompose(kernel.op, args, kwargs, reason)
+    return run_on_cpu(kernel.op, args, kwargs, reason)
+
+
+def _run_unless_recorded(kernel: Kernel, /, *args: Any, **kwargs: Any) -> Any:
+    """For a composite operator, whose parts autograd and tracers must see."""
+    wants_gradient = torch.is_grad_enabled()
+    is_recorded = forward_ad._current_level >= 0 or torch._C._len_torch_dispatch_stack()
+    for arg in args:
+        if isinstance(arg, torch.Tensor):
+            is_recorded = (
+                is_recorded or type(arg) not in _PLAIN or (wants_gradient and arg.requires_grad)
+            )
+    if is_recorded or torch._C._are_functorch_transforms_active():
+        return kernel.op._op_dk(_COMPOSITE, *args, **kwargs)
+    return _run(kernel, *args, **kwargs)
+
+
+def _uploaded(kernel: Kernel, args: Any, kwargs: Any) -> Any:
+    """As on CUDA, a tensor of rank 0 and an index may be on the CPU."""
+
+    def upload(is_index: bool, x: torch.Tensor) -> torch.Tensor:
+        if on_device(x):
+            return x
+        if (
+            x.device.type != "cpu"
+            or (x.ndim and not is_index)
+            or (kernel.in_place and x is args[0])
+        ):
+            raise DeviceError(
+                f"Expected all tensors to be on the same device, but {kernel.op} found at least "
+                f"two devices, {NAME}:0 and {x.device}"
+            )
+        return x.to(NAME)
+
+    names = (parameter.name for parameter in kernel.op._schema.arguments)
+    moved = [
+        pytree.tree_map_only(
+            torch.Tensor, partial(upload, name == "indices" and type(x) is list), x
+        )
+        for name, x in zip(names, args, strict=False)
+    ]
+    return moved, pytree.tree_map_only(torch.Tensor, partial(upload, False), kwargs)
+
+
+def _decompose(op: Any, args: Any, kwargs: Any, reason: Exception | None = None) -> Any:
+    """A decomposition may end in the operator itself, which then has to run on the CPU."""
+    rule = _decompositions().get(op)
+    if rule and op not in _decomposing.ops:
+        _decomposing.ops.add(op)
+        try:
+            result = rule(*args, **kwargs)
+        finally:
+            _decomposing.ops.remove(op)
+        if result is not NotImplemented:
+            return result if op._schema.is_mutable else _own_storage(result, (args, kwargs))
+    return run_on_cpu(op, args, kwargs, reason)
+
+
+def _own_storage(result: Any, inputs: Any) -> Any:
+    """A decomposition may return a view, where its operator promises a new tensor."""
+    taken = {x.untyped_storage()._cdata for x in pytree.tree_leaves(inputs) if on_device(x)}
+
+    def own(x: torch.Tensor) -> torch.Tensor:
+        if x.untyped_storage()._cdata in taken or x.untyped_storage().nbytes() != x.nbytes:
+            x = x.clone()
+        taken.add(x.untyped_storage()._cdata)
+        return x
+
+    return pytree.tree_map_only(torch.Tensor, own, result)
+
+
+def _through_functional(op: Any, functional: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Computes new tensors, and copies them into `out` or into the first argument."""
+    outs = [kwargs.pop(x.name) for x in op._schema.arguments if x.is_out] or [args[0]]
+    outs = pytree.tree_leaves(outs)
+    names = {parameter.name for parameter in functional._schema.arguments}
+    if "dtype" in names and kwargs.get("dtype") is None and outs[0] is not args[0]:
+        kwargs["dtype"] = outs[0].dtype
+    if _is_eager(functional):
+        results = _run(_kernel_for(functional), *args, **kwargs)
+    else:
+        placement = {"device": outs[0].device} if "device" in names else {}
+        results = _decompose(functional, args, kwargs | placement)
+    for out, result in zip(outs, pytree.tree_leaves(results), strict=True):
+        if not torch.can_cast(result.dtype, out.dtype):
+            raise ArgumentTypeError(
+                f"{op}: a {result.dtype} result cannot be stored as {out.dtype}"
+            )
+        if out.shape != result.shape and any(out is arg for arg in args):
+            raise ArgumentError(f"{op}: sizes {list(result.shape)} do not fit {list(out.shape)}")
+        out.resize_(result.shape).copy_(result)
+    return None if not op._schema.returns else outs[0] if len(outs) == 1 else tuple(outs)
+
+
+def _registered() -> Iterator[Any]:
+    """Those that make or rearrange tensors are left to PyTorch, which reduces them to a few."""
+    for operator in list_operators():
+        space, name, overload = operator.name.split(".")
+        op = getattr(getattr(aten, name, None), overload, None) if space == "aten" else None
+        if op and _is_eager(op) and not {"device", "memory_format"} & _names(op):
+            yield op
+
+
+def _is_composite(op: Any) -> bool:
+    """Whether PyTorch spells it out in other operators, and so gives it no derivative."""
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE))
+
+
+def _is_eager(op: Any) -> bool:
+    is_new = not any(result.alias_info for result in op._schema.returns)
+    return has_operator(str(op)) and is_new and _base_name(op) not in _NOT_EAGER
+
+
+def _has_gpu_form(op: Any) -> bool:
+    return _is_eager(op) or (op in _decompositions() and op not in _decomposing.ops)
+
+
+@cache
+def _kernel_for(op: Any) -> Kernel:
+    function = adaptors.FUNCTIONS.get(op) or get_operator(str(op))
+    return Kernel(op, function, weight=_WEIGHTS.get(_base_name(op)))
+
+
+@cache
+def _decompositions() -> dict[Any, Callable[..., Any]]:
+    """Random numbers are left to the CPU's generator, and so are the same as there."""
+    from torch._decomp import decomposition_table
+
+    seeded = torch.Tag.nondeterministic_seeded
+    rules = decomposition_table.items()
+    return {op: rule for op, rule in rules if seeded not in getattr(op, "tags", [seeded])}
+
+
+@cache
+def _functional(op: Any) -> Any:
+    """The operator that returns what `op` stores in `out` or in its first argument."""
+    if op.namespace != "aten" or not op._schema.is_mutable:
+        return None
+    name = _base_name(op)
+    candidates = _overloads(name if name.endswith("__") else name.removesuffix("_"))
+    wanted = _inputs(op)
+    return next((x for x in candidates if not x._schema.is_mutable and _inputs(x) == wanted), None)
+
+
+def _inputs(op: Any) -> list[tuple[str, str]]:
+    parameters = (x for x in op._schema.arguments if not x.is_out and x.name not in _PLACEMENT)
+    return [(x.name, str(x.type)) for x in parameters]
+
+
+def _overloads(name: str) -> Sequence[Any]:
+    """Those that the dispatcher knows; others exist only for TorchScript."""
+    packet = getattr(aten, name, None)
+    found = [getattr(packet, overload) for overload in packet.overloads()] if packet else []
+    return [op for op in found if torch._C._dispatch_has_kernel(op.name())]
+
+
+def _names(op: Any) -> set[str]:
+    return {parameter.name for parameter in op._schema.arguments}
+
+
+def _base_name(op: Any) -> str:
+    return str(op._schema.name).partition("::")[2]

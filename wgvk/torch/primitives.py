@@ -1,0 +1,179 @@
+"""The few operators that make, view and move tensors. PyTorch builds the others on them."""
+
+import ctypes
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from wgvk.errors import DeviceError, UnsupportedError
+from wgvk.layout.dtypes import convert_dtype
+from wgvk.tensor.copy import copy_ as copy_vtensor
+from wgvk.tensor.host import HostTensor
+from wgvk.torch.dispatch import run_in_place
+from wgvk.torch.pool import Memory
+from wgvk.torch.runtime import get_runtime
+from wgvk.torch.tensors import (
+    CPU_KERNEL,
+    NAME,
+    is_whole,
+    memory_of,
+    memory_order,
+    new_tensor,
+    on_device,
+    plain_meta,
+)
+
+aten: Any = torch.ops.aten
+Tensor = torch.Tensor
+# These touch only sizes and strides, so the CPU's kernels serve.
+_VIEWS = ("as_strided", "view", "_reshape_alias", "unfold", "is_set_to", "set_.source_Tensor")
+_RANDOM_FILLS = ["uniform_", "normal_", "random_", "random_.from", "random_.to", "exponential_"]
+_RANDOM_FILLS += ["bernoulli_.float", "cauchy_", "geometric_", "log_normal_"]
+
+
+def register(library: torch.library.Library) -> None:
+    kernels: dict[str, Callable[..., Any]] = {
+        "empty.memory_format": empty,
+        "empty_strided": empty_strided,
+        "copy_": copy_,
+        "resize_": resize_,
+        "set_": lambda x: x.set_(x.new_empty(0)),
+        "set_.source_Storage": lambda x, s: set_(x, s, 0, [s.nbytes() // x.element_size()]),
+        "set_.source_Storage_storage_offset": set_,
+        "_local_scalar_dense": lambda x: x.cpu().item(),
+        "zero_": lambda x: x.fill_(0),
+        "_efficientzerotensor": lambda sizes, **options: torch.zeros(sizes, **options),
+        "equal": lambda a, b: a.shape == b.shape and bool((a == b).all()),
+        "record_stream": lambda x, stream: None,
+        "randperm.generator_out": lambda n, generator, out: _fill(
+            out, torch.randperm(n, generator=generator)
+        ),
+        "_neg_view": _refuse_negated_view,
+        **{name: partial(_op(name)._handle.redispatch_boxed, CPU_KERNEL) for name in _VIEWS},
+        **{name: partial(_fill_at_random, _op(name)) for name in _RANDOM_FILLS},
+    }
+    for name, kernel in kernels.items():
+        library.impl(name, kernel, "PrivateUse1")
+
+
+def empty(sizes: Sequence[int], memory_format: Any = None, **options: Any) -> Tensor:
+    strides = torch.empty(sizes, device="meta", memory_format=memory_format).stride()
+    return empty_strided(sizes, strides, **options)
+
+
+def empty_strided(
+    sizes: Sequence[int], strides: Sequence[int], dtype: Any = None, device: Any = None, **_: Any
+) -> Tensor:
+    if device is not None and device.index not in (None, 0):
+        raise DeviceError(f"there is no {device}; choose the adapter of {NAME}:0 with WGVK_ADAPTER")
+    dtype = dtype or torch.get_default_dtype()
+    if (order := memory_order(sizes, strides)) is None:
+        held = [1 + sum((size - 1) * step for size, step in zip(sizes, strides, strict=True))]
+    else:
+        held = [sizes[dim] for dim in order]
+    runtime, meta = get_runtime(), plain_meta(held, convert_dtype(dtype))
+    with runtime.context.queue.lock:
+        memory = Memory(runtime.pool.layout(meta))
+        return new_tensor(memory, dtype, sizes, strides, math.prod(held) * dtype.itemsize)
+
+
+def copy_(dst: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
+    if not dst.numel():
+        return dst
+    if on_device(dst) and on_device(src):
+        run_in_place(aten.copy_.default, aten.copy.default, dst, src)
+    elif on_device(src):
+        _download(dst, src)
+    else:
+        _upload(dst, src.cpu())
+    return dst
+
+
+def _download(dst: Tensor, src: Tensor) -> None:
+    src = src if is_whole(src) else src.clone(memory_format=torch.contiguous_format)
+    is_direct = dst.is_cpu and (dst.dtype, dst.shape, dst.stride()) == (
+        src.dtype,
+        src.shape,
+        src.stride(),
+    )
+    host = dst if is_direct else torch.empty_strided(src.shape, src.stride(), dtype=src.dtype)
+    memory = memory_of(src)
+    with memory.layout.pool.context.queue.lock:
+        copy_vtensor(_as_stored(host, memory), memory.as_vtensor())
+    if not is_direct:
+        dst.copy_(host)
+
+
+def _upload(dst: Tensor, src: Tensor) -> None:
+    if not is_whole(dst) or src.shape != dst.shape:
+        dst.copy_(_upload_new(src.to(dst.dtype)))
+        return
+    host = src.detach().resolve_neg()
+    if (host.dtype, host.stride()) != (dst.dtype, dst.stride()):
+        host = torch.empty_strided(dst.shape, dst.stride(), dtype=dst.dtype).copy_(host)
+    memory = memory_of(dst)
+    with memory.layout.pool.context.queue.lock:
+        copy_vtensor(memory.as_vtensor(), _as_stored(host, memory))
+        memory.packed = None
+
+
+def _upload_new(src: Tensor) -> Tensor:
+    return empty(src.shape, dtype=src.dtype).copy_(src)
+
+
+def _as_stored(host: Tensor, memory: Memory) -> HostTensor:
+    """A dense host tensor's elements, in the shape in which `memory` holds the same.
+
+    Its `numpy()` would leave it unable to be resized.
+    """
+    meta, raw = memory.layout.meta, (ctypes.c_byte * host.nbytes).from_address(host.data_ptr())
+    return HostTensor(
+        np.ndarray(tuple(map(int, meta.sizes)), meta.dtype.numpy, memoryview(raw)), meta.dtype
+    )
+
+
+def set_(
+    x: Tensor, storage: Any, offset: int, sizes: Sequence[int], strides: Sequence[int] = ()
+) -> Tensor:
+    if not hasattr(storage, "memory"):
+        raise DeviceError(f"a {NAME} tensor cannot take a storage on {storage.device}")
+    _op("set_.source_Storage_storage_offset")._handle.redispatch_boxed(
+        CPU_KERNEL, x, storage, offset, sizes, strides
+    )
+    return x
+
+
+def resize_(x: Tensor, sizes: Sequence[int], memory_format: Any = None) -> Tensor:
+    """A storage cannot grow, so a tensor that outgrows its own moves to a new one."""
+    if list(x.shape) == list(sizes) and memory_format is None:
+        return x
+    strides = torch.empty(sizes, device="meta", memory_format=memory_format).stride()
+    storage, offset = x.untyped_storage(), int(x.storage_offset())
+    held, needed = storage.nbytes() // x.element_size(), offset + math.prod(sizes)
+    if needed > held:
+        grown = x.new_empty(needed)
+        grown[:held] = x.as_strided([held], [1], 0)
+        storage = grown.untyped_storage()
+    return set_(x, storage, offset, sizes, strides)
+
+
+def _fill(x: Tensor, values: Tensor) -> Tensor:
+    return x.resize_(values.shape).copy_(values)
+
+
+def _fill_at_random(op: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """With the CPU's generator, so that a seed gives the same numbers on both."""
+    return x.copy_(op(torch.empty_like(x, device="cpu"), *args, **kwargs))
+
+
+def _refuse_negated_view(x: Tensor) -> Tensor:
+    raise UnsupportedError("wgvk has no negated views; use torch.neg")
+
+
+def _op(name: str) -> Any:
+    packet, _, overload = name.partition(".")
+    return getattr(getattr(aten, packet), overload or "default")

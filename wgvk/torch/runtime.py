@@ -1,0 +1,195 @@
+"""Queues an operator's kernels. `Runtime.run` is all the host work of a repeated call."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from wgvk.errors import DeviceError, Error, OutOfMemoryError
+from wgvk.gpu.commands import Launch
+from wgvk.gpu.context import Context, get_context
+from wgvk.gpu.memory import Allocation
+from wgvk.layout.meta import TensorMeta
+from wgvk.layout.symbolic import Symbols
+from wgvk.tensor.copy import copy_
+from wgvk.tensor.launch import static_launches
+from wgvk.torch.plans import Kernel, NeedsContiguous, Plan
+from wgvk.torch.pool import Memory, Pool
+from wgvk.torch.tensors import new_tensor
+from wgvk.trees import leaves
+
+_KEPT_PLANS = 4096
+_KEPT_LAUNCHES = 16384
+_BATCH = 32  # launches per submit: the GPU works on these while the host queues the next
+_NO_SYMBOLS = Symbols()
+Tensor = torch.Tensor
+
+
+class OnHost(Exception):
+    """One of a call's tensors is not on the device."""
+
+
+class Declined(Exception):
+    """The operator cannot take these arguments. `args[0]` is the error that says why."""
+
+
+class Runtime:
+    """The memory pool and the caches for one context."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.plans: dict[Hashable, Plan | Exception] = {}
+        self.launches: dict[Hashable, list[Launch]] = {}
+        self.pool = Pool(context, self.launches.clear)
+
+    def run(self, kernel: Kernel, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        key: list[Any] = [kernel.op, *kwargs]
+        memories: list[Memory] = []
+        queue = self.context.queue
+        with queue.lock:
+            _describe((*args, *kwargs.values()) if kwargs else args, key, memories)
+            plan = self.plans.get(described := tuple(key))
+            if plan is None:
+                plan = self._trace(described, kernel, args, kwargs, memories)
+            if not isinstance(plan, Plan):
+                return self._run_otherwise(plan, kernel, args, kwargs)
+
+            results = [result and Memory(result.layout) for result in plan.results]
+            memories += filter(None, results)
+            memories += map(Memory, plan.scratch)
+            if plan.packed:
+                self._add_packed(plan, memories)
+            bound = (plan, *[memory.allocation.resource for memory in memories])
+            queue.enqueue(self.launches.get(bound) or self._bind(bound, plan, memories), _BATCH)
+
+            if not kernel.in_place:
+                tensors = [
+                    result and memory and new_tensor(memory, *result[1:])
+                    for result, memory in zip(plan.results, results, strict=True)
+                ]
+                return tensors[0] if plan.is_single else tensors
+            if results:
+                args[0].untyped_storage().memory = results[0]
+            else:
+                memories[0].packed = None
+            return args[0]
+
+    @contextmanager
+    def contiguous(self, tensor: Tensor, is_written: bool) -> Iterator[Memory]:
+        """Moves a tensor's storage into a contiguous buffer: for good, unless it is shared."""
+        storage: Any = tensor.untyped_storage()
+        with self.context.queue.lock:
+            old = storage.memory
+            meta = old.layout.meta
+            if meta.is_contiguous:
+                yield old
+                return
+            new = Memory(self.pool.layout(TensorMeta(meta.sizes, meta.dtype)))
+            copy_(new.as_vtensor(), old.as_vtensor())
+            try:
+                storage.memory = new
+                yield new
+                if old.shared and is_written:
+                    copy_(old.as_vtensor(), storage.memory.as_vtensor())
+            finally:
+                if old.shared:
+                    storage.memory = old
+
+    def _trace(
+        self,
+        key: Hashable,
+        kernel: Kernel,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        memories: Sequence[Memory],
+    ) -> Plan | Exception:
+        allocations = [memory.allocation for memory in memories]
+        storages: Iterator[Any] = (x.untyped_storage() for x in leaves((args, kwargs), Tensor))
+        slots = [allocations.index(storage.memory.allocation) for storage in storages]
+        plan: Plan | Exception
+        try:
+            plan = Plan(kernel, args, kwargs, slots, self.pool)
+        except (DeviceError, OutOfMemoryError):
+            raise
+        except (Error, NeedsContiguous) as error:
+            plan = type(error)(*error.args)  # without the traceback, which holds tensors
+        if len(self.plans) >= _KEPT_PLANS:
+            self.launches.clear()
+            self.plans.clear()
+        self.plans[key] = plan
+        return plan
+
+    def _run_otherwise(
+        self, reason: Exception, kernel: Kernel, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        if not isinstance(reason, NeedsContiguous):
+            raise Declined(reason)
+        (at,) = reason.args
+        with self.contiguous(list(leaves((args, kwargs), Tensor))[at], kernel.in_place):
+            return self.run(kernel, args, kwargs)
+
+    def _add_packed(self, plan: Plan, memories: list[Memory]) -> None:
+        for key, source, layout, dispatches in plan.packed:
+            weight = memories[source]
+            weight.packed = weight.packed or {}
+            memories.append(weight.packed.get(key) or Memory(layout))
+            if key not in weight.packed:
+                slots = _by_slot(plan, memories)
+                self.context.queue.enqueue(static_launches(self.context, dispatches, slots))
+                weight.packed[key] = memories[-1]
+
+    def _bind(self, key: Hashable, plan: Plan, memories: Sequence[Memory]) -> list[Launch]:
+        if len(self.launches) >= _KEPT_LAUNCHES:
+            self.launches.clear()
+        slots = _by_slot(plan, memories)
+        launches = [x for launcher in plan.launchers for x in launcher.launches(slots, _NO_SYMBOLS)]
+        for launcher in plan.launchers:
+            launcher.unbind()
+        if all(memory.layout.shelf for memory in memories):  # else it would keep others' alive
+            self.launches[key] = launches
+        return launches
+
+
+def _by_slot(plan: Plan, memories: Sequence[Memory]) -> dict[int, Allocation]:
+    return {slot: memory.allocation for slot, memory in zip(plan.slots, memories, strict=False)}
+
+
+def _describe(args: Sequence[Any], key: list[Any], memories: list[Memory]) -> None:
+    """Notes all that a plan depends on, and each distinct memory."""
+    for arg in args:
+        if isinstance(arg, Tensor):
+            storage: Any = arg.untyped_storage()
+            try:
+                memory = storage.memory
+            except AttributeError:
+                raise OnHost from None
+            slot = 0
+            for known in memories:
+                if known.allocation is memory.allocation:
+                    break
+                slot += 1
+            else:
+                memories.append(memory)
+            where = arg.shape, arg.stride(), arg.storage_offset()
+            key += slot, memory.layout, type(arg), arg.dtype, *where
+        elif type(arg) is list and arg and (arg[0] is None or isinstance(arg[0], Tensor)):
+            key.append(len(arg))
+            _describe(arg, key, memories)
+        else:
+            key.append(repr(arg))  # 1, 1.0 and True differ, and so do 0.0 and -0.0
+
+
+_current: Runtime | None = None
+
+
+def get_runtime() -> Runtime:
+    """The device's runtime, on the default context unless `set_context` has given another."""
+    return _current or set_context(get_context())
+
+
+def set_context(context: Context) -> Runtime:
+    global _current
+    if not (_current and _current.context is context):
+        _current = Runtime(context)
+    return _current

@@ -1,0 +1,102 @@
+"""torch tensors whose storage holds a Memory, and the operands that they stand for."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from wgvk.errors import ArgumentError, ArgumentTypeError
+from wgvk.layout.dtypes import ScalarType, convert_dtype
+from wgvk.layout.meta import MAX_BUFFER_RANK, TensorMeta
+from wgvk.shaders.operands import Operand, Stored
+from wgvk.torch.pool import Memory
+
+NAME = "wgvk"
+CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+_C: Any = torch._C
+_set = torch.ops.aten.set_.source_Storage_storage_offset._handle.redispatch_boxed
+_device = _C._acc.create_empty_tensor((), torch.uint8).device
+_next_address = 1 << 56  # PyTorch tells storages apart by address; nothing can be read at these
+
+
+def on_device(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.device.type == NAME
+
+
+def torch_dtype(dtype: object) -> torch.dtype:
+    """The torch dtype for a ScalarType."""
+    if not isinstance(dtype, ScalarType):
+        raise ArgumentTypeError(f"Not a supported c10::ScalarType! Got {dtype!r}")
+    found: torch.dtype = getattr(torch, str(dtype))
+    return found
+
+
+def new_tensor(
+    memory: Memory, dtype: torch.dtype, sizes: Sequence[int], strides: Sequence[int], nbytes: int
+) -> torch.Tensor:
+    """A tensor with a storage of its own."""
+    global _next_address
+    address, _next_address = _next_address, _next_address + (nbytes | 255) + 1
+    storage = _C._construct_storage_from_data_pointer(address, _device, nbytes)
+    storage.memory = memory  # a tensor's own attributes would not survive `detach`
+    tensor: torch.Tensor = _C._acc.create_empty_tensor((), dtype)
+    _set(CPU_KERNEL, tensor, storage, 0, sizes, strides)
+    return tensor
+
+
+def memory_of(tensor: torch.Tensor) -> Memory:
+    storage: Any = tensor.untyped_storage()
+    memory: Memory = storage.memory
+    return memory
+
+
+def memory_order(sizes: Sequence[int], strides: Sequence[int]) -> list[int] | None:
+    """The dims from the slowest to the fastest, if the elements lie side by side."""
+    order = list(range(len(sizes)))
+    places = [dim for dim in order if sizes[dim] != 1]
+    for place, dim in zip(places, sorted(places, key=lambda dim: -strides[dim]), strict=True):
+        order[place] = dim
+    expected = dense_strides(sizes, order)
+    is_dense = all(strides[dim] == expected[dim] for dim in places)
+    return order if is_dense or 0 in sizes else None
+
+
+def dense_strides(sizes: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
+    strides, step = [0] * len(sizes), 1
+    for dim in reversed(order):
+        strides[dim], step = step, step * max(sizes[dim], 1)
+    return tuple(strides)
+
+
+def plain_meta(sizes: Sequence[int], dtype: ScalarType) -> TensorMeta:
+    """A contiguous buffer, flat if it has more dims than a buffer can."""
+    return TensorMeta(tuple(sizes) if len(sizes) <= MAX_BUFFER_RANK else (math.prod(sizes),), dtype)
+
+
+def is_whole(tensor: torch.Tensor) -> bool:
+    """Whether a tensor has each element of its Memory once."""
+    meta = memory_of(tensor).layout.meta
+    is_dense = (
+        not tensor.storage_offset() and memory_order(tensor.shape, tensor.stride()) is not None
+    )
+    return is_dense and (tensor.numel(), convert_dtype(tensor.dtype)) == (meta.numel, meta.dtype)
+
+
+def operand_of(tensor: torch.Tensor, slot: int, is_constant: bool = False) -> Operand:
+    """A tensor as a view of its Memory, which must be contiguous if that has another dtype."""
+    meta, dtype = memory_of(tensor).layout.meta, convert_dtype(tensor.dtype)
+    if dtype is not meta.dtype:
+        meta = TensorMeta((meta.numel * meta.dtype.itemsize // dtype.itemsize,), dtype)
+    base, sizes, strides = Stored(slot, meta, is_constant), tensor.shape, tensor.stride()
+    order, start = memory_order(sizes, strides), int(tensor.storage_offset())
+    if order is not None and not start and tensor.numel() == meta.numel:
+        return base.reshape(*(sizes[dim] for dim in order)).permute(
+            *map(order.index, range(len(order)))
+        )
+    last = start + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+    if tensor.numel() and last >= int(meta.numel):
+        raise ArgumentError(f"a tensor of sizes {list(sizes)} reaches past the end of its storage")
+    return base.reshape(meta.numel).view(
+        sizes, lambda index: [sum((i * s for i, s in zip(index, strides, strict=True)), start)]
+    )
