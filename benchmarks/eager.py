@@ -38,7 +38,7 @@ def main(package="wgvk.torch", device="wgvk"):
     }
     for name, call in calls.items():
         print(f"host time of {name:12} {host_microseconds(call):8.1f} us", flush=True)
-    for name in ("resnet50", "mobilenet_v2", "minilm", "vit_b16"):
+    for name in ("resnet50", "minilm"):
         module, x = build(name)
         want, module = module(x), module.to(device)
 

@@ -38,23 +38,40 @@ class MiniLM(nn.Module):
         return self.model.encoder(self.model.embeddings(ids)).last_hidden_state
 
 
+class Add(nn.Module):
+    def forward(self, a, b):
+        return a + b
+
+
+def products(count):
+    layer = nn.Linear(4096, 4096, bias=False)
+    nn.init.normal_(layer.weight, std=1 / 64)
+    return nn.Sequential(*[layer] * count), torch.randn(4096, 4096)
+
+
 WORKLOADS = {
     "mobilenet_v2": lambda: cnn("mobilenet_v2", 1),
     "resnet50": lambda: cnn("resnet50", 1),
     "resnet50_b32": lambda: cnn("resnet50", 32),
     "vit_b16": lambda: (ViT(), torch.randn(1, 3, 224, 224)),
     "minilm": lambda: (MiniLM(), torch.randint(30522, (1, 128), dtype=torch.int32)),
+    "add_4kb": lambda: (Add(), *torch.randn(2, 32, 32).unbind()),
+    "add_64mb": lambda: (Add(), *torch.randn(2, 4096, 4096).unbind()),
+    "matmul_x1": lambda: products(1),
+    "matmul_x17": lambda: products(17),
     # Nothing was tuned for these.
     "efficientnet_b0": lambda: cnn("efficientnet_b0", 1),
     "densenet121": lambda: cnn("densenet121", 1),
     "shufflenet_b8": lambda: cnn("shufflenet_v2_x1_0", 8),
     "resnet18_b5": lambda: cnn("resnet18", 5),
+    "convnext_tiny": lambda: cnn("convnext_tiny", 1),
+    "regnet_b2": lambda: cnn("regnet_y_800mf", 2),
 }
 
 
 def build(name):
-    """A module in eval mode, and its input."""
+    """A module in eval mode, and its inputs."""
     torch.manual_seed(0)
     with torch.no_grad():
-        module, x = WORKLOADS[name]()
-    return module.eval().requires_grad_(False), x
+        module, *inputs = WORKLOADS[name]()
+    return module.eval().requires_grad_(False), *(x.clone() for x in inputs)

@@ -51,6 +51,7 @@ from wgvk.tensor.mapping import (
 from wgvk.tensor.staging import ShaderInfo, get_nchw_to_tensor_shader, get_tensor_to_nchw_shader
 from wgvk.tensor.transfer import transfer_cpu_to_vulkan, transfer_vulkan_to_cpu
 from wgvk.tensor.vtensor import vTensor
+from wgvk.tuning import tune
 
 __all__ = [
     "BlitNode",
@@ -115,6 +116,7 @@ __all__ = [
     "transfer_cpu_to_vulkan",
     "transfer_vulkan_to_cpu",
     "translate_glsl",
+    "tune",
     "vTensor",
     "verify",
     "wrap_resource",

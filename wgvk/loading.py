@@ -13,6 +13,7 @@ from wgvk.compiler.passes.dead_code import remove_dead_code
 from wgvk.compiler.program import Program
 from wgvk.errors import AccessError, ArgumentError, Error, FileError
 from wgvk.gpu.context import Context, get_context
+from wgvk.gpu.workers import workers
 from wgvk.pte.container import Container, is_ptd, is_pte
 from wgvk.pte.method import import_method
 from wgvk.tensor.files import FilePath, map_file, name_of
@@ -38,8 +39,9 @@ def load(
         data: The .ptd file or files that hold a .pte file's weights.
         as_exported: Runs a .pte file's operators one by one, in its storages and layouts.
     """
+    opening = workers().submit(lambda: context or get_context())  # the driver takes a while
     file = ModelFile(path, data, as_exported)
-    context = context or get_context()
+    context = opening.result()
 
     def build(name: str) -> Program:
         program = file.builders[name]()

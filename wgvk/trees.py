@@ -40,6 +40,15 @@ def _record_class(names: tuple[str, ...]) -> type:
     return type("Record", (namedtuple("Record", names, rename=True), Record), {})
 
 
+def flat(tree: Any) -> Iterator[Any]:
+    """All leaves, in order."""
+    if isinstance(tree, tuple | list | dict):
+        for child in tree.values() if isinstance(tree, dict) else tree:
+            yield from flat(child)
+    else:
+        yield tree
+
+
 def leaves(tree: Any, kind: type[_Leaf]) -> Iterator[_Leaf]:
     """The leaves of type `kind`, in order."""
     if isinstance(tree, kind):

@@ -4,16 +4,14 @@ import torch
 import wgvk
 from tests.support import check_op, check_op_everywhere, get_test_context, randn, smallest_context
 from wgvk.ops import gemm, gemv
-from wgvk.ops.tiling import gpu_tilings
+from wgvk.ops.tiling import CPU_TILINGS, gpu_tilings
 
-TILINGS = gpu_tilings(4, get_test_context("discrete").traits)
+TILINGS = gpu_tilings(4, get_test_context("discrete").traits) + CPU_TILINGS
 
 
-@pytest.mark.parametrize(
-    "tiling", TILINGS, ids=lambda t: "-".join(map(str, [*vars(t).values()][:6]))
-)
-def test_every_gpu_tiling(tiling, monkeypatch):
-    monkeypatch.setattr(gemm, "choose_tiling", lambda *_: tiling)
+@pytest.mark.parametrize("tiling", TILINGS, ids=lambda t: "-".join(map(str, t[:6])))
+def test_every_tiling(tiling, monkeypatch):
+    monkeypatch.setattr(gemm, "rank_tilings", lambda *_: [tiling])
     m, n, k = tiling.block_rows + 3, 4 * tiling.block_vectors + 5, 2 * tiling.k_per_trip + 7
     check_op("aten.bmm", randn(2, m, k), randn(2, k, n), context=get_test_context("discrete"))
 

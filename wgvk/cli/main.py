@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 
 from wgvk.cli import info, translate
-from wgvk.cli.terminal import printable
 from wgvk.errors import Error
+from wgvk.terminal import printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -49,7 +49,7 @@ class Bundle:
         if name not in self._runners:
             residents, program = self.residents, self.program(name)
             with self._blame():
-                self._runners[name] = Runner(program, residents, None)
+                self._runners[name] = Runner(program, residents)
         return self._runners[name]
 
     def close(self) -> None:

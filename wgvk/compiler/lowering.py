@@ -1,7 +1,6 @@
 """Builds the ComputeGraph for a Program: it fuses, places each result, and reuses memory."""
 
 from collections import Counter
-from dataclasses import replace
 from typing import NamedTuple
 
 from wgvk.compiler.exported import Placer
@@ -19,6 +18,7 @@ from wgvk.graph.prepack import PrepackNode
 from wgvk.graph.values import ValueRef
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.meta import TensorMeta
+from wgvk.progress import tracked
 from wgvk.shaders.builder import is_patch_of
 from wgvk.shaders.operands import Operand, Stored
 from wgvk.shaders.placement import place, working_type
@@ -34,9 +34,9 @@ class Lowered(NamedTuple):
     commit: list[Command]  # after a run, stores the updates of the states that it has not changed
 
 
-def lower(program: Program, residents: Residents, config: GraphConfig | None = None) -> Lowered:
+def lower(program: Program, residents: Residents) -> Lowered:
     """Builds a graph that is ready to run."""
-    lowering = _Lowering(_with_own_outputs(program), residents, config or GraphConfig())
+    lowering = _Lowering(_with_own_outputs(program), residents)
     lowering.graph.prepare()
     lowering.graph.prepack(residents.constants)
     return Lowered(lowering.graph, lowering.commit)
@@ -59,9 +59,9 @@ def _with_own_outputs(program: Program) -> Program:
 
 
 class _Lowering:
-    def __init__(self, program: Program, residents: Residents, config: GraphConfig) -> None:
+    def __init__(self, program: Program, residents: Residents) -> None:
         halves = program.precision == "fp16"
-        self.graph = ComputeGraph(replace(config, half_weights=halves), context=residents.context)
+        self.graph = ComputeGraph(GraphConfig(half_weights=halves), context=residents.context)
         self.commit: list[Command] = []
         self._program, self._memory = program, MemoryPlan(self.graph)
         self._placer = Placer(residents.context.traits)
@@ -71,12 +71,12 @@ class _Lowering:
         groups = fuse(program) if program.placements is None else keep_apart(program)
         narrowed = stored_as_halves(groups).difference(program.outputs) if halves else set()
         self._readers_left = Counter(value for group in groups for value in group.inputs)
-        for group in groups:
+        for group in tracked(groups, "Writing kernels"):
             self._readers_left.subtract(group.inputs)
             try:
                 self._add_group(group, Fused.of(group, narrowed))
             except Error as error:
-                source = next((node.source for node in group.nodes[::-1] if node.source), "")
+                source = _source_of(group)
                 raise type(error)(f"{error}\n  at {source}" if source else str(error)) from None
             for value in group.inputs:
                 if not self._readers_left[value]:
@@ -122,7 +122,8 @@ class _Lowering:
                 refs[value] = self._add_result(value, result, narrowed)
         name = last.op if self._program.placements is not None else _name_of(group)
         outputs = [graph.get_tensor(refs[value]) for value in group.outputs]
-        graph.execute_nodes.append(OperatorNode(graph, name, function, inputs, outputs))
+        graph.execute_nodes.append(node := OperatorNode(graph, name, function, inputs, outputs))
+        node.source = _source_of(group)
 
     def _add_result(self, value: Value, result: Operand, is_narrowed: bool) -> ValueRef:
         if self._program.placements is not None:
@@ -154,3 +155,9 @@ class _Lowering:
 def _name_of(group: Group) -> str:
     working = [node for node in group.nodes if kind_of(node) is not Kind.VIEW] or group.nodes[-1:]
     return "+".join(dict.fromkeys(node.base_name for node in working))
+
+
+def _source_of(group: Group) -> str:
+    """That of its kernel, or else of its last node."""
+    nodes = sorted(group.nodes[::-1], key=lambda node: kind_of(node) is not Kind.KERNEL)
+    return next((node.source for node in nodes if node.source), "")

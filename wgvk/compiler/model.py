@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from wgvk.compiler import archive
 from wgvk.compiler.bundle import Bundle
+from wgvk.compiler.profile import Profile, profile
 from wgvk.compiler.program import Program
-from wgvk.compiler.signature import Signature
+from wgvk.compiler.signature import Signature, made_up_arguments
+from wgvk.compiler.stream import stream
 from wgvk.gpu.context import Context, get_context
 from wgvk.graph.graph import ComputeGraph
 from wgvk.layout.dtypes import Array
@@ -60,10 +63,34 @@ class Model:
         return _Methods(self, self._bundle)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Runs the model. It returns new vTensors if given any, else torch tensors, else arrays."""
+        """Runs the model. It returns new vTensors if given any, else torch tensors, else arrays.
+
+        With `out=`, which holds a tensor for each result, it fills and returns those instead.
+        """
         with self._bundle.lock:
             result = self._bundle.runner(self.method)(args, kwargs)
         return self._rebuild(result) if self._rebuild else result
+
+    def map(self, batches: Iterable[Any]) -> Iterator[Any]:
+        """Yields the result for each batch, moving one's data while the GPU runs another.
+
+        A batch is a tuple or list of arguments, a dict of them by name, or the only argument.
+        The iterator may be endless. It is read one batch ahead of the results.
+        """
+        results = stream(partial(self._bundle.runner, self.method), self._bundle.lock, batches)
+        return map(self._rebuild, results) if self._rebuild else results
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """Times a call and each of its kernels, by default on made-up inputs. State is kept."""
+        with self._bundle.lock:
+            runner, residents = self._bundle.runner(self.method), self._bundle.residents
+            if not (args or kwargs):
+                kwargs = made_up_arguments(runner.program)
+            states = residents.snapshot([runner.program])
+            try:
+                return profile(runner, args, kwargs)
+            finally:
+                residents.restore([runner.program], states)
 
     def reset(self) -> None:
         """Puts the buffers that calls change back to their first contents."""

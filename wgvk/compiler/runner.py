@@ -1,6 +1,7 @@
 """Runs one lowered Program: arguments in, one submit, results out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,26 +10,25 @@ from wgvk.compiler.lowering import lower
 from wgvk.compiler.program import Program, Value
 from wgvk.compiler.residents import Residents
 from wgvk.compiler.signature import Signature
-from wgvk.errors import ArgumentError
+from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.gpu.memory import Allocation
 from wgvk.gpu.staging import StagingBuffer
-from wgvk.graph.config import GraphConfig
 from wgvk.layout.dtypes import Array
 from wgvk.layout.symbolic import Expr
 from wgvk.tensor import foreign
 from wgvk.tensor.copy import copy_
 from wgvk.tensor.host import HostTensor, as_host, is_torch_tensor, to_numpy, to_torch
 from wgvk.tensor.vtensor import vTensor
-from wgvk.trees import leaves, map_leaves
+from wgvk.trees import flat, leaves, map_leaves
 
 
 class Runner:
     """One thread at a time may call it."""
 
-    def __init__(self, program: Program, residents: Residents, config: GraphConfig | None) -> None:
+    def __init__(self, program: Program, residents: Residents) -> None:
         self.program, self.signature = program, Signature(program)
-        self.graph, self._commit = lower(program, residents, config)
-        self._inputs, self._outputs = (
+        self.graph, self._commit = lower(program, residents)
+        self.inputs, self.outputs = (
             [(self.graph.get_tensor(x), self.graph.get_staging(staging)) for x, staging in side]
             for side in (self.graph.inputs(), self.graph.outputs())
         )
@@ -38,6 +38,9 @@ class Runner:
         self._returns_sizes = any(True for _ in leaves(program.result, Expr))
 
     def __call__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        out = None
+        if "out" in kwargs and "out" not in self.program.parameters:
+            out, kwargs = kwargs["out"], {name: x for name, x in kwargs.items() if name != "out"}
         named, graph = self.signature.flatten(args, kwargs), self.graph
         inputs, sizes = self.signature.check(named)
         for (name, argument), given in ((named[at], inputs[at]) for at in self._updated):
@@ -47,6 +50,7 @@ class Runner:
                 arrays = (x.array for x in inputs if isinstance(x, HostTensor))
                 if sum(np.may_share_memory(array, other) for other in arrays) > 1:
                     raise ArgumentError(f"{role} shares its memory with another input")
+        take: Callable[[vTensor, StagingBuffer], Any]
         if stays_on_gpu := any(isinstance(x, vTensor) for x in inputs):
             take = (
                 _as_vtensor if any(isinstance(x, vTensor) for _, x in named) else _as_device_tensor
@@ -54,7 +58,9 @@ class Runner:
         else:
             take = _as_torch if any(is_torch_tensor(x) for _, x in named) else _as_array
         graph.symbols.update(sizes)
-        for (tensor, staging), given in zip(self._inputs, inputs, strict=True):
+        if out is not None:
+            take = partial(_into, iter(self._destinations(out)))
+        for (tensor, staging), given in zip(self.inputs, inputs, strict=True):
             graph.fit_staging(staging)
             if isinstance(given, vTensor):
                 staging.flush()  # or a failed call's data would arrive on top of this
@@ -63,7 +69,7 @@ class Runner:
                 staging.write(given.array)
         graph.execute(fetch_outputs=not stays_on_gpu)
         graph.context.queue.enqueue(self._commit)
-        outputs = iter(self._outputs)
+        outputs = iter(self.outputs)
         result = map_leaves(lambda _: take(*next(outputs)), self.program.result, Value)
         for at, (tensor, staging) in zip(self._updated, outputs, strict=True):
             if foreign.bridge and foreign.bridge.owns(argument := named[at][1]):
@@ -71,6 +77,42 @@ class Runner:
             else:
                 copy_(named[at][1], tensor)
         return map_leaves(graph.symbols.evaluate, result, Expr) if self._returns_sizes else result
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether a call changes a state or an input."""
+        return bool(self.program.updates)
+
+    def _destinations(self, out: Any) -> list[tuple[Any, HostTensor | vTensor]]:
+        """Each tensor of `out`, once it is known to suit its result."""
+        given = [x for x in flat(out) if isinstance(x, np.ndarray | vTensor) or is_torch_tensor(x)]
+        results = [tensor for tensor, _ in self.outputs[: len(self.outputs) - len(self._updated)]]
+        if len(given) != len(results):
+            raise ArgumentTypeError(f"out must hold {len(results)} tensor(s), not {len(given)}")
+        found = []
+        for at, (item, result) in enumerate(zip(given, results, strict=True)):
+            role = "out" if item is out else f"tensor {at} of out"
+            dest = item if isinstance(item, vTensor) else as_host(item, role, writable=True)
+            sizes = dest.sizes if isinstance(dest, vTensor) else dest.array.shape
+            if (sizes, dest.dtype) != (result.sizes, result.dtype):
+                raise ArgumentError(
+                    f"{role} must be {result.dtype}{list(result.sizes)}, not {dest.dtype}{list(sizes)}"
+                )
+            found.append((item, dest))
+        return found
+
+
+def _into(
+    destinations: Iterator[tuple[Any, HostTensor | vTensor]],
+    tensor: vTensor,
+    staging: StagingBuffer,
+) -> Any:
+    item, dest = next(destinations)
+    if isinstance(dest, vTensor):
+        copy_(dest, tensor)
+    else:
+        staging.read(dest.array)
+    return item
 
 
 def _read(tensor: vTensor, staging: StagingBuffer) -> Array:

@@ -7,13 +7,14 @@ import numpy as np
 
 from wgvk.compiler.program import LARGEST_READING, Program, Value
 from wgvk.errors import ArgumentError, ArgumentTypeError
+from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import check_guards
 from wgvk.layout.symbolic import Expr, Symbols, substitute, symbols_in
 from wgvk.tensor import foreign
 from wgvk.tensor.copy import from_vulkan
 from wgvk.tensor.host import HostTensor, as_host
 from wgvk.tensor.vtensor import vTensor
-from wgvk.trees import leaves
+from wgvk.trees import leaves, map_leaves
 
 _KEPT_SHAPES = 4096
 Input = HostTensor | vTensor
@@ -119,6 +120,27 @@ class Signature:
                 )
         check_guards(self._guards, symbols)
         return symbols.values
+
+
+def made_up_arguments(program: Program) -> dict[str, Any]:
+    """Arguments of the example's sizes: random floats, zeros for integers, and true for bools."""
+    rng, symbols = np.random.default_rng(0), Symbols()
+    symbols.update(program.examples)
+
+    def make(value: Value) -> HostTensor:
+        sizes, dtype = tuple(map(symbols.evaluate, value.sizes)), value.dtype
+        if not dtype.is_floating_point:
+            return HostTensor(np.full(sizes, dtype is ScalarType.Bool, dtype.numpy), dtype)
+        floats = np.asarray(rng.random(sizes, np.float32))
+        is_truncated = dtype is ScalarType.BFloat16
+        array = floats.view(np.uint32) >> 16 if is_truncated else floats
+        return HostTensor(np.array(array, dtype.numpy), dtype)
+
+    made = {value: make(value) for value in program.inputs}
+    for name, (value, position) in program.readings.items():
+        made[value].array.flat[position] = program.examples.get(name, 0)
+    arguments: dict[str, Any] = map_leaves(made.__getitem__, program.parameters, Value)
+    return arguments
 
 
 def _element(name: str, tensor: Input, position: int) -> int:

@@ -15,7 +15,7 @@ from wgvk.compiler.program import Program, Value
 from wgvk.errors import Error, UnsupportedError
 from wgvk.fx.calls import Calls, name_of, source_of
 from wgvk.fx.sizes import SizeConverter
-from wgvk.trees import Fields, Record, record
+from wgvk.trees import Fields, flat, record
 
 _MOST_PLACES = 3
 
@@ -136,12 +136,4 @@ def _plain(tree: Any) -> Any:
 
 def _rebuilt(layout: pytree.TreeSpec, plain: Any) -> Any:
     """The inverse of `_plain`."""
-
-    def flat(tree: Any) -> list[Any]:
-        if not isinstance(tree, Fields | Record) and type(tree) not in (tuple, list, dict):
-            return [tree]
-        return [
-            x for child in (tree.values() if isinstance(tree, dict) else tree) for x in flat(child)
-        ]
-
     return pytree.tree_unflatten(flat(plain), layout)

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cache
 
@@ -11,6 +11,7 @@ import wgpu
 from wgpu.backends.wgpu_native.extras import set_instance_extras
 
 from wgvk.errors import ArgumentError, StateError
+from wgvk.gpu.tunings import Tunings
 from wgvk.layout.dtypes import ScalarType
 
 _NO_DRIVER = """no Vulkan driver was found. Install the one for your GPU:
@@ -21,6 +22,7 @@ Mesa's package covers AMD, Intel and ARM, and has lavapipe, which needs no GPU."
 
 # lavapipe silently leaves a loop once an invocation has made 65,535 trips in all.
 LOOP_BUDGET = 16384
+SHARED_MEMORY = "mappable-primary-buffers"  # lets the host map the buffers that kernels use
 
 
 class AdapterClass(StrEnum):
@@ -47,10 +49,15 @@ class Traits:
     workgroup_bytes: int
     workgroups_per_axis: int
     check_bounds: bool
+    tunings: Tunings = field(compare=False, repr=False)  # the schedule for each timed problem
 
     @classmethod
     def of(
-        cls, device: wgpu.GPUDevice, adapter_class: AdapterClass, check_bounds: bool
+        cls,
+        device: wgpu.GPUDevice,
+        adapter_class: AdapterClass,
+        check_bounds: bool,
+        tunings: Tunings,
     ) -> "Traits":
         limits = device.limits
         return cls(
@@ -69,6 +76,7 @@ class Traits:
             workgroup_bytes=limits["max-compute-workgroup-storage-size"],
             workgroups_per_axis=min(limits["max-compute-workgroups-per-dimension"], 65535),
             check_bounds=check_bounds,
+            tunings=tunings,
         )
 
     def computes(self, dtype: ScalarType) -> bool:
@@ -79,6 +87,11 @@ class Traits:
     @property
     def is_cpu(self) -> bool:
         return self.adapter_class is AdapterClass.CPU
+
+    @property
+    def work_per_submit(self) -> int:
+        """About a second's operations for the slowest of this class. Watchdogs allow two."""
+        return {"discrete": 1 << 39, "integrated": 1 << 35, "cpu": 1 << 62}[self.adapter_class]
 
     @property
     def busy_invocations(self) -> int:

@@ -1,7 +1,7 @@
 """The things that a queue can be asked to do."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from wgvk.errors import Error
 from wgvk.gpu.pipelines import Pipeline
@@ -26,6 +26,8 @@ class Launch(NamedTuple):
     workgroup: tuple[int, int, int]
     sizes: bytes = b""  # the contents of its "sizes" binding
     faults: tuple[Fault, ...] = ()
+    work: int = 0  # roughly, in operations
+    cost: Any = None  # for a profile: the Cost of the dispatch that it is, or is a part of
 
 
 class BufferCopy(NamedTuple):
@@ -54,4 +56,10 @@ class Timestamp(NamedTuple):
     query: int
 
 
-Command = Launch | BufferCopy | TextureCopy | Timestamp
+class TakeStatus(NamedTuple):
+    """Ends a run whose faults are for its owner to raise, and not for whoever waits next."""
+
+    into: HostBuffer
+
+
+Command = Launch | BufferCopy | TextureCopy | Timestamp | TakeStatus

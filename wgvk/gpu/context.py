@@ -4,14 +4,17 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Mapping
+from concurrent.futures import Future
 from typing import Any
 
 from wgvk.errors import ArgumentError, StateError
-from wgvk.gpu.adapter import AdapterClass, Traits, class_of, find_adapter
+from wgvk.gpu.adapter import SHARED_MEMORY, AdapterClass, Traits, class_of, find_adapter
 from wgvk.gpu.pipelines import Pipeline, Shader
 from wgvk.gpu.queue import Queue
 from wgvk.gpu.resources import Device
 from wgvk.gpu.transfer import Transfers
+from wgvk.gpu.tunings import read_tunings
+from wgvk.gpu.workers import workers
 
 _USEFUL_FEATURES = (
     "shader-f16",
@@ -49,7 +52,9 @@ class Context:
         if adapter_class not in (None, *AdapterClass):
             raise ArgumentError(f"adapter_class must be one of {', '.join(AdapterClass)}")
         self.adapter = find_adapter(adapter)
-        wanted = _USEFUL_FEATURES if features is None else features
+        kind = AdapterClass(adapter_class or class_of(self.adapter))
+        useful = _USEFUL_FEATURES + (SHARED_MEMORY,) * (kind is not AdapterClass.DISCRETE)
+        wanted = useful if features is None else features
         try:
             self._device = self.adapter.request_device_sync(
                 required_features=[name for name in wanted if name in self.adapter.features],
@@ -57,14 +62,13 @@ class Context:
             )
         except (KeyError, RuntimeError) as error:
             raise StateError(f"could not open {self.name}: {error}") from None
-        kind = AdapterClass(adapter_class or class_of(self.adapter))
-        self.traits = Traits.of(self._device, kind, check_bounds)
+        self.traits = Traits.of(self._device, kind, check_bounds, read_tunings(self.adapter))
         self.compiled_shaders = 0
         self.spares: dict[Hashable, Any] = {}
         self._process = os.getpid()
-        self._queue = Queue(self._device)
+        self._queue = Queue(self._device, self.traits.work_per_submit)
         self._transfers = Transfers(self._device, self._queue)
-        self._pipelines: OrderedDict[Shader, Pipeline] = OrderedDict()
+        self._pipelines: OrderedDict[Shader, Future[Pipeline]] = OrderedDict()
 
     def __repr__(self) -> str:
         return f"<wgvk.Context on {self.name}>"
@@ -104,15 +108,19 @@ class Context:
 
     def pipeline(self, shader: Shader, name: str) -> Pipeline:
         """The compiled form of a shader. `name` is for error messages."""
+        return self.start_compiling(shader, name).result()
+
+    def start_compiling(self, shader: Shader, name: str) -> Future[Pipeline]:
+        """Compiles on another thread, while this one writes the next shader."""
         with self.queue.lock:
-            pipeline = self._pipelines.pop(shader, None)
-            if pipeline is None:
-                pipeline = Pipeline(self._device, shader, name)
+            job = self._pipelines.pop(shader, None)
+            if job is None or (job.done() and job.exception()):
+                job = workers().submit(Pipeline, self._device, shader, name)
                 self.compiled_shaders += 1
-            self._pipelines[shader] = pipeline
+            self._pipelines[shader] = job
             if len(self._pipelines) > _KEPT_PIPELINES:
                 self._pipelines.popitem(last=False)
-            return pipeline
+            return job
 
     def _check_process(self) -> None:
         if self._process != os.getpid():

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 from wgvk.errors import OutOfMemoryError, StateError
 from wgvk.gpu.adapter import Traits
 from wgvk.gpu.context import Context
-from wgvk.gpu.resources import Buffer, Texture, create_buffer, create_texture
+from wgvk.gpu.resources import STORAGE, Buffer, Texture, create_buffer, create_texture
 from wgvk.layout.meta import StorageType, TensorMeta
 from wgvk.layout.symbolic import Symbols
 
@@ -47,6 +47,7 @@ class Allocation:
     """One buffer or texture, created on first use and as large as the largest tensor in it."""
 
     _spare_key: Hashable = None
+    usage = STORAGE  # of a buffer
 
     def __init__(self, context: Context, meta: TensorMeta) -> None:
         self.context = context
@@ -120,7 +121,7 @@ class Allocation:
         if self._resource is None:
             device = self.context.device
             if self._storage is StorageType.BUFFER:
-                self._resource = create_buffer(device, self.capacity[0])
+                self._resource = create_buffer(device, self.capacity[0], self.usage)
             else:
                 rank = 2 if self._storage is StorageType.TEXTURE_2D else 3
                 format = str(self._dtype.texel_format)

@@ -10,6 +10,7 @@ import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import cffi.model
 import numpy as np
 import wgpu
 from wgpu.backends.wgpu_native import _api
@@ -20,6 +21,19 @@ from wgvk.layout.dtypes import Array
 
 _checked: Any = _api.libf  # the same functions, raising wgpu's errors
 _NULL = ffi.NULL
+
+
+def _parse_type(declaration: str, slow: Any = ffi._parser.parse_type) -> Any:
+    """For each new type, cffi parses all of wgpu's typedefs again: a quarter of a cold start."""
+    name = declaration.removesuffix("[]").removesuffix("*").strip()
+    if not (found := ffi._parser._declarations.get(f"typedef {name}")):
+        return slow(declaration)
+    if declaration.endswith("[]") and "*" not in declaration:
+        return cffi.model.ArrayType(found[0], None)
+    return cffi.model.PointerType(found[0]) if declaration.endswith("*") else slow(declaration)
+
+
+ffi._parser.parse_type = _parse_type
 
 # Waiting tells us that a mapping is done, so the callback has nothing to do. It is a C function
 # because Python would swallow a Ctrl-C that arrived inside a callback of its own.
@@ -78,6 +92,10 @@ class Encoder:
         ]
         size = ffi.new("WGPUExtent3D *", list(extents))
         lib.wgpuCommandEncoderCopyTextureToTexture(self._handle, *ends, size)
+
+    def clear_buffer(self, buffer: Any) -> None:
+        self._end_pass()
+        lib.wgpuCommandEncoderClearBuffer(self._handle, buffer._internal, 0, buffer.size)
 
     def timestamp(self, query_set: Any, index: int) -> None:
         """Writes the time at which all earlier commands have finished."""

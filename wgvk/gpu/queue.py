@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+import weakref
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from wgvk.gpu import native
-from wgvk.gpu.commands import BufferCopy, Command, Fault, Launch, TextureCopy
+from wgvk.gpu.commands import BufferCopy, Command, Fault, Launch, TakeStatus, TextureCopy
 from wgvk.gpu.resources import Buffer, Device, HostBuffer, create_buffer
 
 SIZES_BYTES = 1024  # what one launch can see of the buffer of dynamic sizes
 _SIZES_ALIGNMENT = 256
 _COMMANDS_PER_SUBMIT = 1024
 _MOST_UNFINISHED = 256  # submits, each of which holds host memory until the GPU is done with it
+_MOST_ENCODED_AHEAD = 32  # recordings
 
 
-class _Batch(NamedTuple):
+class Batch(NamedTuple):
     """The commands of one submit, encoded."""
 
     handle: Any
-    sizes: bytearray
+    sizes: bytes
     host_buffers: set[HostBuffer]
-    faults: list[Fault]
+    faults: dict[int, Fault]
 
 
 class Recording:
@@ -32,23 +35,25 @@ class Recording:
 
     def __init__(self, commands: Sequence[Command]) -> None:
         self.commands = commands
-        self.next_run: list[_Batch] | None = None
+        self.next_run: list[Batch] | None = None
         self.runs = 0
 
 
 class Queue:
     """Orders all work on a device. Hold `lock` to make several calls one step."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, work_per_submit: int) -> None:
         self.lock = threading.RLock()
         self.submits = 0
         self._unfinished = 0  # submits since the last wait
-        self._device = device
+        self._device, self._work_per_submit = device, work_per_submit
         self._pending: list[Command] = []
         self._sizes = create_buffer(device, SIZES_BYTES * _COMMANDS_PER_SUBMIT)
+        self._sizes_written = b""
         self._status = create_buffer(device, 16)
         self._host_status = HostBuffer(device, 16, write=False)
         self._possible_faults: dict[int, Fault] = {}
+        self._ahead: deque[weakref.ref[Recording]] = deque()
         self.sizes_range = native.BufferRange(self._sizes, 0, SIZES_BYTES)
         self.status_range = native.BufferRange(self._status, 0, 16)
 
@@ -70,8 +75,7 @@ class Queue:
         with self.lock:
             if self._pending:
                 commands, self._pending = self._pending, []
-                for batch in self._encode(commands):
-                    self._submit(batch)
+                self.submit(self.encode(commands))
 
     def write(self, buffer: Buffer, offset: int, data: Any) -> None:
         """Writes whole words after all earlier work, without waiting for it."""
@@ -85,31 +89,59 @@ class Queue:
             self.flush()
             native.wait(self._device)
             self._unfinished = 0
-            faults, self._possible_faults = self._possible_faults, {}
-            if faults and (code := int(self._host_status.mapped().view(np.uint32)[0])):
-                self.write(self._status, 0, bytes(4))
-                if code in faults:  # else it is left over from a run that was interrupted
-                    raise faults[code].error(faults[code].message)
+            if self._possible_faults:
+                faults, code = self._possible_faults, status_in(self._host_status)
+                if code:
+                    self.write(self._status, 0, bytes(4))
+                self._possible_faults = {}
+                raise_fault(code, faults)
 
     def run(self, recording: Recording) -> None:
         """Runs a recording and waits for it."""
         with self.lock:
             self.flush()
             batches, recording.next_run = recording.next_run, None
-            for batch in batches or self._encode(recording.commands):
-                self._submit(batch)
+            self.submit(batches or self.encode(recording.commands))
             recording.runs += 1
             if recording.runs > 1:  # one that has run twice is likely to run again
-                recording.next_run = list(self._encode(recording.commands))
+                recording.next_run = list(self.encode(recording.commands))
+                if not batches:
+                    self._ahead.append(weakref.ref(recording))
+                if len(self._ahead) > _MOST_ENCODED_AHEAD and (oldest := self._ahead.popleft()()):
+                    oldest.next_run = None
             self.wait()
 
-    def _encode(self, commands: Sequence[Command]) -> Iterator[_Batch]:
-        for start in range(0, len(commands), _COMMANDS_PER_SUBMIT):
-            yield self._encode_batch(commands[start : start + _COMMANDS_PER_SUBMIT])
+    def encode(self, commands: Sequence[Command]) -> Iterator[Batch]:
+        """Cuts commands into submits, none of which a slow GPU's watchdog would end."""
+        start = work = 0
+        for at, command in enumerate(commands):
+            own = command.work if isinstance(command, Launch) else 0
+            if at - start == _COMMANDS_PER_SUBMIT or (work and work + own > self._work_per_submit):
+                yield self._encode_batch(commands[start:at], commands[-1])
+                start, work = at, 0
+            work += own
+        if commands:
+            yield self._encode_batch(commands[start:], commands[-1])
 
-    def _encode_batch(self, commands: Sequence[Command]) -> _Batch:
+    def submit(self, batches: Iterable[Batch]) -> None:
+        """Starts what `encode` has given, at once."""
+        for batch in batches:
+            if batch.sizes and batch.sizes != self._sizes_written:
+                self._sizes_written = b""
+                native.write_buffer(self._device, self._sizes, 0, batch.sizes)
+                self._sizes_written = batch.sizes
+            for buffer in batch.host_buffers:
+                buffer.unmap()
+            self._possible_faults |= batch.faults
+            self._unfinished += 1
+            native.submit(self._device, batch.handle)
+            self.submits += 1
+            for buffer in batch.host_buffers:
+                buffer.request_mapping()
+
+    def _encode_batch(self, commands: Sequence[Command], last: Command) -> Batch:
         encoder = native.Encoder(self._device)
-        sizes, host_buffers, faults = bytearray(), set[HostBuffer](), list[Fault]()
+        sizes, host_buffers, faults = bytearray(), set[HostBuffer](), dict[int, Fault]()
         offsets: dict[bytes, int | None] = {b"": None}
 
         def unwrap(buffer: Buffer | HostBuffer) -> Buffer:
@@ -123,7 +155,8 @@ class Queue:
                 if command.sizes not in offsets:
                     offsets[command.sizes] = len(sizes)
                     sizes += command.sizes + bytes(-len(command.sizes) % _SIZES_ALIGNMENT)
-                faults += command.faults
+                for fault in command.faults:
+                    faults[fault.code] = fault
                 offset = offsets[command.sizes]
                 encoder.dispatch(command.pipeline.handle, command.bind_group, command.grid, offset)
             elif isinstance(command, BufferCopy):
@@ -131,20 +164,23 @@ class Queue:
                 encoder.copy_buffer(unwrap(src), src_offset, unwrap(dst), dst_offset, nbytes)
             elif isinstance(command, TextureCopy):
                 encoder.copy_texture(command.src, command.dst, command.extents)
+            elif isinstance(command, TakeStatus):
+                encoder.copy_buffer(self._status, 0, unwrap(command.into), 0, 4)
+                encoder.clear_buffer(self._status)
             else:
                 encoder.timestamp(*command)
+        if isinstance(last, TakeStatus):
+            faults = {}
         if faults:
             encoder.copy_buffer(self._status, 0, unwrap(self._host_status), 0, 4)
-        return _Batch(encoder.finish(), sizes, host_buffers, faults)
+        return Batch(encoder.finish(), bytes(sizes), host_buffers, faults)
 
-    def _submit(self, batch: _Batch) -> None:
-        if batch.sizes:
-            native.write_buffer(self._device, self._sizes, 0, batch.sizes)
-        for buffer in batch.host_buffers:
-            buffer.unmap()
-        self._possible_faults.update((fault.code, fault) for fault in batch.faults)
-        self._unfinished += 1
-        native.submit(self._device, batch.handle)
-        self.submits += 1
-        for buffer in batch.host_buffers:
-            buffer.request_mapping()
+
+def status_in(buffer: HostBuffer) -> int:
+    return int(buffer.mapped().view(np.uint32)[0])
+
+
+def raise_fault(code: int, faults: Mapping[int, Fault]) -> None:
+    """Raises the error that a status word stands for, if any."""
+    if code in faults:
+        raise faults[code].error(faults[code].message)

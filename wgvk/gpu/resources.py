@@ -13,6 +13,7 @@ from wgvk.gpu import native
 from wgvk.layout.dtypes import Array
 
 __all__ = [
+    "MAPPABLE",
     "STORAGE",
     "Buffer",
     "Device",
@@ -21,10 +22,12 @@ __all__ = [
     "check_usable",
     "create_buffer",
     "create_texture",
+    "mapping",
 ]
 
 _USAGE = wgpu.BufferUsage
 STORAGE = _USAGE.STORAGE | _USAGE.UNIFORM | _USAGE.COPY_SRC | _USAGE.COPY_DST
+MAPPABLE = STORAGE | _USAGE.MAP_READ | _USAGE.MAP_WRITE
 _TEXTURE_USAGE = (
     wgpu.TextureUsage.STORAGE_BINDING
     | wgpu.TextureUsage.TEXTURE_BINDING
@@ -78,6 +81,17 @@ def check_usable(resource: Buffer | Texture, device: Device) -> None:
         )
     if native.device_of(resource) is not device:
         raise ArgumentError("the resource belongs to another device; create it on context.device")
+
+
+@contextmanager
+def mapping(device: Device, buffer: Buffer, write: bool) -> Iterator[Array]:
+    """A MAPPABLE buffer's bytes, once submitted work is done. Submit nothing meanwhile."""
+    try:
+        native.request_mapping(buffer, write)
+        native.wait(device)
+        yield native.mapped_bytes(buffer)
+    finally:
+        native.unmap(buffer)
 
 
 class HostBuffer:

@@ -5,12 +5,13 @@ import math
 import numpy as np
 
 from wgvk.errors import ArgumentError
+from wgvk.gpu.adapter import SHARED_MEMORY
 from wgvk.gpu.commands import BufferCopy
 from wgvk.gpu.context import Context, get_context
 from wgvk.gpu.memory import Allocation
-from wgvk.gpu.resources import HostBuffer
+from wgvk.gpu.resources import MAPPABLE, HostBuffer, mapping
 from wgvk.gpu.transfer import copy_array, whole_words
-from wgvk.layout.dtypes import Array, ScalarTypeLike, convert_dtype
+from wgvk.layout.dtypes import Array, ScalarType, ScalarTypeLike, convert_dtype
 from wgvk.layout.meta import TensorMeta, as_sizes
 
 
@@ -18,13 +19,17 @@ class StagingBuffer:
     """Contiguous elements that both the host and kernels can reach.
 
     Kernels see `allocation`. The host sees a mapped twin for each direction, and the copies
-    between them ride in the same submit as the kernels.
+    between them ride in the same submit as the kernels. Where host and GPU share their memory, the
+    host maps `allocation` itself.
     """
 
     def __init__(self, dtype: ScalarTypeLike, numel: int, context: Context | None = None) -> None:
         meta = TensorMeta(as_sizes([numel]), convert_dtype(dtype))
         self.dtype, self.numel, self.context = meta.dtype, int(numel), context or get_context()
         self.allocation = Allocation(self.context, meta)
+        self.is_direct = SHARED_MEMORY in self.context.traits.features
+        if self.is_direct:
+            self.allocation.usage = MAPPABLE
         self._twins: dict[bool, HostBuffer] = {}
         self._unsent_bytes = 0  # written by the host, and not yet on their way
         self._fetched_bytes = 0  # of the read twin, that match what kernels see
@@ -43,6 +48,8 @@ class StagingBuffer:
     def write(self, data: Array) -> None:
         """Replaces the first elements with `data`, which may have any strides and byte order."""
         nbytes = self._bytes_for(data.size)
+        if self.is_direct:
+            return self._copy_directly(data, write=True)
         if self._unsent_bytes > nbytes:
             self.flush()
         copy_array(self._elements(True, data.shape), data)
@@ -51,6 +58,8 @@ class StagingBuffer:
     def read(self, into: Array) -> None:
         """Fills `into` from the first elements."""
         nbytes = self._bytes_for(into.size)
+        if self.is_direct:
+            return self._copy_directly(into, write=False)
         if self._fetched_bytes < nbytes:
             self.flush()
             self.context.queue.enqueue([self.fetch_command(nbytes)])
@@ -82,6 +91,14 @@ class StagingBuffer:
         """Notes that kernels have run, between the send command and a fetch command."""
         self._unsent_bytes, self._fetched_bytes = 0, fetched_bytes
 
+    def _copy_directly(self, array: Array, write: bool) -> None:
+        context = self.context
+        with context.queue.lock:
+            context.queue.wait()
+            with mapping(context.device, self.allocation.buffer, write) as raw:
+                elements = elements_in(raw, self.dtype, array.shape)
+                copy_array(*((elements, array) if write else (array, elements)))
+
     def _bytes_for(self, numel: int) -> int:
         if numel > self.numel:
             raise ArgumentError(f"{numel} elements do not fit a staging buffer of {self.numel}")
@@ -93,5 +110,9 @@ class StagingBuffer:
         return self._twins[write]
 
     def _elements(self, write: bool, shape: tuple[int, ...]) -> Array:
-        raw = self._twin(write).mapped()
-        return np.frombuffer(raw, self.dtype.numpy, math.prod(shape)).reshape(shape)
+        return elements_in(self._twin(write).mapped(), self.dtype, shape)
+
+
+def elements_in(raw: Array, dtype: ScalarType, shape: tuple[int, ...]) -> Array:
+    """The array that the first bytes of a mapping hold."""
+    return np.frombuffer(raw, dtype.numpy, math.prod(shape)).reshape(shape)

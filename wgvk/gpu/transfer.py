@@ -1,8 +1,5 @@
 """Moves bytes between the host and GPU buffers."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from itertools import pairwise
 
 import numpy as np
@@ -10,22 +7,17 @@ import numpy as np
 from wgvk.gpu.commands import BufferCopy
 from wgvk.gpu.queue import Queue
 from wgvk.gpu.resources import Buffer, Device, HostBuffer, Texture
+from wgvk.gpu.workers import THREADS, workers
 from wgvk.layout.dtypes import Array
 
 _CHUNK_BYTES = 16 << 20
 _SMALL_BYTES = 64 << 10
 _BYTES_PER_THREAD = 1 << 20
-_THREADS = min(os.cpu_count() or 1, 8)
-
-
-@cache
-def _copiers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_THREADS, "wgvk-copy")
 
 
 def copy_array(dst: Array, src: Array) -> None:
     """`dst[...] = src`, on several threads if it is large: one cannot fill a PCIe link."""
-    threads = min(dst.nbytes // _BYTES_PER_THREAD, _THREADS)
+    threads = min(dst.nbytes // _BYTES_PER_THREAD, THREADS)
     if threads < 2:
         dst[...] = src
         return
@@ -36,7 +28,7 @@ def copy_array(dst: Array, src: Array) -> None:
     first, *rest = (
         slice(*e) for e in pairwise(len(dst) * k // threads for k in range(threads + 1))
     )
-    jobs = [_copiers().submit(dst.__setitem__, part, src[part]) for part in rest]
+    jobs = [workers("copy").submit(dst.__setitem__, part, src[part]) for part in rest]
     try:
         dst[first] = src[first]
     finally:  # the other threads must be out of a mapping before it can go

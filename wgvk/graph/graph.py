@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,10 +27,11 @@ from wgvk.graph.values import IOValueRef, TypeTag, ValueRef, kDummyValueRef
 from wgvk.layout.dtypes import Array, ScalarType, convert_dtype
 from wgvk.layout.meta import TensorMeta, as_sizes
 from wgvk.layout.symbolic import Sizes
+from wgvk.progress import tracked
 from wgvk.tensor.host import HostTensor, as_host, to_numpy
 from wgvk.tensor.vtensor import vTensor
 
-_KEPT_RUNS = 64
+_KEPT_COMMANDS = 1 << 16  # of the runs at earlier sizes
 _KEPT_PLANS = 4096
 
 
@@ -142,7 +144,7 @@ class ComputeGraph(TensorTable):
         self._check_open()
         prepacked = {self.get_tensor(node.packed).allocation for node in self.prepack_nodes}
         check_staging_order(self.execute_nodes, prepacked)
-        for node_id, node in enumerate(self.execute_nodes):
+        for node_id, node in enumerate(tracked(self.execute_nodes, "Compiling kernels")):
             node.node_id = node_id
             node.prepare(self)
         self._stagings = [value for tag, value in self._values if tag is TypeTag.STAGING]
@@ -162,7 +164,7 @@ class ComputeGraph(TensorTable):
         self.constants, self._runs = shared or Constants(self.context), {}
         for prepack_node in self.prepack_nodes:
             prepack_node.encode(self)
-        for node in self.execute_nodes:
+        for node in tracked(self.execute_nodes, "Uploading weights"):
             node.prepack(self)
         self.context.synchronize()
         self._prepacked_nodes = list(self.prepack_nodes)
@@ -222,24 +224,25 @@ class ComputeGraph(TensorTable):
             raise StateError("an input has been resized; propagate_resize() comes before execute()")
         if self._prepacked_nodes != self.prepack_nodes:
             self._check_has_no_constants()
-        if self._runs_epoch != self.symbols.epoch:
-            self._runs.clear()
-        unsent = [staging.unsent_bytes for staging in self._stagings]
-        key = (fetch_outputs, *unsent, *self.symbols.values.values())
-        run = self._runs.pop(key, None) or self._encode(fetch_outputs)
-        self._runs[key] = run
-        if len(self._runs) > _KEPT_RUNS:
-            del self._runs[next(iter(self._runs))]
-        self._computed = {}
+        run, self._computed = self._current_run(fetch_outputs), {}
         self.context.queue.run(run.recording)
         self._computed, self.querypool.last_run = run.output_sizes, run.timed
         for staging in self._stagings:
             staging.note_run(run.fetched_bytes.get(staging, 0))
 
-    def commands(self) -> list[Command]:
+    def commands(self, fetch_outputs: bool = True) -> list[Command]:
         """What `execute` would submit at the current sizes."""
         self._check_prepared("commands()")
-        return self._encode(fetch_outputs=True).commands
+        return list(self._current_run(fetch_outputs).commands)
+
+    @contextmanager
+    def timing(self) -> Iterator[QueryPool]:
+        """Times the runs inside a `with` block, whatever `config` says."""
+        before, self.querypool, self._runs = self.querypool, QueryPool(self.context, True), {}
+        try:
+            yield self.querypool
+        finally:
+            self.querypool, self._runs = before, {}
 
     def close(self) -> None:
         """Lets go of all GPU memory now. Dropping the last reference does the same."""
@@ -269,6 +272,17 @@ class ComputeGraph(TensorTable):
             self.plans.clear()
         self.plans[key] = plan
 
+    def _current_run(self, fetch_outputs: bool) -> _Run:
+        if self._runs_epoch != self.symbols.epoch:
+            self._runs.clear()
+        unsent = [staging.unsent_bytes for staging in self._stagings]
+        key = (fetch_outputs, *unsent, *self.symbols.values.values())
+        run = self._runs.pop(key) if key in self._runs else self._encode(fetch_outputs)
+        self._runs[key] = run
+        if len(self._runs) > max(_KEPT_COMMANDS // (len(run.commands) + 32), 16):
+            del self._runs[next(iter(self._runs))]
+        return run
+
     def _encode(self, fetch_outputs: bool) -> _Run:
         for staging in self._staged:
             self.fit_staging(staging)
@@ -285,7 +299,7 @@ class ComputeGraph(TensorTable):
                 node.encode(self)
         finally:
             self._encoding = None
-        for staging in self._fetched if fetch_outputs else ():
+        for staging in (x for x in self._fetched if fetch_outputs and not x.is_direct):
             if nbytes := self._staged[staging].numel * staging.dtype.itemsize:
                 run.commands.append(staging.fetch_command(nbytes))
                 run.fetched_bytes[staging] = nbytes

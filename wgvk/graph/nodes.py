@@ -41,7 +41,7 @@ class ExecuteNode:
     ) -> None:
         self.resize_fn, self.resize_args = resize_fn, list(resize_args)
         self.args, self.name = list(args), name
-        self.node_id = 0
+        self.node_id, self.source = 0, ""  # where in the user's code it comes from
         self.reads: Sequence[vTensor] = ()  # as far as they are known
         self.writes: Sequence[vTensor] = ()
 
@@ -105,6 +105,10 @@ class OperatorNode(ExecuteNode):
         for output, sizes in zip(outputs, self._plan.sizes, strict=True):
             if output and (expected := tuple(map(graph.symbols.evaluate, sizes))) != output.sizes:
                 raise self._wrong_sizes(expected, output)
+
+    @property
+    def recipe(self) -> Recipe:
+        return self._plan.recipe
 
     @property
     def reads_constants(self) -> bool:
@@ -172,6 +176,8 @@ class OperatorNode(ExecuteNode):
                 value = graph.symbols.evaluate(size)
                 plan.recipe.assumptions += [size - value, value - size]
             graph.remember_plan(key, plan)
+            for dispatch in plan.recipe.all_dispatches:
+                graph.context.start_compiling(dispatch.shader, dispatch.name)
         return plan
 
     def _trace(self, graph: ComputeGraph, arguments: Any, metas: list[TensorMeta]) -> Plan:

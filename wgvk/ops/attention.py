@@ -162,6 +162,7 @@ def attention(
             writes={"y": Port(first_rows(target), len(heads) + 1)},
             groups=product(heads) * row_blocks,
             workgroup=math.prod(team),
+            flops=2 * product(heads) * rows * keys * (depth + width),
             **team._asdict(),
             head_sizes=heads,
             row_blocks=row_blocks,

@@ -178,6 +178,7 @@ def _emit_depthwise(
         writes={"y": Port(y, y.rank - 1)},
         groups=ceil_div(product(counts), workgroup),
         workgroup=workgroup,
+        flops=2 * y.numel * taps * window.size,
         T=y.dtype.wgsl,
         counts=counts,
         length=length,

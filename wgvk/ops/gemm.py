@@ -4,7 +4,7 @@ from wgvk.gpu.adapter import LOOP_BUDGET
 from wgvk.layout.symbolic import ceil_div, product, round_up
 from wgvk.ops.promotion import widened
 from wgvk.ops.reduce import reduce
-from wgvk.ops.tiling import choose_tiling
+from wgvk.ops.tiling import rank_tilings
 from wgvk.shaders.builder import Builder, Port
 from wgvk.shaders.operands import Deferred, Fill, Operand
 
@@ -28,7 +28,8 @@ def emit_gemm(
         return builder.assign(y, Fill(y.sizes, y.dtype, 0))
     typical = (builder.typical(size) for size in (product(batch), m or product(rows), n, k))
     count, m, columns, depth = (max(size, 1) for size in typical)
-    tile = choose_tiling(count, m, columns, depth, y.dtype.itemsize, builder.traits)
+    tilings = rank_tilings(count, m, columns, depth, y.dtype.itemsize, builder.traits)
+    tile = builder.choose(f"{name} {count} x {m} x {columns} x {depth} {y.dtype}", tilings)
     groups = product(batch) * ceil_div(product(rows), tile.block_rows)
     groups *= ceil_div(n, 4 * tile.block_vectors)
 
@@ -56,6 +57,7 @@ def emit_gemm(
         writes={"y": Port(y, y.rank - 1)},
         groups=groups,
         workgroup=tile.workgroup,
+        flops=2 * y.numel * k,
         t=tile,
         T=y.dtype.wgsl,
         batch_sizes=batch,

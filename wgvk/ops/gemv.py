@@ -46,6 +46,7 @@ def emit_gemv(builder: Builder, y: Operand, a: Operand | RmsNorm, b: Operand) ->
         writes={"y": Port(only_row(y), len(batch))},
         groups=product(batch) * ceil_div(n, 4 * across),
         workgroup=across * slices,
+        flops=2 * b.numel,
         dtype=y.dtype,
         eps=a.eps if isinstance(a, RmsNorm) else None,
         K=k,

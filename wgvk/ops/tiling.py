@@ -1,14 +1,13 @@
 """How the GEMM kernel divides a product among invocations."""
 
 import math
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from wgvk.gpu.adapter import Traits
 
 
-@dataclass(frozen=True)
-class Tiling:
+class Tiling(NamedTuple):
     """The parameters of wgsl/gemm/gemm.wgsl. A vector is four neighbours in a row."""
 
     rows: int  # per invocation
@@ -73,6 +72,13 @@ _GPU_TILES = (
 )
 
 
+CPU_TILINGS = [
+    Tiling(rows, vectors, down, 8 // down)
+    for rows, vectors in ((8, 2), (7, 4), (4, 4), (12, 2), (4, 2))
+    for down in (1, 8)
+]
+
+
 @lru_cache(maxsize=64)
 def gpu_tilings(itemsize: int, traits: Traits) -> list[Tiling]:
     """The tilings that fit the adapter."""
@@ -86,12 +92,12 @@ def gpu_tilings(itemsize: int, traits: Traits) -> list[Tiling]:
     ]
 
 
-def choose_tiling(batch: int, m: int, n: int, k: int, itemsize: int, traits: Traits) -> Tiling:
-    """The tiling for `batch` products of an m x k and a k x n matrix."""
+def rank_tilings(batch: int, m: int, n: int, k: int, itemsize: int, traits: Traits) -> list[Tiling]:
+    """The tilings for `batch` products of an m x k and a k x n matrix, the likeliest first."""
     if traits.is_cpu:
-        return _cpu_tiling(m, n)
+        return list(dict.fromkeys([_cpu_tiling(m, n), *CPU_TILINGS]))
     cores = traits.busy_invocations // 512
-    return min(gpu_tilings(itemsize, traits), key=lambda t: _cycles(t, batch, m, n, k, cores))
+    return sorted(gpu_tilings(itemsize, traits), key=lambda t: _cycles(t, batch, m, n, k, cores))
 
 
 def _cpu_tiling(m: int, n: int) -> Tiling:

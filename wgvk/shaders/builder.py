@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from wgvk.errors import UnsupportedError
 from wgvk.gpu.adapter import Traits
@@ -13,7 +13,7 @@ from wgvk.layout.meta import MAX_BUFFER_RANK, TensorMeta
 from wgvk.layout.symbolic import Size, Symbols, bounds, ceil_div, is_less, surely_less
 from wgvk.shaders import templates
 from wgvk.shaders.access import define_loads, define_stores, moves_whole_groups
-from wgvk.shaders.module import Dispatch, Module
+from wgvk.shaders.module import Cost, Dispatch, Module
 from wgvk.shaders.operands import (
     Deferred,
     Epilogue,
@@ -29,6 +29,7 @@ from wgvk.shaders.operands import (
 from wgvk.shaders.placement import place, working_type
 from wgvk.shaders.traversal import traverse
 
+_Schedule = TypeVar("_Schedule", bound=tuple[int, ...])
 _MANY = 32  # what a schedule for many rows is tuned to, if the example has fewer
 
 
@@ -49,6 +50,12 @@ class Recipe:
     packed: dict[int, tuple[TensorMeta, list[Dispatch]]] = field(default_factory=dict)
     # The recipe suits dynamic sizes only while none of these is negative.
     assumptions: list[Size] = field(default_factory=list)
+    # For each problem that `wgvk tune` can time, its schedules, the likeliest first.
+    choices: dict[str, Sequence[tuple[int, ...]]] = field(default_factory=dict)
+
+    @property
+    def all_dispatches(self) -> list[Dispatch]:
+        return [*(d for _, packing in self.packed.values() for d in packing), *self.dispatches]
 
 
 class Builder:
@@ -107,6 +114,12 @@ class Builder:
             yield typical
             dispatches[first:] = [replace(d, groups=d.groups * applies) for d in dispatches[first:]]
             self._replacements = outer
+
+    def choose(self, problem: str, schedules: Sequence[_Schedule]) -> _Schedule:
+        """The first of `schedules`, unless `wgvk tune` has found another to be faster."""
+        self.recipe.choices[problem] = schedules
+        tuned = self.traits.tunings.get(problem)
+        return next((schedule for schedule in schedules if schedule == tuned), schedules[0])
 
     def scratch(self, meta: TensorMeta) -> Stored:
         """Memory that lasts until the recipe's last dispatch."""
@@ -197,6 +210,7 @@ class Builder:
         groups: Size,
         workgroup: int,
         trusted: bool = True,
+        flops: Size = 0,
         **variables: Any,
     ) -> None:
         """Adds a kernel. Its template, a path in wgsl/, defines `run(group: u32, local: u32)`.
@@ -253,7 +267,10 @@ class Builder:
             **variables,
         )
         dispatches = self.recipe.dispatches if self._packing is None else self._packing
-        dispatches.append(module.finish(name, body, groups, workgroup, trusted))
+        reach = [(x.numel, tensor.meta) for x in operands for tensor in self._tensors([x])]
+        dispatches.append(
+            module.finish(name, body, groups, workgroup, trusted, Cost(flops, tuple(reach)))
+        )
         for dest, temporary in detours:
             self.assign(dest, temporary)
 

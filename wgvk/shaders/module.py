@@ -18,7 +18,16 @@ from wgvk.gpu.pipelines import BindingType, Shader
 from wgvk.gpu.queue import SIZES_BYTES
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.meta import StorageType, TensorMeta
-from wgvk.layout.symbolic import Atom, Size, Sizes, bounds, from_terms, indices_in, terms_of
+from wgvk.layout.symbolic import (
+    Atom,
+    Size,
+    Sizes,
+    Symbols,
+    bounds,
+    from_terms,
+    indices_in,
+    terms_of,
+)
 from wgvk.shaders import templates
 from wgvk.shaders.operands import Number, Stored
 
@@ -34,6 +43,18 @@ class Window(NamedTuple):
     offset: int
 
 
+class Cost(NamedTuple):
+    """What a kernel does: the arithmetic of its products, and how often it reaches each tensor."""
+
+    flops: Size
+    reach: tuple[tuple[Size, TensorMeta], ...]
+
+    def bytes_moved(self, symbols: Symbols) -> int:
+        """Counting each element once at most, as if caches were perfect."""
+        count = symbols.evaluate
+        return sum(min(count(n), count(meta.numel)) * meta.dtype.itemsize for n, meta in self.reach)
+
+
 @dataclass(frozen=True)
 class Dispatch:
     """A kernel launch, apart from which memory each slot is and what each dynamic size is."""
@@ -45,6 +66,8 @@ class Dispatch:
     workgroup: int
     sizes: Sizes
     faults: tuple[Fault, ...]
+    cost: Cost
+    is_divisible: bool  # the last size stands for the first of the groups that a launch runs
 
 
 @dataclass
@@ -169,10 +192,15 @@ class Module:
         text = " - ".join([" + ".join(added) or "0u", *subtracted[::-1]])
         return text if text.isidentifier() else f"({text})"
 
-    def finish(self, name: str, body: str, groups: Size, workgroup: int, trusted: bool) -> Dispatch:
+    def finish(
+        self, name: str, body: str, groups: Size, workgroup: int, trusted: bool, cost: Cost
+    ) -> Dispatch:
         """Wraps `body`, which defines `run(group, local)`, into a whole kernel."""
         folds = self._generic or bounds(groups)[1] > self.traits.workgroups_per_axis
         group_count = self.u32(groups) if folds else None
+        is_long = bounds(cost.flops)[1] > self.traits.work_per_submit
+        is_divisible = is_long or (self._generic and cost.flops != 0)
+        first_group = self._uniform(0, always=True) if is_divisible else None
         bindings, windows, declarations = list[BindingType](), list[Window](), list[str]()
         for tensor in self._tensors.values():
             numbers = range(len(bindings), len(bindings) + tensor.windows)
@@ -192,13 +220,16 @@ class Module:
             parts=[*self._functions.values(), *declarations],
             workgroup=workgroup,
             group_count=group_count,
+            first_group=first_group,
             size_count=len(self._sizes),
             has_status=has_status,
             next_binding=first,
         )
         shader = Shader(source, tuple(bindings), trusted)
         sizes, faults = tuple(self._sizes), tuple(self._faults.values())
-        return Dispatch(name, shader, tuple(windows), groups, workgroup, sizes, faults)
+        return Dispatch(
+            name, shader, tuple(windows), groups, workgroup, sizes, faults, cost, is_divisible
+        )
 
     def _declare(self, tensor: _Tensor, numbers: Sequence[int]) -> str:
         meta = tensor.meta

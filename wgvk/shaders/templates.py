@@ -21,6 +21,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        bytecode_cache=jinja2.FileSystemBytecodeCache(pattern="wgvk-%s"),
     )
     environment.globals.update(product=product, errors=errors)
     return environment

@@ -13,6 +13,7 @@ from wgvk.layout.symbolic import Symbols
 from wgvk.shaders.module import Dispatch
 
 Slots = Mapping[int, Allocation] | Sequence[Allocation]
+_WORK_PER_INVOCATION = 512  # the operations that a few loads and a store are worth
 
 
 class Launcher:
@@ -25,7 +26,7 @@ class Launcher:
         self._bound: tuple[list[object], object] = ([], None)
 
     def launches(self, slots: Slots, symbols: Symbols) -> list[Launch]:
-        """The launch, or none if there is nothing to compute at these sizes."""
+        """None if there is nothing to compute, and several if one would run for too long."""
         dispatch = self.dispatch
         groups = symbols.evaluate(dispatch.groups)
         if not groups:
@@ -35,12 +36,34 @@ class Launcher:
         if rows > limit or groups * dispatch.workgroup > 1 << 32:
             raise UnsupportedError(f"the kernel {dispatch.name!r} needs {groups:,} workgroups")
         values = [symbols.evaluate(size) & 0xFFFFFFFF for size in dispatch.sizes]
-        sizes = struct.pack(f"{len(values)}I", *values)
-        grid, workgroup = (-(-groups // rows), rows, 1), (dispatch.workgroup, 1, 1)
-        group = self._bind_group(slots)
-        return [
-            Launch(dispatch.name, self._pipeline, group, grid, workgroup, sizes, dispatch.faults)
-        ]
+        work = (
+            symbols.evaluate(dispatch.cost.flops)
+            + _WORK_PER_INVOCATION * groups * dispatch.workgroup
+        )
+        group, workgroup = self._bind_group(slots), (dispatch.workgroup, 1, 1)
+
+        def launch(grid: tuple[int, int, int], work: int) -> Launch:
+            sizes, faults = struct.pack(f"{len(values)}I", *values), dispatch.faults
+            return Launch(
+                dispatch.name,
+                self._pipeline,
+                group,
+                grid,
+                workgroup,
+                sizes,
+                faults,
+                work,
+                dispatch.cost,
+            )
+
+        most = groups * self._context.traits.work_per_submit // work
+        if most >= groups or not dispatch.is_divisible:
+            return [launch((-(-groups // rows), rows, 1), work)]
+        parts, step = [], min(max(most, 1), limit)
+        for first in range(0, groups, step):
+            values[-1], count = first, min(step, groups - first)
+            parts.append(launch((count, 1, 1), work * count // groups))
+        return parts
 
     def unbind(self) -> None:
         """Lets go of the bind group, and so of the memory."""

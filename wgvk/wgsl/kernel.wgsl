@@ -21,13 +21,14 @@ fn main(
     @builtin(num_workgroups) grid: vec3u,
     @builtin(local_invocation_index) local: u32,
 ) {
+$$ set start = first_group ~ " + " if first_group else ""
 $$ if group_count
     // A long grid is folded into rows, of which the last may overshoot.
-    let group = id.y * grid.x + id.x;
+    let group = {{ start }}id.y * grid.x + id.x;
     if group < {{ group_count }} {
         run(group, local);
     }
 $$ else
-    run(id.x, local);
+    run({{ start }}id.x, local);
 $$ endif
 }

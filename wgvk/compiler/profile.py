@@ -1,0 +1,117 @@
+"""Where a call's time goes."""
+
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from wgvk.compiler.runner import Runner
+from wgvk.terminal import printable
+
+_RUNS = 7
+
+
+class KernelTime(NamedTuple):
+    """One kernel of a call. `operators` are those that were fused into it."""
+
+    kernel: str
+    operators: str
+    source: str
+    node: int  # among the graph's execute nodes
+    microseconds: float
+    bytes: int
+    flops: int
+
+    @property
+    def gb_per_s(self) -> float:
+        return self.bytes / max(self.microseconds, 1e-3) / 1e3
+
+    @property
+    def gflop_per_s(self) -> float:
+        return self.flops / max(self.microseconds, 1e-3) / 1e3
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Median times. It prints as a table, the slowest kernels first.
+
+    Timing a kernel keeps it from overlapping its neighbours, so `gpu_ms` can exceed `wall_ms`.
+    """
+
+    adapter: str
+    wall_ms: float
+    kernels: list[KernelTime]
+
+    @property
+    def gpu_ms(self) -> float:
+        """The sum over the kernels."""
+        return sum(kernel.microseconds for kernel in self.kernels) / 1e3
+
+    def __repr__(self) -> str:
+        lines = [
+            f"{self.wall_ms:.3f} ms a call on {self.adapter}; "
+            f"{len(self.kernels)} kernels take {self.gpu_ms:.3f} ms",
+            f"{'us':>10} {'GB/s':>8} {'GFLOP/s':>8}  kernel (operators) at source",
+        ]
+        for k in sorted(self.kernels, key=lambda kernel: -kernel.microseconds):
+            rate = f"{k.gflop_per_s:8.1f}" if k.flops else " " * 8
+            text = (
+                k.kernel
+                + f" ({k.operators})" * (k.operators != k.kernel)
+                + f" at {k.source}" * bool(k.source)
+            )
+            lines.append(f"{k.microseconds:10.1f} {k.gb_per_s:8.1f} {rate}  {printable(text)}")
+        return "\n".join(lines)
+
+    def as_dict(self) -> dict[str, Any]:
+        """For JSON."""
+        kernels = [
+            {**k._asdict(), "gb_per_s": k.gb_per_s, "gflop_per_s": k.gflop_per_s}
+            for k in self.kernels
+        ]
+        return {
+            "adapter": self.adapter,
+            "wall_ms": self.wall_ms,
+            "gpu_ms": self.gpu_ms,
+            "kernels": kernels,
+        }
+
+    def trace(self) -> dict[str, Any]:
+        """The kernels one after another, in the JSON form that Perfetto opens."""
+        events, start = [], 0.0
+        for kernel, details in zip(self.kernels, self.as_dict()["kernels"], strict=True):
+            where = {"ph": "X", "pid": 0, "tid": 0, "ts": start, "dur": kernel.microseconds}
+            events.append({"name": kernel.kernel, "cat": "kernel", **where, "args": details})
+            start += kernel.microseconds
+        return {"traceEvents": events, "displayTimeUnit": "ms"}
+
+
+def profile(runner: Runner, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Profile:
+    """Calls the runner many times."""
+    graph, walls, runs = runner.graph, [], []
+    for _ in range(2 + _RUNS):
+        start = time.perf_counter()
+        runner(args, kwargs)
+        walls.append(1e3 * (time.perf_counter() - start))
+    with graph.timing() as pool:
+        for _ in range(_RUNS):
+            runner(args, kwargs)
+            pool.extract_results()
+            runs.append([r.end_time_ns - r.start_time_ns for r in pool.get_shader_timestamp_data()])
+    kernels: dict[object, KernelTime] = {}
+    for (command, node_id), times in zip(pool.last_run, zip(*runs, strict=True), strict=True):
+        node, cost = graph.execute_nodes[node_id], getattr(command, "cost", None)
+        counts = (
+            (cost.bytes_moved(graph.symbols), graph.symbols.evaluate(cost.flops))
+            if cost
+            else (0, 0)
+        )
+        first = KernelTime(command.name, node.name, node.source, node_id, 0, *counts)
+        known = kernels.setdefault(
+            (node_id, id(cost)), first
+        )  # a long dispatch has several launches
+        kernels[node_id, id(cost)] = known._replace(
+            microseconds=known.microseconds + statistics.median(times) / 1e3
+        )
+    return Profile(graph.context.name, statistics.median(walls[2:]), list(kernels.values()))

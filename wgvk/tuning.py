@@ -1,0 +1,103 @@
+"""Times the schedules of a model's products on this adapter, and keeps the fastest."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wgvk.compiler.model import Model
+from wgvk.compiler.profile import profile
+from wgvk.compiler.program import Program
+from wgvk.compiler.residents import Residents
+from wgvk.compiler.runner import Runner
+from wgvk.compiler.signature import made_up_arguments
+from wgvk.gpu.tunings import write_tunings
+from wgvk.graph.nodes import OperatorNode
+from wgvk.progress import tracked
+from wgvk.trees import leaves
+
+_LEAST_GAIN = 0.97  # a smaller one may be noise
+
+
+class Tuned(NamedTuple):
+    """A call's time with the default schedules and with those that were kept."""
+
+    default_ms: float
+    tuned_ms: float
+    problems: int
+    improved: int
+
+
+class _Trial(NamedTuple):
+    wall_ms: float
+    results: list[Any]
+    microseconds: dict[str, float]  # for each problem
+    choices: dict[str, Any]
+
+
+def tune(model: Model, candidates: int = 12) -> Tuned:
+    """Tries this many schedules for each product. Models that are loaded later use the winners.
+
+    A round runs the whole model with the next candidate for each product, and counts only if its
+    results are those of the default schedules.
+    """
+    program, context = model.program, model.graph.context
+    in_use, residents = context.traits.tunings, Residents(context)
+    before = dict(in_use)
+    try:
+        default = _try(program, residents, {})
+        best = {
+            key: (default.microseconds.get(key, 0) * _LEAST_GAIN, x[0])
+            for key, x in default.choices.items()
+        }
+        rounds = range(1, min(candidates, max(map(len, default.choices.values()), default=0)))
+        for rank in tracked(rounds, "Timing schedules"):
+            chosen = {key: x[rank] for key, x in default.choices.items() if rank < len(x)}
+            trial = _try(program, residents, chosen)
+            if _agree(trial.results, default.results, program):
+                for key in chosen.keys() & trial.microseconds.keys():
+                    best[key] = min(best[key], (trial.microseconds[key], chosen[key]))
+        winners = {key: tuple(schedule) for key, (_, schedule) in best.items()}
+        final = _try(program, residents, winners)
+        if final.wall_ms >= default.wall_ms or not _agree(final.results, default.results, program):
+            final, winners = default, {key: tuple(x[0]) for key, x in default.choices.items()}
+        before |= winners
+    finally:
+        in_use.clear()
+        in_use.update(before)
+    write_tunings(context.adapter, winners)
+    improved = sum(winners[key] != x[0] for key, x in default.choices.items())
+    return Tuned(default.wall_ms, final.wall_ms, len(winners), improved)
+
+
+def _try(program: Program, residents: Residents, tunings: Mapping[str, tuple[int, ...]]) -> _Trial:
+    residents.context.traits.tunings.clear()
+    residents.context.traits.tunings.update(tunings)
+    residents.reset()
+    runner = Runner(program, residents)
+    results = list(leaves(runner((), made_up_arguments(program)), np.ndarray))
+    timed = profile(runner, (), made_up_arguments(program))
+    choices = [
+        x.recipe.choices if isinstance(x, OperatorNode) else {} for x in runner.graph.execute_nodes
+    ]
+    microseconds = defaultdict[str, float](float)
+    for kernel in timed.kernels:
+        if own := list(choices[kernel.node]):
+            microseconds[own[0]] += kernel.microseconds
+    return _Trial(
+        timed.wall_ms,
+        results,
+        microseconds,
+        {k: x for own in choices for k, x in list(own.items())[:1]},
+    )
+
+
+def _agree(results: list[Any], expected: list[Any], program: Program) -> bool:
+    """Schedules differ only in the order of their sums."""
+    for got, want in zip(results, expected, strict=True):
+        is_narrow = program.precision == "fp16" or want.dtype == np.float16
+        scale = np.abs(np.nan_to_num(want.astype(float), posinf=0, neginf=0)).max(initial=0)
+        if not np.allclose(got, want, 0, (1e-2 if is_narrow else 1e-4) * scale, equal_nan=True):
+            return False
+    return True
