@@ -1,3 +1,4 @@
+import gc
 import warnings
 
 import numpy as np
@@ -225,3 +226,15 @@ def test_bool_mappings_hold_zeros_and_ones():
         assert flags.view(np.uint8).tolist() == [1, 1, 1, 0]
         with pytest.raises(TypeError, match="Invalid Data Type"):
             wgvk.memcpy_to_mapping_uint8(np.zeros(2, np.uint8), mapping)
+
+
+@pytest.mark.parametrize("storage", list(wgvk.StorageType))
+def test_memory_that_was_in_a_reference_cycle_can_be_used_again(storage, context):
+    x = np.arange(6, dtype="f").reshape(2, 3)
+    for _ in range(3):
+        cycle = [wgvk.to_vulkan(x, storage, context=context)]
+        assert (wgvk.from_vulkan(cycle[0]) == x).all()
+        cycle.append(cycle)
+        context.spares.clear()
+        del cycle
+        gc.collect()

@@ -206,6 +206,16 @@ def test_operators_are_submitted_in_batches(context):
     assert torch.wgvk.is_available() and torch.wgvk.device_count() == 1
 
 
+def test_memory_that_was_in_a_reference_cycle_can_be_used_again():
+    for n in range(3):
+        cycle = [torch.full((3, 1234), n, device="wgvk")]
+        assert cycle[0].sum().item() == 3702 * n
+        cycle.append(cycle)
+        torch.wgvk.empty_cache()
+        del cycle
+        gc.collect()
+
+
 def test_threads():
     def work(seed):
         x = randn(9, 9, seed=seed).to("wgvk")

@@ -65,6 +65,7 @@ class Context:
         self.traits = Traits.of(self._device, kind, check_bounds, read_tunings(self.adapter))
         self.compiled_shaders = 0
         self.spares: dict[Hashable, Any] = {}
+        self.lent: dict[int, Any] = {}  # what will become a spare
         self._process = os.getpid()
         self._queue = Queue(self._device, self.traits.work_per_submit)
         self._transfers = Transfers(self._device, self._queue)

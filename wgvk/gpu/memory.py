@@ -66,11 +66,18 @@ class Allocation:
         if allocation.nbytes <= _LARGEST_SPARE_BYTES:
             key = allocation._spare_key = (resource_kind(meta), allocation.capacity)
             allocation._resource, allocation._view = context.spares.pop(key, (None, None))
+            allocation._protect()
         return allocation
 
     def __del__(self) -> None:
+        self.context.lent.pop(id(self), None)
         if self._spare_key and self._resource:
             self.context.keep_spare(self._spare_key, (self._resource, self._view))
+
+    def _protect(self) -> None:
+        """In a reference cycle, the collector would release what `__del__` is about to keep."""
+        if self._spare_key:
+            self.context.lent[id(self)] = self._resource, self._view
 
     @property
     def is_recycled(self) -> bool:
@@ -126,6 +133,7 @@ class Allocation:
                 rank = 2 if self._storage is StorageType.TEXTURE_2D else 3
                 format = str(self._dtype.texel_format)
                 self._resource = create_texture(device, self.capacity, format, rank)
+            self._protect()
         return self._resource
 
     @property
@@ -147,6 +155,7 @@ class Allocation:
         """The texture as a kernel binds it."""
         if self._view is None:
             self._view = self.texture.create_view(mip_level_count=1)
+            self._protect()
         return self._view
 
     def _grown(self, meta: TensorMeta) -> tuple[int, ...]:

@@ -30,7 +30,8 @@ class _Shelf:
 
     capacity: tuple[int, ...]
     nbytes: int = 0
-    count: int = 0
+    # Also those in use: the collector would release one whose tensor is in a reference cycle.
+    members: set[Allocation] = field(default_factory=set)
     free: list[tuple[int, Allocation]] = field(default_factory=list)
 
 
@@ -75,7 +76,7 @@ class Memory:
     def share(self, tensor: vTensor) -> None:
         """Leaves the pool, since `tensor` may outlive this Memory, and be written unseen."""
         if self._entry and self.layout.shelf:
-            self.layout.shelf.count -= 1
+            self.layout.shelf.members.remove(self.allocation)
         self._entry, self.shared, self.packed = None, tensor, None
         self.layout = self.layout.pool.layout(self.layout.meta, True)
 
@@ -91,7 +92,7 @@ class Pool:
 
     @property
     def reserved(self) -> int:
-        return sum(shelf.count * shelf.nbytes for shelf in self._shelves.values())
+        return sum(len(shelf.members) * shelf.nbytes for shelf in self._shelves.values())
 
     @property
     def allocated(self) -> int:
@@ -103,8 +104,7 @@ class Pool:
         self._peak = 0
         for shelf in self._shelves.values():
             while shelf.free:
-                shelf.free.pop()
-                shelf.count -= 1
+                shelf.members.remove(shelf.free.pop()[1])
         self.context.queue.flush()
 
     def create(self, layout: Layout, shelf: _Shelf) -> tuple[int, Allocation]:
@@ -120,7 +120,7 @@ class Pool:
             self.trim()
             self.context.synchronize()
             allocation.resource
-        shelf.count += 1
+        shelf.members.add(allocation)
         return next(_serial_numbers), allocation
 
     def _layout(self, meta: TensorMeta, is_shared: bool = False) -> Layout:
