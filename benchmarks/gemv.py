@@ -39,8 +39,11 @@ def measure(n, k, bits, group, total_bytes, rounds=8):
             total = program.call("aten.add.Tensor", program.call("aten.linear", vector, own), total)
     program.output(total)
     with wgvk.compile(program) as model:
-        assert relative_error(model(x), len(copies) * (weight @ x.sum(0))) < 1e-4
-        ms = median_ms(lambda: model(x), 0.3) / count
+        ms = median_ms(lambda: model(x), 0.5) / count
+        want = len(copies) * np.einsum(
+            "nk,k", weight, x.sum(0)
+        )  # BLAS would leave threads spinning
+        assert relative_error(model(x), want) < 1e-4
     return 1e3 * ms, nbytes / ms / 1e6
 
 

@@ -22,5 +22,7 @@ def median_ms(call, seconds=1.0, at_least=7):
 
 
 def relative_error(got, want):
-    want = np.asarray(want, np.float64)
-    return float(np.linalg.norm(np.reshape(got, want.shape) - want) / np.linalg.norm(want))
+    want = np.asarray(want, np.float64)  # BLAS would leave threads spinning beside the next timing
+    return float(
+        np.sqrt(np.square(np.reshape(got, want.shape) - want).sum() / np.square(want).sum())
+    )

@@ -40,9 +40,18 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_operator_table_is_current():
-    script = runpy.run_path(str(ROOT / "scripts" / "operator_table.py"))
-    assert script["PAGE"].read_text() == script["render"](), "run scripts/operator_table.py"
+@pytest.mark.parametrize("name", ["operator_table.py", "api_reference.py"])
+def test_a_generated_page_is_current(name):
+    script = runpy.run_path(str(ROOT / "scripts" / name))
+    assert script["PAGE"].read_text() == script["render"](), f"run scripts/{name}"
+
+
+def test_every_public_name_has_a_docstring():
+    script = runpy.run_path(str(ROOT / "scripts" / "api_reference.py"))
+    owners = [wgvk, *script["classes"]()]
+    named = [(f"{x.__name__}.{name}", y) for x in owners for name, y in script["members"](x)]
+    named += [(x.__name__, x) for x in owners]
+    assert [name for name, thing in named if not script["summary"](thing)] == []
 
 
 def test_the_names_in_the_table_of_ports_exist():

@@ -55,10 +55,13 @@ def load(
 
 
 class ModelFile:
-    """A file's methods as Programs, which takes no GPU. `container` is None for a .wgvk file."""
+    """A file's methods as Programs, which takes no GPU. `container` is None for a .wgvk file.
+
+    An `as_exported` of None means true for a .pte file.
+    """
 
     def __init__(
-        self, path: FilePath, data: FilePath | Sequence[FilePath] | None, as_exported: bool
+        self, path: FilePath, data: FilePath | Sequence[FilePath] | None, as_exported: bool | None
     ) -> None:
         self.name, self.container = name_of(path), None
         paths = (
@@ -69,7 +72,7 @@ class ModelFile:
             if is_pte(raw):
                 self.container = container = Container(raw, paths)
                 self.builders: archive.Builders = {
-                    name: partial(import_method, container, name, as_exported)
+                    name: partial(import_method, container, name, as_exported is not False)
                     for name in container.methods
                 }
             elif is_ptd(raw):

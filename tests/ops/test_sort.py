@@ -87,3 +87,14 @@ def test_a_new_length_compiles_nothing(most, context):
     assert len(set(compiled[:-1])) == 1  # the last one needs a second round of merging
     with pytest.raises(ValueError, match="does not have"):
         model(randn(3, 2), randn(3))
+
+
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64, torch.int32], ids=str)
+def test_a_few_of_a_long_row_with_ties(dtype, largest, either_class):
+    x = (randn(2, 9001, 3) * 3).round().to(dtype)
+    x[1, :, 0] = torch.iinfo(dtype).max if not dtype.is_floating_point else torch.nan
+    x[0, 77::1000, 1] = x[1, 0, 0]
+    values, places = x.sort(dim=1, descending=largest, stable=True)
+    got = run_program("aten.topk", x, 37, 1, largest, context=either_class)
+    assert_matches(got, (values[:, :37], places[:, :37]))

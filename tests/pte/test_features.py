@@ -124,7 +124,7 @@ def test_an_int_input_and_a_float_that_depends_on_a_size(tmp_path):
     path = write_pte(
         tmp_path, Function(stretched), (randn(1, 2, 8), 3), None, shapes, delegate=False
     )
-    for width, n in ((20, 3), (7, 11)):
+    for width, n in ((20, 3), (7, -11)):
         assert_matches(wgvk.load(path)(randn(1, 2, width), n), stretched(randn(1, 2, width), n))
 
 
@@ -145,6 +145,39 @@ def test_an_int64_that_the_delegate_would_cut_short_raises(tmp_path):
         with pytest.raises(IndexError):
             model(torch.tensor([1, bad]))
     assert_matches(model(torch.tensor([9, 0])), module(torch.tensor([9, 0])))
+
+
+@pytest.mark.parametrize(
+    ("function", "sizes"),
+    [
+        (lambda x, y: x[:, 1:] * y, lambda b, n: ((b, n + 1, 4), (b, n, 4))),
+        (lambda x, y: x.view(-1, 4).sum(0) + y, lambda b, n: ((b, n, 4), (b, 7 * n, 4))),
+        (lambda x, y: x + y.repeat_interleave(2, 1), lambda b, n: ((b, 2 * n, 4), (b, n, 4))),
+    ],
+    ids=["shifted", "flattened", "doubled"],
+)
+def test_sizes_that_depend_on_each_other_stay_dynamic(tmp_path, function, sizes):
+    shapes = tuple(dict(enumerate(x[:2])) for x in sizes(Dim("b", max=4), Dim("n", min=2, max=9)))
+    example = tuple(randn(*x) for x in sizes(2, 3))
+    model = wgvk.load(
+        write_pte(tmp_path, Function(function), example, None, (shapes,), options=DYNAMIC)
+    )
+    for b, n in ((2, 3), (4, 9), (3, 5)):
+        inputs = [randn(*x) for x in sizes(b, n)]
+        assert_matches(model(*inputs), function(*inputs))
+
+
+def test_a_result_that_a_delegate_returns_twice(tmp_path):
+    def certain(x):
+        return (y := x.sin()), y.sum(1), y.clone()
+
+    def uncertain(x):
+        return (y := x.sin()), y.relu(), y.clone()
+
+    x = randn(3, 4)
+    assert_matches(wgvk.load(write_pte(tmp_path, Function(certain), (x,)))(x), certain(x))
+    with pytest.raises(NotImplementedError, match="returns a tensor twice"):
+        wgvk.load(write_pte(tmp_path, Function(uncertain), (x,)))
 
 
 def test_views_that_have_no_instruction(tmp_path):
@@ -171,7 +204,7 @@ class Running(nn.Module):
         super().__init__()
         self.bias = nn.Parameter(randn(4 if ambiguous else 1))
         self.register_buffer("total", torch.ones(4))
-        self.register_buffer("decayed", torch.full((4,), 2.0))
+        self.register_buffer("decayed", torch.full((4,) if ambiguous else (1, 4), 2.0))
 
     def forward(self, x):
         before = self.total * self.decayed

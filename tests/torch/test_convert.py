@@ -1,5 +1,7 @@
 """ATen's Convert.h."""
 
+import weakref
+
 import numpy as np
 import pytest
 import torch
@@ -37,6 +39,17 @@ def test_a_torch_tensor_and_its_vtensor_share_memory(either_class):
     del x, tensor
     torch.ones(4, 6, device="wgvk")  # which must not get the same memory
     assert_matches(wgvk.from_vulkan(v), view(want))
+
+
+def test_views_of_other_dtypes_and_no_leak():
+    x = torch.ones(4, device="wgvk") + 1
+    assert [str(wgvk.torch.convert(v).dtype) for v in (x.view(torch.int32), x)] == [
+        "int32",
+        "float32",
+    ]
+    resource = weakref.ref(wgvk.torch.convert(x + 1).allocation.resource)
+    torch.wgvk.synchronize()
+    assert resource() is None
 
 
 def test_a_quantized_vtensor(context):

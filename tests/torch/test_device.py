@@ -4,6 +4,8 @@ import copy
 import gc
 import io
 import pickle
+import subprocess
+import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -255,6 +257,65 @@ def test_training_matches_the_cpu(build, optimiser, any_class):
         return [tensor.detach() for tensor in module.state_dict().values()]
 
     on_both(function, randn(6, 3, 11, 13), torch.arange(6) % 5)
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_recurrent_layers(kind):
+    def function(x):
+        torch.manual_seed(0)
+        module = kind(5, 3, 2, bidirectional=True).to(x.device)
+        module(x)[0].square().sum().backward()
+        with torch.inference_mode():
+            return [module(x)[0], *(parameter.grad for parameter in module.parameters())]
+
+    on_both(function, randn(4, 2, 5))
+
+
+@torch.no_grad()
+def test_an_encoder_with_a_padding_mask():
+    module = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1).eval()
+    mask = torch.tensor([[False, False], [False, True]])
+    on_both(lambda x, m: [module.to(x.device)(x, None, m)[:, 0]], randn(2, 2, 8), mask)
+
+
+def test_another_default_dtype():
+    torch.wgvk.set_strict(False)
+    torch.set_default_dtype(torch.float64)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            on_both(lambda x: [x / 3, x.float() / 3], torch.arange(4))
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+SCRIPT = """
+import pytest, torch
+torch.ones(1, requires_grad=True).backward()
+import wgvk.torch
+x = torch.ones(3, device="wgvk", requires_grad=True)
+y = x * 2
+y.register_hook(lambda gradient: 1 / 0)
+with pytest.raises(ZeroDivisionError):
+    y.sum().backward()
+assert len(list(torch.utils.data.DataLoader(torch.ones(4, 2), 2, pin_memory=True))) == 2
+torch.accelerator.synchronize()
+(x * 3).sum().backward()
+assert x.grad.to("cpu", non_blocking=True).tolist() == [3, 3, 3]
+x.sum().backward()
+"""
+
+
+@pytest.mark.slow
+def test_a_late_import_an_error_in_backward_and_exit():
+    done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_backward_pass_through_a_compiled_model_raises(context):
+    x = randn(3).to("wgvk").requires_grad_()
+    y = wgvk.compile(nn.Tanh(), (randn(3),), context=context)(x)
+    with pytest.raises(NotImplementedError, match="no gradient"):
+        (y.sum() + x.sum()).backward()
 
 
 def test_other_kinds_of_derivative():

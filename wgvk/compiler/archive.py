@@ -2,12 +2,9 @@
 
 import json
 import math
-import os
-import secrets
 import zlib
 from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,9 +13,9 @@ import safetensors.numpy
 
 from wgvk.compiler.program import Program
 from wgvk.compiler.serial import dump_program, load_program
-from wgvk.errors import AccessError, FileError, UnsupportedError
+from wgvk.errors import FileError, UnsupportedError
 from wgvk.layout.dtypes import Array, ScalarType
-from wgvk.tensor.files import FilePath, accessing, name_of, require_unchanged
+from wgvk.tensor.files import FilePath, replacing, require_unchanged
 
 VERSION = 1
 Builders = dict[str, Callable[[], Program]]
@@ -65,22 +62,11 @@ def save(programs: Mapping[str, Program], path: FilePath) -> None:
     text, arrays = encode(programs)
     header = {"format": "wgvk", "version": str(VERSION), "model": text}
     header["crc32"] = _checksum(text, arrays)
-    target = Path(os.path.realpath(name_of(path)))
-    temporary = target.parent / f".{secrets.token_hex(8)}.wgvk.part"
-    with accessing(path):
+    with replacing(path) as temporary:
         try:
-            temporary.touch(exist_ok=False)
-            mode = (target if target.exists() else temporary).stat().st_mode
-            try:
-                safetensors.numpy.save_file(arrays, temporary, header)
-            except safetensors.SafetensorError as error:
-                raise AccessError(None, str(error)) from None
-            with temporary.open("rb+") as file:
-                os.fsync(file.fileno())
-            temporary.chmod(mode & 0o777)
-            temporary.replace(target)
-        finally:
-            temporary.unlink(missing_ok=True)
+            safetensors.numpy.save_file(arrays, temporary, header)
+        except safetensors.SafetensorError as error:
+            raise OSError(None, str(error)) from None
 
 
 def is_archive(raw: Array) -> bool:

@@ -1,5 +1,6 @@
 """Builds the ComputeGraph for a Program: it fuses, places each result, and reuses memory."""
 
+import logging
 from collections import Counter
 from typing import NamedTuple
 
@@ -39,6 +40,9 @@ def lower(program: Program, residents: Residents) -> Lowered:
     lowering = _Lowering(_with_own_outputs(program), residents)
     lowering.graph.prepare()
     lowering.graph.prepack(residents.constants)
+    logging.getLogger("wgvk").debug(
+        "lowered %d operators to %r", len(program.nodes), lowering.graph
+    )
     return Lowered(lowering.graph, lowering.commit)
 
 

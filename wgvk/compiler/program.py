@@ -87,7 +87,7 @@ class Placement(NamedTuple):
     layout: int
 
 
-@dataclass
+@dataclass(repr=False)
 class Program:
     """A model as a list of operators, which `wgvk.compile` takes. Building one needs no torch.
 
@@ -111,6 +111,9 @@ class Program:
     precision: str | None = None  # that the passes were run for
     placements: dict[Value, Placement] | None = None  # if given, each node runs as it stands
     _known: set[Value] = field(default_factory=set, repr=False)
+
+    def __repr__(self) -> str:
+        return f"<wgvk.Program of {len(self.nodes)} operators, {self.parameters} -> {self.result}>"
 
     def __str__(self) -> str:
         values = [

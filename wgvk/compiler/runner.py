@@ -52,9 +52,8 @@ class Runner:
                     raise ArgumentError(f"{role} shares its memory with another input")
         take: Callable[[vTensor, StagingBuffer], Any]
         if stays_on_gpu := any(isinstance(x, vTensor) for x in inputs):
-            take = (
-                _as_vtensor if any(isinstance(x, vTensor) for _, x in named) else _as_device_tensor
-            )
+            take = partial(_as_device_tensor, [x for _, x in named])
+            take = _as_vtensor if any(isinstance(x, vTensor) for _, x in named) else take
         else:
             take = _as_torch if any(is_torch_tensor(x) for _, x in named) else _as_array
         graph.symbols.update(sizes)
@@ -73,9 +72,11 @@ class Runner:
         result = map_leaves(lambda _: take(*next(outputs)), self.program.result, Value)
         for at, (tensor, staging) in zip(self._updated, outputs, strict=True):
             if foreign.bridge and foreign.bridge.owns(argument := named[at][1]):
-                argument.copy_(_as_device_tensor(tensor, staging))
+                argument.copy_(_as_device_tensor((), tensor, staging))
             else:
                 copy_(named[at][1], tensor)
+        if stays_on_gpu or out is not None:
+            graph.context.queue.flush()  # other code on the device may use the results next
         return map_leaves(graph.symbols.evaluate, result, Expr) if self._returns_sizes else result
 
     @property
@@ -134,6 +135,6 @@ def _as_vtensor(tensor: vTensor, staging: StagingBuffer) -> Any:
     return copy_(vTensor.over(Allocation.recycled(tensor.context, meta), meta), tensor)
 
 
-def _as_device_tensor(tensor: vTensor, staging: StagingBuffer) -> Any:
+def _as_device_tensor(inputs: Sequence[object], tensor: vTensor, staging: StagingBuffer) -> Any:
     assert foreign.bridge
-    return foreign.bridge.copy_of(tensor)
+    return foreign.bridge.copy_of(tensor, inputs)

@@ -89,6 +89,11 @@ class Traits:
         return self.adapter_class is AdapterClass.CPU
 
     @property
+    def shares_memory(self) -> bool:
+        """Whether the host can map the buffers that kernels use, at no cost to those."""
+        return SHARED_MEMORY in self.features and self.adapter_class is not AdapterClass.DISCRETE
+
+    @property
     def work_per_submit(self) -> int:
         """About a second's operations for the slowest of this class. Watchdogs allow two."""
         return {"discrete": 1 << 39, "integrated": 1 << 35, "cpu": 1 << 62}[self.adapter_class]

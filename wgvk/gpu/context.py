@@ -1,5 +1,6 @@
 """A device with its queue and its compiled kernels."""
 
+import logging
 import os
 import threading
 from collections import OrderedDict
@@ -7,7 +8,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from concurrent.futures import Future
 from typing import Any
 
-from wgvk.errors import ArgumentError, StateError
+from wgvk.errors import ArgumentError, ArgumentTypeError, StateError
 from wgvk.gpu.adapter import SHARED_MEMORY, AdapterClass, Traits, class_of, find_adapter
 from wgvk.gpu.pipelines import Pipeline, Shader
 from wgvk.gpu.queue import Queue
@@ -34,6 +35,7 @@ class Context:
     Args:
         adapter: A number from `wgvk info`, a class ("discrete", "integrated", "cpu") or part of
             a name. The default is `WGVK_ADAPTER`, or else the fastest class.
+        device: A wgpu device to work on, such as pygfx's, in place of opening one.
         adapter_class: Chooses storage and schedules as for an adapter of this class.
         features: The optional WebGPU features that may be used. By default, all that help.
         limits: WebGPU limits to lower, by name, as on a smaller GPU.
@@ -44,6 +46,7 @@ class Context:
         self,
         adapter: int | str | None = None,
         *,
+        device: Device | None = None,
         adapter_class: str | None = None,
         features: Iterable[str] | None = None,
         limits: Mapping[str, int] | None = None,
@@ -51,18 +54,16 @@ class Context:
     ) -> None:
         if adapter_class not in (None, *AdapterClass):
             raise ArgumentError(f"adapter_class must be one of {', '.join(AdapterClass)}")
-        self.adapter = find_adapter(adapter)
+        if device is not None and not isinstance(device, Device):
+            raise ArgumentTypeError(f"device must be a wgpu device, not {type(device).__name__}")
+        if device and (adapter, features, limits) != (None, None, None):
+            raise ArgumentError("a device has its adapter, features and limits already")
+        self.adapter = device.adapter if device else find_adapter(adapter)
         kind = AdapterClass(adapter_class or class_of(self.adapter))
         useful = _USEFUL_FEATURES + (SHARED_MEMORY,) * (kind is not AdapterClass.DISCRETE)
-        wanted = useful if features is None else features
-        try:
-            self._device = self.adapter.request_device_sync(
-                required_features=[name for name in wanted if name in self.adapter.features],
-                required_limits=dict(limits or {}),
-            )
-        except (KeyError, RuntimeError) as error:
-            raise StateError(f"could not open {self.name}: {error}") from None
+        self._device = device or self._open(useful if features is None else features, limits or {})
         self.traits = Traits.of(self._device, kind, check_bounds, read_tunings(self.adapter))
+        logging.getLogger("wgvk").info("opened %s, as a %s adapter", self.name, kind)
         self.compiled_shaders = 0
         self.spares: dict[Hashable, Any] = {}
         self.lent: dict[int, Any] = {}  # what will become a spare
@@ -122,6 +123,15 @@ class Context:
             if len(self._pipelines) > _KEPT_PIPELINES:
                 self._pipelines.popitem(last=False)
             return job
+
+    def _open(self, features: Iterable[str], limits: Mapping[str, int]) -> Device:
+        try:
+            return self.adapter.request_device_sync(
+                required_features=[name for name in features if name in self.adapter.features],
+                required_limits=dict(limits),
+            )
+        except (KeyError, RuntimeError) as error:
+            raise StateError(f"could not open {self.name}: {error}") from None
 
     def _check_process(self) -> None:
         if self._process != os.getpid():

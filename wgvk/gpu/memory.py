@@ -20,7 +20,7 @@ _MAX_ELEMENTS = 1 << 31  # kernels index in 32 bits
 
 def resource_kind(meta: TensorMeta) -> Hashable:
     """Equal for tensors that can live in the same buffer or texture."""
-    return None if meta.is_buffer else (meta.storage, meta.dtype.texel_format)
+    return None if meta.is_buffer else (meta.storage, meta.texel_format)
 
 
 def texture_limit(storage: StorageType, traits: Traits) -> int:

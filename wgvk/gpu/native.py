@@ -64,8 +64,10 @@ class Encoder:
     """Records commands, opening and closing compute passes as they need."""
 
     def __init__(self, device: wgpu.GPUDevice) -> None:
-        self._handle = _checked.wgpuDeviceCreateCommandEncoder(device._internal, _NULL)
+        handle = _checked.wgpuDeviceCreateCommandEncoder(device._internal, _NULL)
+        self._handle = ffi.gc(handle, lib.wgpuCommandEncoderRelease)
         self._pass: Any = None
+        self._commands: Any = None
 
     def dispatch(
         self, pipeline: Any, bind_group: Any, grid: Sequence[int], sizes_offset: int | None
@@ -108,13 +110,12 @@ class Encoder:
 
     def finish(self) -> Any:
         """The command buffer, good for one `submit`. Any mistake in encoding raises here."""
-        self._end_pass()
-        try:
+        if self._commands is None:
+            self._end_pass()
             with _explained():
                 commands = _checked.wgpuCommandEncoderFinish(self._handle, _NULL)
-        finally:
-            lib.wgpuCommandEncoderRelease(self._handle)
-        return ffi.gc(commands, lib.wgpuCommandBufferRelease)
+            self._commands = ffi.gc(commands, lib.wgpuCommandBufferRelease)
+        return self._commands
 
     def _end_pass(self) -> None:
         current, self._pass = self._pass, None

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from wgvk.errors import ArgumentError
-from wgvk.gpu.adapter import SHARED_MEMORY
 from wgvk.gpu.commands import BufferCopy
 from wgvk.gpu.context import Context, get_context
 from wgvk.gpu.memory import Allocation
@@ -27,12 +26,15 @@ class StagingBuffer:
         meta = TensorMeta(as_sizes([numel]), convert_dtype(dtype))
         self.dtype, self.numel, self.context = meta.dtype, int(numel), context or get_context()
         self.allocation = Allocation(self.context, meta)
-        self.is_direct = SHARED_MEMORY in self.context.traits.features
+        self.is_direct = self.context.traits.shares_memory
         if self.is_direct:
             self.allocation.usage = MAPPABLE
         self._twins: dict[bool, HostBuffer] = {}
         self._unsent_bytes = 0  # written by the host, and not yet on their way
         self._fetched_bytes = 0  # of the read twin, that match what kernels see
+
+    def __repr__(self) -> str:
+        return f"<wgvk.StagingBuffer of {self.numel} {self.dtype}>"
 
     @property
     def nbytes(self) -> int:

@@ -68,7 +68,9 @@ class BlitNode(ExecuteNode):
             return None
         if not all(src.image_extents):
             raise ArgumentError(f"BlitNode: cannot fill {dst} from the empty {src}")
-        forms = [(x.dtype, x.storage_type, x.image_extents) for x in (src, dst)]
+        forms = [
+            (x.dtype, x.declared.is_unorm, x.storage_type, x.image_extents) for x in (src, dst)
+        ]
         is_large = (
             not graph.context.traits.is_cpu and math.prod(dst.image_extents) > _LARGEST_GPU_COPY
         )
@@ -118,7 +120,12 @@ def _texels(tensor: vTensor) -> vTensor:
     """The same texture as a tensor of sizes [z, y, 4 * x]."""
     x, y, z = tensor.image_extents
     is_flat = tensor.storage_type is StorageType.TEXTURE_2D
-    meta = TensorMeta((1 if is_flat else z, y, 4 * x), tensor.dtype, tensor.storage_type)
+    meta = TensorMeta(
+        (1 if is_flat else z, y, 4 * x),
+        tensor.dtype,
+        tensor.storage_type,
+        is_unorm=tensor.declared.is_unorm,
+    )
     return vTensor.over(tensor.allocation, meta, tensor.symbols)
 
 

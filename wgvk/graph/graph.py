@@ -80,6 +80,10 @@ class ComputeGraph(TensorTable):
         self._runs_epoch = -1
         self._encoding: _Run | None = None
 
+    def __repr__(self) -> str:
+        counts = f"{len(self._inputs)} inputs, {len(self._outputs)} outputs"
+        return f"<wgvk.ComputeGraph of {len(self.execute_nodes)} nodes, {counts}, on {self.context.name}>"
+
     def inputs(self) -> list[IOValueRef]:
         """The inputs, in the order in which they were set."""
         return list(self._inputs)

@@ -231,6 +231,7 @@ def _without_sizes(output: vTensor) -> tuple[object, ...]:
         meta.dim_order,
         meta.padded,
         meta.offset,
+        meta.is_unorm,
     )
 
 

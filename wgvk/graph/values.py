@@ -57,6 +57,9 @@ class TensorRef:
         self.sizes: tuple[int, ...] = host.array.shape
         self.declared = TensorMeta(self.sizes, self.dtype)
 
+    def __repr__(self) -> str:
+        return f"TensorRef({list(self.sizes)}, {self.dtype.name})"
+
     # References to one array are equal, so that it is uploaded once.
     def __eq__(self, other: object) -> bool:
         return (

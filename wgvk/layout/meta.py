@@ -24,6 +24,7 @@ from wgvk.layout.symbolic import (
 
 MAX_BUFFER_RANK = 8
 MAX_TEXTURE_RANK = 4
+UNORM_FORMAT = "rgba8unorm"
 
 
 class StorageType(IntEnum):
@@ -65,6 +66,7 @@ class TensorMeta:
     dim_order: tuple[int, ...] = ()  # slowest first; follows from `packed_dim` if left out
     padded: bool = False  # a buffer that rounds its packed dim up to 4, as textures do
     offset: Size | None = None  # set when the tensor is only a part of its buffer or texels
+    is_unorm: bool = False  # a colour texture of others', whose bytes stand for floats from 0 to 1
 
     def __post_init__(self) -> None:
         rank, limit = self.rank, MAX_BUFFER_RANK if self.is_buffer else MAX_TEXTURE_RANK
@@ -95,6 +97,10 @@ class TensorMeta:
     @property
     def is_buffer(self) -> bool:
         return self.storage is StorageType.BUFFER
+
+    @property
+    def texel_format(self) -> str | None:
+        return UNORM_FORMAT if self.is_unorm else self.dtype.texel_format
 
     @cached_property
     def is_static(self) -> bool:

@@ -35,6 +35,8 @@ def emit_gemm(
 
     is_idle = builder.typical(groups) * tile.workgroup * 8 < builder.traits.busy_invocations
     longest = max(tile.k_per_trip * (128 if is_idle else _MOST_TRIPS), _K_PER_PART)
+    if 4 * count * m * columns <= builder.traits.busy_invocations:  # too few results to share out
+        longest = min(longest, 4 * _K_PER_PART)
     fits = depth <= longest and builder.at_most(k, tile.k_per_trip * LOOP_BUDGET)
     padding = round_up(k, _K_PER_PART if not fits else tile.k_per_trip if tile.steps else 4) - k
     a, b = a.pad(a.rank - 1, 0, padding), b.pad(b.rank - 2, 0, padding)

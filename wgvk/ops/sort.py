@@ -11,10 +11,10 @@ from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_at_most, wrap_dim
 from wgvk.layout.meta import TensorMeta
 from wgvk.layout.symbolic import Size, bounds, ceil_div, is_less, minimum, product
-from wgvk.ops.indexing import at_least_1d, take
-from wgvk.ops.pointwise import isnan, where
+from wgvk.ops.indexing import at_least_1d, ramp, take
+from wgvk.ops.pointwise import add, isnan, where
 from wgvk.ops.promotion import pointwise
-from wgvk.ops.reduce import monoid
+from wgvk.ops.reduce import monoid, reduce
 from wgvk.shaders.builder import Builder, Port
 from wgvk.shaders.operands import Deferred, Fill, Operand, Pointwise, replaced
 
@@ -23,6 +23,7 @@ Int, Long = ScalarType.Int, ScalarType.Long
 _LARGEST_TILE = 1024  # with 64-bit keys, this fits the 16 KB that every adapter has
 # How many runs one kernel merges. An element searches each of them, which is quick in short ones.
 _WAYS, _WAYS_FOR_SHORT_RUNS, _SHORT_RUN = 8, 64, 64
+_LONG, _SPARSE = 4096, 32  # from such a row, so small a share is found by a reduction first
 
 
 def ordering(x: Operand, dim: int, descending: bool = False, count: Size | None = None) -> Operand:
@@ -31,11 +32,32 @@ def ordering(x: Operand, dim: int, descending: bool = False, count: Size | None 
     As in PyTorch, NaN is larger than infinity, and the two zeros are equal.
     """
     keys = pointwise("~{0}", _keys(x)) if descending else _keys(x)
+    length = x.sizes[dim]
+    if isinstance(length, int) and isinstance(count, int) and 0 < count * _SPARSE <= length - _LONG:
+        return _first_few(keys, dim, count)
     return Deferred(
         x.sizes if count is None else replaced(x.sizes, dim, count),
         Int,
         lambda builder, target: _emit_sort(builder, _as_rows(target, dim), _as_rows(keys, dim)),
     )
+
+
+def _first_few(keys: Operand, dim: int, count: int) -> Operand:
+    """The first `count` keys all lie in the `count` stretches whose own first keys come first."""
+    length = int(keys.sizes[dim])
+    stretch = 1 << (length // count).bit_length() // 2
+    keys = keys.pad(dim, 0, -length % stretch, monoid("min", keys.dtype).identity)
+    before, after = keys.sizes[:dim], keys.sizes[dim + 1 :]
+    firsts = reduce(
+        keys.reshape(*before, keys.sizes[dim] // stretch, stretch, *after), [dim + 1], "min"
+    )
+    chosen = ordering(firsts, dim, count=count)
+    chosen = take(chosen, dim, ordering(chosen, dim))  # in their own order, for stability
+    within = ramp((*before, count, stretch, *after), dim + 1)
+    places = add(within, chosen.unsqueeze(dim + 1), stretch).reshape(
+        *before, count * stretch, *after
+    )
+    return take(places, dim, ordering(take(keys, dim, places), dim, count=count))
 
 
 def count_below(keys: Operand, dim: int, x: Operand) -> Operand:

@@ -16,6 +16,7 @@ from wgvk.trees import leaves, map_leaves
 
 _COPIES = {"clone", "_to_copy", "_to_dim_order_copy", "_clone_dim_order", "to_int32", "alias_copy"}
 _COPIES |= {"view", "view_copy", "squeeze_copy", "unsqueeze_copy"}
+_TAKE_NUMBERS = {"scalar_tensor", "full", "add", "sub", "mul", "div"}
 
 
 class Declared(NamedTuple):
@@ -143,11 +144,13 @@ class Calls:
         return args
 
     def _off_the_host(self, name: str, args: list[Any]) -> tuple[str, list[Any]]:
-        """Leaves a position in its tensor where that will do, so that no run is encoded anew."""
+        """Leaves a number in its tensor where that will do, so that no run is encoded anew."""
         parameters = list(get_operator(name).signature.parameters)
         if "start_pos" in parameters[: len(args)]:
             at = parameters.index("start_pos")
             args[at] = self._tensors.get(args[at], args[at])
+        if name.split(".")[1] in _TAKE_NUMBERS:  # which may also be negative
+            args[:2] = [self._tensors.get(x, x) if isinstance(x, Expr) else x for x in args[:2]]
         if name == "aten.slice_copy.Tensor" and self.program.placements is None:
             x, dim, start, end, step = args
             first = self._tensors.get(start)

@@ -1,6 +1,5 @@
 """Adds one call of a Vulkan delegate to a Program."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -26,9 +25,12 @@ class DelegateFrame(Frame):
         self._container, self._blob, graph = container, blob, blob.graph
         self._chain = [(str(delegated_name(call.name)), call.args) for call in graph.calls]
         self._prepacked = {args[-1]: args[0] for name, args in self._chain if name == _PREPACK}
-        surplus = graph.outputs[: max(len(graph.inputs) + len(graph.outputs) - len(args), 0)]
-        outputs = graph.outputs[len(surplus) :]
-        given, returned = args[: len(args) - len(outputs)], args[len(args) - len(outputs) :]
+        spare = len(args) - len(graph.inputs)
+        surplus = graph.outputs[: max(len(graph.outputs) - spare, 0)]
+        fresh = next((n for n, x in enumerate(args[::-1]) if outer.has_contents(x)), len(args))
+        first = len(args) - min(max(fresh, len(graph.outputs)), spare)
+        given, returned = args[:first], args[first:]
+        outputs = self._results(outer, graph.outputs[len(surplus) :], returned)
         updates = self._find_updates(surplus)
         self._mutable = {*updates, *self._written()}
 
@@ -119,27 +121,37 @@ class DelegateFrame(Frame):
     def _is_constant(self, number: int) -> bool:
         return number in self._prepacked or getattr(self.entry(number), "constant", -1) >= 0
 
+    def _results(
+        self, outer: Frame, outputs: Sequence[int], returned: Sequence[int]
+    ) -> Sequence[int]:
+        """The output for each argument. The exporter lists one that it returns twice only once."""
+        if len(outputs) == len(returned):
+            return outputs
+        kinds, found = [_kind(outer.declared(number)) for number in returned], []
+        for at, kind in enumerate(kinds):
+            alike = [number for number in outputs if _kind(self.declared(number)) == kind]
+            if len(alike) not in (1, kinds.count(kind)):
+                raise UnsupportedError(
+                    "a delegate returns a tensor twice, and the file does not say which; return "
+                    "it, or its clone, only once"
+                )
+            found.append(alike[kinds[:at].count(kind) % len(alike)])
+        return found
+
     def _find_updates(self, surplus: Sequence[int]) -> dict[int, int]:
         """The buffer that each output without an argument is the new value of.
 
-        The file does not say. It is certain only if no other constants have those sizes.
+        The file does not say. It is certain only if no other constant has those sizes.
         """
-        by_kind: defaultdict[Declared | None, list[int]] = defaultdict(list)
-        for number in surplus:
-            by_kind[self.declared(number)].append(number)
-        first_arguments = {args[-1]: args[0] for name, args in self._chain if name != _PREPACK}
         updates: dict[int, int] = {}
-        for kind, outputs in by_kind.items():
-            buffers = [number for number in self._prepacked if self.declared(number) == kind]
-            found = buffers if len(outputs) == 1 else list(outputs)
-            for _ in self._chain:  # an operator that works in place has the buffer first
-                found = [first_arguments.get(number, number) for number in found]
-            if len(buffers) != len(outputs) or sorted(found) != sorted(buffers):
+        for output in surplus:
+            alike = [x for x in self._prepacked if self.declared(x) == self.declared(output)]
+            if len(alike) != 1 or alike[0] in updates:
                 raise UnsupportedError(
                     "a delegate changes a buffer, and the file does not say which; lower it "
-                    'with VulkanPartitioner({"alias_buffer_mutations": True})'
+                    'with VulkanPartitioner({"alias_buffer_mutations": True}), or with no delegate'
                 )
-            updates |= dict(zip(found, outputs, strict=True))
+            updates[alike[0]] = output
         return updates
 
 

@@ -5,12 +5,14 @@ starts again whenever an operator shows that one is fixed, or equal to another.
 """
 
 import re
-from collections.abc import Iterable, Sequence
-from itertools import combinations
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations, product
 
 from wgvk.compiler.program import Program
 from wgvk.layout.guards import Guard
-from wgvk.layout.symbolic import Size, substitute, symbol, symbols_in
+from wgvk.layout.symbolic import Size, substitute, symbol, symbols_in, terms_of
+
+_MOST_UNKNOWNS = 5
 
 
 class Restart(Exception):
@@ -45,22 +47,24 @@ class Dims:
             self.require_zero(zero)
 
     def require_zero(self, zero: Size) -> None:
-        """Takes up to two facts that make `zero` vanish. Of two, no other pair may do so too."""
-        if zero in self._undecided:
+        """Learns what holds in every solution. What is left is checked in each call."""
+        atoms = sorted(symbols_in(zero))
+        is_polynomial = all(atom in atoms for term in terms_of(zero) for atom in term)
+        is_simple = is_polynomial and len(atoms) <= _MOST_UNKNOWNS and zero not in self._undecided
+        if not is_simple or not all(atom.text in self._bounds for atom in atoms):
             return
-        atoms = sorted(atom for atom in symbols_in(zero) if atom.text in self._bounds)
-        facts: list[tuple[str, Size]] = [(atom.text, int(atom.high)) for atom in atoms]
-        facts += [
-            (b.text, symbol(a.text, 1, a.high))
-            for a, b in combinations(atoms, 2)
-            if a.high == b.high
-        ]
-        for count in (1, 2):
-            found = [f for f in combinations(facts, count) if substitute(zero, dict(f)) == 0]
-            if len(found) == 1 or (found and count == 1):
-                self._known |= {name: x if isinstance(x, int) else str(x) for name, x in found[0]}
-                raise Restart
         self._undecided.add(zero)
+        bounds = {atom.text: self._bounds[atom.text] for atom in atoms}
+        found = list(_solutions(zero, bounds))
+        facts: dict[str, int | str] = {
+            b: a for a, b in combinations(bounds, 2) if all(x[a] == x[b] for x in found)
+        }
+        facts |= {
+            name: bound for name, bound in bounds.items() if all(x[name] == bound for x in found)
+        }
+        if facts and bounds in found:
+            self._known |= facts
+            raise Restart
 
     def fix_any_in(self, message: str) -> None:
         """Fixes a size that an operator has complained of."""
@@ -68,3 +72,15 @@ class Dims:
             if name not in self._known:
                 self._known[name] = self._bounds[name]
                 raise Restart
+
+
+def _solutions(zero: Size, bounds: dict[str, int]) -> Iterator[dict[str, int]]:
+    """Solves for each size in turn, with the others at and near the ends of their ranges."""
+    for name, bound in bounds.items():
+        others = [other for other in bounds if other != name]
+        for values in product(*({1, 2, bounds[x] - 1, bounds[x]} for x in others)):
+            given = dict(zip(others, values, strict=True))
+            start, after = (int(substitute(zero, {**given, name: k})) for k in (0, 1))
+            for size in {1, bound, start // (start - after or 1)}:
+                if 1 <= size <= bound and substitute(zero, {**given, name: size}) == 0:
+                    yield {**given, name: size}

@@ -26,6 +26,10 @@ class Frame(ABC):
     def first_value(self, number: int, tensor: Any) -> Value:
         """A tensor that is read before anything has written it."""
 
+    def has_contents(self, number: int) -> bool:
+        """Whether a value is known to be no call's result from here on."""
+        return number in self.current
+
     def entry(self, number: int) -> Table:
         return item(self._values, number, "value").content
 

@@ -63,6 +63,12 @@ class _MethodFrame(Frame):
         super().__init__(calls, plan.values)
         self._container, self._plan = container, plan
         self._written: list[int] = []  # planned tensors, the latest last
+        self._overwritten = {
+            call.args[0]
+            for call in instructions(plan)
+            if isinstance(call, schema.KernelCall)
+            and is_in_place(item(plan.operators, call.operator, "operator").name)
+        }
         inputs = self._add_inputs()
         for number, call in enumerate(instructions(plan)):
             calls.source = f"instruction {number} of the method {plan.name!r}"
@@ -90,6 +96,11 @@ class _MethodFrame(Frame):
             raise FileError(f"it is damaged: its value {number} is read before it is written")
         value = self.current[base]
         return value if base == number else self.calls.call("aten.view", value, tensor.sizes)
+
+    def has_contents(self, number: int) -> bool:
+        tensor = self.entry(number)
+        is_saved = isinstance(tensor, schema.Tensor) and (tensor.data_index or tensor.info)
+        return super().has_contents(number) or bool(is_saved) or number in self._overwritten
 
     def first_value(self, number: int, tensor: schema.Tensor) -> Value:
         array = None if tensor.allocation else self._container.contents(tensor)

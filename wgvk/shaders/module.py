@@ -238,6 +238,7 @@ class Module:
             numbers=numbers,
             mode=tensor.mode,
             dtype=meta.dtype,
+            format=meta.texel_format,
             rank=2 if meta.storage is StorageType.TEXTURE_2D else 3,
             window_elements=self.traits.binding_bytes // meta.dtype.itemsize,
         )
@@ -287,5 +288,5 @@ def _binding_type(tensor: _Tensor, number: int) -> BindingType:
     if meta.is_buffer:
         return BindingType(number, "buffer", "read" if reads else "read_write")
     dimension = "2d" if meta.storage is StorageType.TEXTURE_2D else "3d"
-    format = str(meta.dtype.texel_format)
+    format = str(meta.texel_format)
     return BindingType(number, "storage_texture", "read" if reads else "write", format, dimension)

@@ -8,7 +8,7 @@ from wgvk.gpu.context import Context, get_context
 from wgvk.gpu.memory import Allocation
 from wgvk.gpu.resources import Buffer, Texture, check_usable
 from wgvk.layout.dtypes import ScalarType, ScalarTypeLike, convert_dtype
-from wgvk.layout.meta import GPUMemoryLayout, StorageType
+from wgvk.layout.meta import UNORM_FORMAT, GPUMemoryLayout, StorageType
 from wgvk.tensor.vtensor import make_meta, vTensor
 
 
@@ -23,7 +23,7 @@ def wrap_resource(
     """A vTensor in an existing wgpu buffer or texture of the context's device.
 
     By default a texture of extents (x, y, z) is channels-packed with sizes [4 * z, y, x], and a
-    buffer is a vector of float32.
+    buffer is a vector of float32. An rgba8unorm texture holds float32 values from 0 to 1.
     """
     context = context or get_context()
     check_usable(resource, context.device)
@@ -33,6 +33,7 @@ def wrap_resource(
         whole: tuple[int, ...] = (resource.size // dtype.itemsize,)
     else:
         fitting = [dtype for dtype in ScalarType if dtype.texel_format == resource.format]
+        fitting += [ScalarType.Float] * (resource.format == UNORM_FORMAT)
         dtype = next(iter(fitting), None) if dtype is None else convert_dtype(dtype)
         if dtype is None or dtype not in fitting:
             raise ArgumentTypeError(
@@ -43,6 +44,7 @@ def wrap_resource(
         layout, whole = GPUMemoryLayout.TENSOR_CHANNELS_PACKED, (4 * z, y, x)
     layout = layout if memory_layout is None else memory_layout
     meta = make_meta(whole if sizes is None else sizes, dtype, storage, layout)
+    meta = replace(meta, is_unorm=getattr(resource, "format", None) == UNORM_FORMAT)
     allocation = Allocation.wrapping(context, meta, resource)
     if not allocation.holds(meta):
         need = f"{meta.nbytes} bytes" if meta.is_buffer else f"extents {meta.extents}"

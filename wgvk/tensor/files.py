@@ -1,11 +1,13 @@
-"""Files as arrays, mapped so that their contents are never in memory twice."""
+"""Maps files, so that their contents are never in memory twice, and replaces them safely."""
 
 import mmap
 import os
+import secrets
 import stat
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -37,6 +39,26 @@ def accessing(path: FilePath) -> Iterator[None]:
     except OSError as error:
         kind = MissingFileError if isinstance(error, FileNotFoundError) else AccessError
         raise kind(error.errno, error.strerror, name_of(path)) from None
+
+
+@contextmanager
+def replacing(path: FilePath) -> Iterator[Path]:
+    """A file to write, which then takes the place of `path` in one step, or not at all."""
+    target = Path(os.path.realpath(name_of(path)))
+    temporary = target.parent / f".wgvk-{secrets.token_hex(8)}.part"
+    if target.exists() and not target.is_file():
+        raise FileError(f"{name_of(path)!r} is there already, and is no file")
+    with accessing(path):
+        try:
+            temporary.touch(exist_ok=False)
+            mode = (target if target.exists() else temporary).stat().st_mode
+            yield temporary
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())
+            temporary.chmod(mode & 0o777)
+            temporary.replace(target)
+        finally:
+            temporary.unlink(missing_ok=True)
 
 
 def map_file(path: FilePath) -> Array:

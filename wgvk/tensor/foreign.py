@@ -1,5 +1,6 @@
 """Lets a Model take and return tensors of the PyTorch device, without importing torch."""
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from wgvk.tensor.vtensor import vTensor
@@ -14,8 +15,8 @@ class Bridge(Protocol):
     def read(self, tensor: Any) -> vTensor:
         """A tensor's elements, which stay as they are for as long as the result is kept."""
 
-    def copy_of(self, tensor: vTensor) -> Any:
-        """A new tensor on the device."""
+    def copy_of(self, tensor: vTensor, inputs: Sequence[object]) -> Any:
+        """A new tensor on the device, for a result that was computed from `inputs`."""
 
 
 bridge: Bridge | None = None

@@ -43,8 +43,10 @@ def transfer_vulkan_to_cpu(v_src: vTensor, dst: Any) -> None:
 
 
 def _require_texture(tensor: object) -> None:
-    if not isinstance(tensor, vTensor) or tensor.declared.is_buffer:
-        raise ArgumentTypeError(f"expected a vTensor in a texture, not {tensor!r}; use copy_")
+    if not isinstance(tensor, vTensor) or tensor.declared.is_buffer or tensor.declared.is_unorm:
+        raise ArgumentTypeError(
+            f"expected a vTensor in a texture of its own dtype, not {tensor!r}; use copy_"
+        )
 
 
 def _unpadded(padded: Array, tensor: vTensor) -> Array:

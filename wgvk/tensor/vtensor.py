@@ -9,6 +9,8 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import Any, TypeVar
 
+import numpy as np
+
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.gpu.context import Context, get_context
 from wgvk.gpu.memory import Allocation
@@ -83,6 +85,13 @@ class vTensor:
     def __repr__(self) -> str:
         where = f"{self.storage_type.name}, packed_dim={self.packed_dim}"
         return f"vTensor({list(self.sizes)}, {self.dtype.name}, {where})"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if copy is False:
+            raise ArgumentError("a vTensor is on the GPU, so an array of it is always a copy")
+        from wgvk.tensor.copy import from_vulkan  # which is built on this module
+
+        return np.asarray(from_vulkan(self), dtype)
 
     @property
     def meta(self) -> TensorMeta:

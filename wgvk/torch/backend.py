@@ -1,5 +1,6 @@
 """`torch.wgvk`, the counterpart of `torch.cuda`."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -66,6 +67,10 @@ def empty_cache() -> None:
 
 
 # PyTorch expects the rest of any device. Random numbers come from the CPU's generator.
+
+
+def device(index: Any) -> AbstractContextManager[None]:
+    return nullcontext()
 
 
 def is_initialized() -> bool:

@@ -1,11 +1,12 @@
 """ATen's Convert.h: a vTensor as a torch tensor on the device, and back, in the same memory."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast, overload
 
 import torch
 
-from wgvk.errors import ArgumentError, ArgumentTypeError
+from wgvk.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from wgvk.layout import dtypes
 from wgvk.layout.meta import MAX_BUFFER_RANK, TensorMeta
 from wgvk.tensor.copy import copy_
@@ -76,12 +77,12 @@ def _as_vtensor(tensor: torch.Tensor) -> vTensor:
         if found is None:
             raise ArgumentError("a vTensor cannot be this view of its memory; clone() it first")
         known = memory.shared
-        if (
-            known
-            and replace(known.meta, dtype=found.dtype, packed_dim=found.packed_dim) == found.meta
-        ):
+        alike = known and replace(known.meta, dtype=found.dtype, packed_dim=found.packed_dim)
+        if known and alike == found.meta and known.dtype.numpy == found.dtype.numpy:
             return known
-        memory.share(known or found)
+        if not known:
+            memory.share(found)
+            runtime.forget(memory.allocation)
         return found
 
 
@@ -113,12 +114,26 @@ class DeviceTensors:
             return self.read(tensor.new_empty(tensor.shape).copy_(tensor.detach()))
         return _Borrowed.of(found, memory_of(tensor))
 
-    def copy_of(self, tensor: vTensor) -> torch.Tensor:
+    def copy_of(self, tensor: vTensor, inputs: Sequence[object]) -> torch.Tensor:
         if tensor.context is not get_runtime().context:
             raise ArgumentError("the model is in another context; see torch.wgvk.set_context")
         result = empty(tensor.sizes, dtype=torch_dtype(tensor.dtype))
         copy_(memory_of(result).as_vtensor(), tensor)
-        return result
+        sources = [x for x in inputs if isinstance(x, torch.Tensor) and x.requires_grad]
+        is_recorded = sources and torch.is_grad_enabled() and result.is_floating_point()
+        return _NoGradient.apply(result, *sources) if is_recorded else result
+
+
+class _NoGradient(torch.autograd.Function):
+    """Makes a backward pass through a Model raise, where it would leave the gradient out."""
+
+    @staticmethod
+    def forward(context: Any, result: torch.Tensor, *_: torch.Tensor) -> torch.Tensor:
+        return result.detach()
+
+    @staticmethod
+    def backward(context: Any, *_: torch.Tensor) -> None:
+        raise UnsupportedError("a compiled model has no gradient; call the module, or detach()")
 
 
 class _Borrowed(vTensor):

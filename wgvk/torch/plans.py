@@ -7,7 +7,7 @@ import torch
 
 from wgvk.errors import ArgumentError, ArgumentTypeError, DeviceError, UnsupportedError
 from wgvk.fx.calls import default_of
-from wgvk.layout.dtypes import convert_dtype
+from wgvk.layout.dtypes import ScalarType, convert_dtype
 from wgvk.layout.meta import MAX_BUFFER_RANK
 from wgvk.layout.symbolic import Symbols
 from wgvk.shaders.builder import Builder, Recipe, is_patch_of
@@ -25,7 +25,7 @@ from wgvk.torch.tensors import (
     plain_meta,
     torch_dtype,
 )
-from wgvk.trees import leaves, map_leaves
+from wgvk.trees import flat, leaves, map_leaves
 
 _PLACEMENT: Any = torch.device | torch.layout | torch.memory_format
 
@@ -63,7 +63,7 @@ class NeedsContiguous(Exception):
 
 
 class Plan:
-    """Its slots are the inputs' memories, then `results`, then `scratch` and `packed`.
+    """Its slots are the inputs' memories, then `layouts` (results and scratch), then `packed`.
 
     An operator in place has a result only if that replaces all of its tensor's memory.
     """
@@ -90,6 +90,14 @@ class Plan:
             convert_dtype, map_leaves(lambda _: None, given, _PLACEMENT), torch.dtype
         )
         returned = kernel.function(*(tuple(x) if isinstance(x, list) else x for x in given))
+        if torch.get_default_dtype() is not torch.float32 and not kernel.in_place:
+            known = {
+                getattr(x, "dtype", x) for x in flat(given) if isinstance(x, Operand | ScalarType)
+            }
+            if {y.dtype for y in leaves(returned, Operand)} & ({ScalarType.Float} - known):
+                raise ArgumentTypeError(
+                    "wgvk promotes integers to float32, which is not the default"
+                )
         self.is_single = isinstance(returned, Operand)
         self.results: list[Result | None] = []
         try:
@@ -98,7 +106,9 @@ class Plan:
             recipe = self._build(kernel, given[0], returned, generic=False)
 
         self.launchers = [Launcher(pool.context, dispatch) for dispatch in recipe.dispatches]
-        self.scratch = [pool.layout(meta) for meta in recipe.scratch.values()]
+        made = [result for result in self.results if result]
+        self.tensors = [result[1:] for result in made]
+        self.layouts = [*(x.layout for x in made), *map(pool.layout, recipe.scratch.values())]
         self.packed = [
             Packed(
                 _Key((meta, *((d.shader, d.sizes) for d in dispatches))),
@@ -108,8 +118,7 @@ class Plan:
             )
             for meta, dispatches in recipe.packed.values()
         ]
-        count = self._first + sum(result is not None for result in self.results)
-        self.slots = [*range(count), *recipe.scratch, *recipe.packed]
+        self.slots = [*range(self._first + len(made)), *recipe.scratch, *recipe.packed]
         del self._tensors
 
     def _operand(self, at: int, slot: int, is_weight: bool) -> Operand:

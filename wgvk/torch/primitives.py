@@ -40,6 +40,7 @@ def register(library: torch.library.Library) -> None:
         "empty.memory_format": empty,
         "empty_strided": empty_strided,
         "copy_": copy_,
+        "_to_copy": _to_copy,
         "resize_": resize_,
         "set_": lambda x: x.set_(x.new_empty(0)),
         "set_.source_Storage": lambda x, s: set_(x, s, 0, [s.nbytes() // x.element_size()]),
@@ -79,6 +80,12 @@ def empty_strided(
     with runtime.context.queue.lock:
         memory = Memory(runtime.pool.layout(meta))
         return new_tensor(memory, dtype, sizes, strides, math.prod(held) * dtype.itemsize)
+
+
+def _to_copy(x: Tensor, **options: Any) -> Any:
+    """Without `non_blocking`, for which PyTorch would want pinned memory."""
+    composite = torch._C.DispatchKey.CompositeExplicitAutograd
+    return aten._to_copy.default._op_dk(composite, x, **options | {"non_blocking": False})
 
 
 def copy_(dst: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:

@@ -21,7 +21,7 @@ from wgvk.trees import leaves
 
 _KEPT_PLANS = 4096
 _KEPT_LAUNCHES = 16384
-_BATCH = 32  # launches per submit: the GPU works on these while the host queues the next
+_BATCH = 48  # launches per submit: the GPU works on these while the host queues the next
 _NO_SYMBOLS = Symbols()
 Tensor = torch.Tensor
 
@@ -40,11 +40,11 @@ class Runtime:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.plans: dict[Hashable, Plan | Exception] = {}
-        self.launches: dict[Hashable, list[Launch]] = {}
+        self.launches: dict[tuple[object, ...], list[Launch]] = {}
         self.pool = Pool(context, self.launches.clear)
 
     def run(self, kernel: Kernel, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        key: list[Any] = [kernel.op, *kwargs]
+        key: list[Any] = [kernel.op, torch.get_default_dtype(), *kwargs]
         memories: list[Memory] = []
         queue = self.context.queue
         with queue.lock:
@@ -55,25 +55,28 @@ class Runtime:
             if not isinstance(plan, Plan):
                 return self._run_otherwise(plan, kernel, args, kwargs)
 
-            results = [result and Memory(result.layout) for result in plan.results]
-            memories += filter(None, results)
-            memories += map(Memory, plan.scratch)
+            first = len(memories)
+            memories += map(Memory, plan.layouts)
             if plan.packed:
                 self._add_packed(plan, memories)
-            bound = (plan, *[memory.allocation.resource for memory in memories])
+            bound = (plan, *[memory.allocation for memory in memories])
             queue.enqueue(self.launches.get(bound) or self._bind(bound, plan, memories), _BATCH)
 
             if not kernel.in_place:
-                tensors = [
-                    result and memory and new_tensor(memory, *result[1:])
-                    for result, memory in zip(plan.results, results, strict=True)
-                ]
-                return tensors[0] if plan.is_single else tensors
-            if results:
-                args[0].untyped_storage().memory = results[0]
+                if plan.is_single:
+                    return new_tensor(memories[first], *plan.tensors[0])
+                made = map(new_tensor, memories[first:], *zip(*plan.tensors, strict=True))
+                return [result and next(made) for result in plan.results]
+            if plan.results:
+                args[0].untyped_storage().memory = memories[first]
             else:
                 memories[0].packed = None
             return args[0]
+
+    def forget(self, allocation: Allocation) -> None:
+        """Drops the launches that keep memory alive which has left the pool."""
+        for key in [key for key in self.launches if allocation in key]:
+            del self.launches[key]
 
     @contextmanager
     def contiguous(self, tensor: Tensor, is_written: bool) -> Iterator[Memory]:
@@ -139,7 +142,9 @@ class Runtime:
                 self.context.queue.enqueue(static_launches(self.context, dispatches, slots))
                 weight.packed[key] = memories[-1]
 
-    def _bind(self, key: Hashable, plan: Plan, memories: Sequence[Memory]) -> list[Launch]:
+    def _bind(
+        self, key: tuple[object, ...], plan: Plan, memories: Sequence[Memory]
+    ) -> list[Launch]:
         if len(self.launches) >= _KEPT_LAUNCHES:
             self.launches.clear()
         slots = _by_slot(plan, memories)
@@ -171,8 +176,15 @@ def _describe(args: Sequence[Any], key: list[Any], memories: list[Memory]) -> No
                 slot += 1
             else:
                 memories.append(memory)
-            where = arg.shape, arg.stride(), arg.storage_offset()
-            key += slot, memory.layout, type(arg), arg.dtype, *where
+            key += (
+                slot,
+                memory.layout,
+                type(arg),
+                arg.dtype,
+                arg.shape,
+                arg.stride(),
+                arg.storage_offset(),
+            )
         elif type(arg) is list and arg and (arg[0] is None or isinstance(arg[0], Tensor)):
             key.append(len(arg))
             _describe(arg, key, memories)

@@ -5,12 +5,15 @@ from typing import Any
 
 import torch
 
+from wgvk.torch import backend
 from wgvk.torch.tensors import NAME, on_device
 
 
 def register(library: torch.library.Library) -> None:
     _patch_printing()
     _patch_storages()
+    _patch_accelerator()
+    torch.backends.mha.set_fastpath_enabled(False)  # its fused layers would run on the CPU
     torch.serialization.register_package(5, lambda storage: None, _restore)
     # `Module.to` then changes each parameter's data, as for CUDA, and tied weights stay tied.
     for key in ("PrivateUse1", "AutogradPrivateUse1"):
@@ -33,7 +36,7 @@ def _patch_printing() -> None:
 
 
 def _patch_storages() -> None:
-    """`deepcopy` and `pickle` call these, which would allocate, or go by a storage's address."""
+    """`deepcopy` and `pickle` would call the missing allocator, or go by a storage's address."""
 
     def read_file(storage: Any, *args: Any) -> Any:
         return storage.copy_(torch.UntypedStorage(storage.nbytes())._set_from_file(*args))
@@ -46,9 +49,25 @@ def _patch_storages() -> None:
 
         setattr(torch.UntypedStorage, name, method)
 
-    patch("clone", _on_device)
+    storages: Any = torch.UntypedStorage
+    create = storages.__new__
+
+    def allocate(kind: type, *args: Any, **options: Any) -> Any:
+        if torch.device(options.get("device") or "cpu").type != NAME:
+            return create(kind, *args, **options)
+        return _on_device(create(kind, *args))
+
+    storages.__new__ = staticmethod(allocate)
     patch("_write_file", lambda storage, *args: storage.cpu()._write_file(*args))
     patch("_set_from_file", read_file)
+
+
+def _patch_accelerator() -> None:
+    """The device is now PyTorch's accelerator, which programs for the CPU alone also call on."""
+    for name in ("synchronize", "empty_cache", "memory_allocated", "memory_reserved"):
+        setattr(torch.accelerator, name, getattr(backend, name))
+    tensors: Any = torch.Tensor
+    tensors.pin_memory = lambda x, *_: x
 
 
 def _restore(storage: Any, location: str) -> Any:

@@ -1,6 +1,5 @@
 {# Reaches a texture by texel. #}
 $$ set T = dtype.wgsl
-$$ set format = dtype.texel_format
 @group(0) @binding({{ numbers[0] }}) var {{ name }}: texture_storage_{{ rank }}d<{{ format }}, {{ "read" if mode == "read" else "write" }}>;
 $$ if mode == "read"
 fn {{ name }}_get4(texel: vec{{ rank }}u) -> vec4<{{ T }}> {

@@ -1,0 +1,143 @@
+"""`wgvk run`, `inspect`, `profile` and `tune`."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import wgvk
+from tests.support import Function, randn
+from wgvk.cli.main import main
+
+X, IDS, WEIGHT = randn(3, 5).numpy(), np.int64([2, 0]), randn(4, 5).numpy()
+Y = X @ WEIGHT.T
+ODD = 'a "b"\\\x1b[2J'
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    program = wgvk.Program()
+    x, ids = (
+        program.input("x", [program.symbol("rows", 3, 1, 9), 5]),
+        program.input("file", [2], "int64"),
+    )
+    y = program.call("aten.linear", x, WEIGHT)
+    program.output({"y": y, ODD: program.call("aten.embedding", WEIGHT, ids)})
+    wgvk.compile(program).save("model.wgvk")
+    np.save("x.npy", np.asfortranarray(X).astype(">f4", order="K"))
+    np.save("ids.npy", IDS)
+
+
+@pytest.fixture
+def wgvk_command(capsys):
+    def run(arguments):
+        status, printed = main(arguments.split()), capsys.readouterr()
+        assert "\x1b" not in printed.out + printed.err
+        return status, printed.out + printed.err
+
+    return run
+
+
+def test_run_takes_inputs_in_order_or_by_name(wgvk_command):
+    np.savez("named.npz", x=X)
+    np.savez("ordered.npz", X, IDS)
+    for inputs in ("x.npy -v ids.npy", "ids.npy named.npz", "ordered.npz"):
+        assert wgvk_command(f"run model.wgvk -o out.npz {inputs}")[0] == 0
+        saved = np.load("out.npz")
+        assert np.allclose(saved["y"], Y, atol=1e-5) and (saved[ODD] == WEIGHT[IDS]).all()
+    assert wgvk_command("run model.wgvk ordered.npz --expect out.npz")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("expected", "options", "status"),
+    [
+        (Y.astype(float), "", 0),
+        (Y + 0.01, "", 1),
+        (Y + 0.01, "--atol 0.02", 0),
+        (Y * 1.01, "--rtol 0.02", 0),
+        (np.where(Y > 0, Y, np.nan), "--atol 1e9", 1),
+        (Y[:1], "", 1),
+    ],
+)
+def test_expect_sets_the_exit_status(wgvk_command, expected, options, status):
+    np.savez("ref.npz", expected, WEIGHT[IDS])
+    got, printed = wgvk_command(f"run model.wgvk x.npy ids.npy --expect ref.npz --json {options}")
+    assert got == status and json.loads(printed, parse_constant=pytest.fail)["matches"] == (
+        not status
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ("run model.wgvk x.npy", "inputs are ['x', 'file'], and there are 1 without a name"),
+        ("run model.wgvk ids.npy x.npy", "x must be float32, not int64"),
+        ("run model.wgvk x.npy ids.npy wrong.npz", "there are 'z'"),
+        ("run model.wgvk x.npy absent.npy", "absent.npy"),
+        ("run model.wgvk x.npy objects.npy", "pickled objects"),
+        ("run model.wgvk x.npy cut.npy", "cannot read 'cut.npy'"),
+        ("run model.wgvk x.npy ids.npy -o model.wgvk", "is also read"),
+        ("run model.wgvk x.npy ids.npy -o out.npy", "use .npz"),
+        ("run model.wgvk x.npy ids.npy -o absent/out.npz", "absent/out.npz"),
+        ("run model.wgvk x.npy ids.npy --expect x.npy", "outputs are"),
+        ("run model.wgvk --method decode", "no method 'decode'"),
+        ("inspect x.npy", "neither a .pte nor"),
+        ("inspect model.wgvk --dot --method decode", "only the methods ['forward']"),
+    ],
+)
+def test_mistakes_get_one_line(wgvk_command, arguments, complaint):
+    np.savez("wrong.npz", z=X)
+    np.save("objects.npy", np.array([{}]))
+    np.save("cut.npy", IDS)
+    os.truncate("cut.npy", 135)
+    status, printed = wgvk_command(arguments)
+    assert status == 1 and complaint in printed and printed.count("\n") == 1
+
+
+def test_profile_and_tune(wgvk_command, monkeypatch):
+    if "timestamp-query" not in wgvk.get_context().traits.features:
+        pytest.skip("the adapter has no timestamps")
+    status, printed = wgvk_command("profile model.wgvk x.npy ids.npy --json --trace trace.json")
+    kernels = json.loads(printed)["kernels"]
+    assert status == 0 and max(kernel["flops"] for kernel in kernels) == 2 * 3 * 4 * 5
+    with open("trace.json") as file:
+        assert [e["name"] for e in json.load(file)["traceEvents"]] == [k["kernel"] for k in kernels]
+    assert "GFLOP/s" in wgvk_command("profile model.wgvk")[1]
+    monkeypatch.setenv("WGVK_CACHE", "cache")
+    assert os.path.exists(
+        json.loads(wgvk_command("tune model.wgvk --candidates 2 --json")[1])["file"]
+    )
+
+
+def test_inspect_a_saved_model(wgvk_command):
+    method = json.loads(wgvk_command("inspect model.wgvk --json")[1])["methods"]["forward"]
+    assert method["inputs"][0] == {"name": "x", "dtype": "float32", "sizes": ["rows", 5]}
+    assert (method["dynamic_sizes"], method["weights"]["bytes"]) == ({"rows": "1 to 9"}, 160)
+    assert "aten.linear.default: 1" in wgvk_command("inspect model.wgvk")[1]
+    assert r'label="a \"b\"\\\\x1b[2J"' in wgvk_command("inspect model.wgvk --dot")[1]
+
+
+@pytest.mark.slow
+def test_inspect_a_pte_without_a_gpu(tmp_path, wgvk_command):
+    from tests.pte.lowering import write_pte
+
+    module = torch.nn.Sequential(torch.nn.Conv2d(2, 3, 1), Function(lambda x: x.cumsum(1)))
+    path = write_pte(tmp_path, module, (randn(1, 2, 3, 3),))
+    command, blind = [sys.executable, "-m", "wgvk", "inspect", path], {"VK_DRIVER_FILES": "none"}
+    environment = os.environ | blind | {"VK_ICD_FILENAMES": "none"}
+    done = subprocess.run([*command, "--json"], capture_output=True, env=environment, check=True)
+    method = json.loads(done.stdout)["methods"]["forward"]
+    assert (method["cpu_operators"], method["unsupported"]) == ({"aten::cumsum.out": 1}, [])
+    assert (
+        "float32[1, 3, 3, 3] TEXTURE_3D CHANNELS_PACKED" in wgvk_command(f"inspect {path} --dot")[1]
+    )
+    np.save("image.npy", randn(1, 2, 3, 3))
+    np.save("ref.npy", module(randn(1, 2, 3, 3)).detach())
+    assert wgvk_command(f"run {path} image.npy --as-exported --expect ref.npy")[0] == 0
+    path.write_bytes(path.read_bytes().replace(b"cumsum", b"cumsun"))
+    assert "the operator 'aten::cumsun.out'" in wgvk_command(f"inspect {path}")[1]

@@ -1,0 +1,100 @@
+"""Describe a model's methods, inputs, operators and weights. It needs no GPU."""
+
+import argparse
+from collections import Counter
+from typing import Any
+
+from wgvk.cli import options
+from wgvk.cli.arrays import named_leaves
+from wgvk.cli.dot import draw
+from wgvk.compiler.program import Program, Value
+from wgvk.errors import FileError, MissingMethodError, UnsupportedError
+from wgvk.layout.symbolic import symbols_in
+from wgvk.loading import ModelFile
+from wgvk.pte.survey import survey
+from wgvk.terminal import printable
+
+_TITLES = {"cpu_operators": "left to the CPU on a phone"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_model(parser, runs=False)
+    parser.add_argument(
+        "--dot", action="store_true", help="print a Graphviz graph, with storages and layouts"
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    file = ModelFile(arguments.model, arguments.data, as_exported=None)
+    with file.blame():
+        if arguments.dot:
+            if arguments.method not in file.builders:
+                raise MissingMethodError(f"it has only the methods {list(file.builders)}")
+            return print(draw(file.builders[arguments.method](), arguments.method))
+        methods = {name: _describe(file, name) for name in file.builders}
+    if arguments.json:
+        return options.print_json(
+            {"format": "pte" if file.container else "wgvk", "methods": methods}
+        )
+    for name, method in methods.items():
+        print(printable(f"method {name!r}"))
+        for key, entries in method.items():
+            lines = list(map(_line, entries.items() if isinstance(entries, dict) else entries))
+            print(f"  {_TITLES.get(key, key)}:" + ("" if lines else " none"))
+            for line in lines:
+                print(f"    {printable(line)}")
+
+
+def _describe(file: ModelFile, name: str) -> dict[str, Any]:
+    found = survey(file.container, name) if file.container else {"unsupported": []}
+    try:
+        program = file.builders[name]()
+    except UnsupportedError as error:
+        return found | {"unsupported": found["unsupported"] or [str(error)]}
+    except FileError as error:
+        if ".ptd" not in str(error):
+            raise
+        return found | {"unsupported": [str(error)]}
+    operators = dict(Counter(node.op for node in program.nodes).most_common())
+    return {
+        "inputs": _tensors(program.parameters),
+        "outputs": _tensors(program.result),
+        "dynamic_sizes": _ranges(program),
+        "weights": _totals(program.constants),
+        "state": _totals(program.states),
+        "operators": operators,
+        **found,
+    }
+
+
+def _tensors(tree: Any) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": name,
+            "dtype": str(x.dtype),
+            "sizes": [n if isinstance(n, int) else str(n) for n in x.sizes],
+        }
+        if isinstance(x, Value)
+        else {"name": name, "value": str(x)}
+        for name, x in named_leaves(tree)
+    ]
+
+
+def _ranges(program: Program) -> dict[str, str]:
+    atoms = {atom for x in program.inputs for size in x.sizes for atom in symbols_in(size)}
+    return {atom.text: f"{atom.low} to {atom.high}" for atom in sorted(atoms)}
+
+
+def _totals(arrays: dict[Value, Any]) -> dict[str, int]:
+    return {"tensors": len(arrays), "bytes": sum(array.nbytes for array in arrays.values())}
+
+
+def _line(entry: Any) -> str:
+    if isinstance(entry, dict):
+        sizes = ", ".join(map(str, entry.get("sizes", ())))
+        return f"{entry['name']}: " + str(entry.get("value") or f"{entry['dtype']}[{sizes}]")
+    if isinstance(entry, tuple):
+        return (
+            f"{entry[0]}: {entry[1]:,}" if isinstance(entry[1], int) else f"{entry[0]}: {entry[1]}"
+        )
+    return str(entry)

@@ -1,0 +1,83 @@
+"""Run a model on arrays from files, and compare its results with expected ones."""
+
+import argparse
+from typing import Any
+
+import numpy as np
+
+from wgvk.cli import options
+from wgvk.cli.arrays import match_arrays, named_leaves, read_arguments, read_arrays, write_arrays
+from wgvk.errors import ArgumentError
+from wgvk.layout.dtypes import Array
+from wgvk.terminal import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_model(parser)
+    options.add_inputs(parser)
+    parser.add_argument("-o", "--output", metavar="OUT.npz", help="where to save the results")
+    parser.add_argument(
+        "--expect",
+        metavar="REF.npz",
+        help="exit with 1 unless the results match these, by name or in order",
+    )
+    parser.add_argument("--rtol", type=float, default=1e-3, help="of a float (default: 1e-3)")
+    parser.add_argument(
+        "--atol",
+        type=float,
+        help="of a float (default: rtol / 10 times the largest expected value)",
+    )
+
+
+def run(arguments: argparse.Namespace) -> bool:
+    options.refuse_overwriting(arguments, arguments.output)
+    model = options.load_model(arguments)
+    inputs = read_arguments(model.program, arguments.inputs)
+    names = [name for name, _ in named_leaves(model.program.result)]
+    if len(names) != 1 and (arguments.output or "").endswith(".npy"):
+        raise ArgumentError(f"a .npy file holds one array, and the results are {names}; use .npz")
+    expected = _read_expected(arguments.expect, names) if arguments.expect else {}
+    results = {name: np.asarray(x) for name, x in named_leaves(model(**inputs))}
+    if arguments.output:
+        write_arrays(arguments.output, results)
+
+    rows = [
+        {"name": name, "dtype": x.dtype.name, "sizes": list(x.shape)}
+        | (_compare(x, expected[name], arguments) if expected else {})
+        for name, x in results.items()
+    ]
+    matches = all(row.get("matches", True) for row in rows)
+    if arguments.json:
+        options.print_json({"outputs": rows} | ({"matches": matches} if expected else {}))
+    for row in () if arguments.json else rows:
+        verdict = (
+            f"  {'matches' if row['matches'] else 'DIFFERS'}: {row['detail']}" if expected else ""
+        )
+        print(printable(f"{row['name']}: {row['dtype']}{row['sizes']}{verdict}"))
+    return matches
+
+
+def _read_expected(path: str, names: list[str]) -> dict[str, Array]:
+    """Other arrays may be there too. If no name is an output's, they count in their order."""
+    arrays = read_arrays(path)
+    known = [(name, array) for name, array in arrays if name in names]
+    return match_arrays(names, known or [(None, array) for _, array in arrays], "outputs")
+
+
+def _compare(got: Array, want: Array, arguments: argparse.Namespace) -> dict[str, Any]:
+    if got.shape != want.shape or want.dtype.kind not in "biuf":
+        return {"matches": False, "detail": f"expected {want.dtype.name}{list(want.shape)}"}
+    wide = want.astype(np.float64)
+    with np.errstate(all="ignore"):
+        errors = np.where((got == want) | ((got != got) & (want != want)), 0, np.abs(got - wide))
+    if got.dtype.kind == "f":
+        largest = np.abs(wide[np.isfinite(wide)]).max(initial=0)
+        atol = arguments.rtol / 10 * largest if arguments.atol is None else arguments.atol
+        wrong = int((~np.isclose(got, wide, arguments.rtol, atol, equal_nan=True)).sum())
+    else:
+        wrong = int((got != want).sum())
+    error = float(errors.max(initial=0))
+    detail = f"largest error {error:.3g}" + f", {wrong} of {got.size} beyond the tolerance" * bool(
+        wrong
+    )
+    return {"matches": not wrong, "largest_error": error, "mismatches": wrong, "detail": detail}

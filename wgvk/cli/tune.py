@@ -1,0 +1,24 @@
+"""Time the schedules of a model's products on this adapter, and keep the fastest for later runs."""
+
+import argparse
+
+from wgvk.cli import options
+from wgvk.gpu.tunings import tunings_path
+from wgvk.terminal import printable
+from wgvk.tuning import tune
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_model(parser)
+    parser.add_argument("--candidates", type=int, default=12, help="for each product (default: 12)")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    model = options.load_model(arguments)
+    tuned, path = tune(model, arguments.candidates), str(tunings_path(model.graph.context.adapter))
+    if arguments.json:
+        options.print_json({**tuned._asdict(), "file": path})
+    else:
+        print(f"{tuned.improved} of {tuned.problems} products have a faster schedule.")
+        print(f"A call took {tuned.default_ms:.3f} ms, and takes {tuned.tuned_ms:.3f} ms.")
+        print(f"The schedules are in {printable(path)}")
