@@ -17,7 +17,7 @@ Everything here is importable from `wgvk`. `help()` gives each name's whole docs
 
 
 def is_ours(thing):
-    return getattr(getattr(thing, "fget", thing), "__module__", "").startswith("wgvk")
+    return str(getattr(getattr(thing, "fget", thing), "__module__", "")).startswith("wgvk")
 
 
 def members(owner):

@@ -26,6 +26,8 @@ class Bundle:
         blame: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> None:
         self.names, self.context, self.lock = list(builders), context, threading.RLock()
+        # Waiting for the lock inside this keeps its last holder from taking it straight back.
+        self.turnstile = threading.Lock()
         self._builders, self._blame = builders, blame
         self._programs: dict[str, Program] = {}
         self._runners: dict[str, Runner] = {}

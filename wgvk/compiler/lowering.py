@@ -1,13 +1,14 @@
 """Builds the ComputeGraph for a Program: it fuses, places each result, and reuses memory."""
 
 import logging
-from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from wgvk.compiler.exported import Placer
 from wgvk.compiler.fusion import Fused, Group, Kind, fuse, keep_apart, kind_of
 from wgvk.compiler.halves import stored_as_halves
-from wgvk.compiler.memory import MemoryPlan
+from wgvk.compiler.memory import Lifetime, MemoryPlan
 from wgvk.compiler.program import Program, Value
 from wgvk.compiler.residents import Residents
 from wgvk.errors import Error
@@ -21,10 +22,9 @@ from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.meta import TensorMeta
 from wgvk.progress import tracked
 from wgvk.shaders.builder import is_patch_of
-from wgvk.shaders.operands import Operand, Stored
+from wgvk.shaders.operands import Stored
 from wgvk.shaders.placement import place, working_type
 from wgvk.tensor.host import HostTensor
-from wgvk.tensor.vtensor import vTensor
 from wgvk.trees import leaves
 
 
@@ -67,25 +67,27 @@ class _Lowering:
         halves = program.precision == "fp16"
         self.graph = ComputeGraph(GraphConfig(half_weights=halves), context=residents.context)
         self.commit: list[Command] = []
-        self._program, self._memory = program, MemoryPlan(self.graph)
-        self._placer = Placer(residents.context.traits)
+        self._program, self._placer = program, Placer(residents.context.traits)
         self._state_of = {y: x for x, y in program.updates.items() if x in program.states}
         self._add_boundary(residents)
 
         groups = fuse(program) if program.placements is None else keep_apart(program)
         narrowed = stored_as_halves(groups).difference(program.outputs) if halves else set()
-        self._readers_left = Counter(value for group in groups for value in group.inputs)
-        for group in tracked(groups, "Writing kernels"):
-            self._readers_left.subtract(group.inputs)
-            try:
-                self._add_group(group, Fused.of(group, narrowed))
-            except Error as error:
-                source = _source_of(group)
-                raise type(error)(f"{error}\n  at {source}" if source else str(error)) from None
-            for value in group.inputs:
-                if not self._readers_left[value]:
-                    self._memory.release(self._refs[value])
+        steps = [(group, Fused.of(group, narrowed)) for group in groups if not self._prepack(group)]
+        self._last_read = {x: at for at, (group, _) in enumerate(steps) for x in group.inputs}
+        self._results: dict[Value, tuple[TensorMeta, Lifetime]] = {}
+        for at, (group, function) in enumerate(steps):
+            with _located(group):
+                self._place_results(at, group, function)
         self._placer.report()
+
+        memory = MemoryPlan(self.graph, self._results)
+        for value, (meta, _) in self._results.items():
+            self._refs[value] = self.graph.add_described_tensor(meta, memory.objects[value])
+        for at, (group, function) in enumerate(tracked(steps, "Writing kernels")):
+            with _located(group):
+                node = self._add_node(group, function)
+            node.idle_memory = list(memory.free_during(Lifetime(at, at)).values())
 
     def _add_boundary(self, residents: Residents) -> None:
         program, graph = self._program, self.graph
@@ -94,46 +96,51 @@ class _Lowering:
             x: graph.add_tensorref(HostTensor(data, x.dtype))
             for x, data in program.constants.items()
         }
-        returned = [
-            *program.result,
-            *(y for y in program.updates.values() if y not in self._state_of),
-        ]
-        for values, is_output in ((program.inputs, False), (returned, True)):
+        changed = (y for y in program.updates.values() if y not in self._state_of)
+        for values, is_output in ((program.inputs, False), ([*program.result, *changed], True)):
             for value in values:
                 refs[value] = graph.add_staged_tensor(value.sizes, value.dtype, is_output).value
         for state, first in program.states.items():
             refs[state] = graph.add_tensor(residents.state(first, state.dtype))
 
-    def _add_group(self, group: Group, function: Fused) -> None:
-        graph, refs, last = self.graph, self._refs, group.nodes[-1]
-        inputs = [graph.unpack(refs[value]) for value in group.inputs]
+    def _prepack(self, group: Group) -> bool:
+        """Makes an exporter's own upload of a constant a PrepackNode, if that is what it is."""
+        program, refs, node = self._program, self._refs, group.nodes[-1]
+        if program.placements is None or node.op != "et_vk.prepack.default":
+            return False
+        (source,), (packed,) = node.inputs, node.outputs
+        if source not in program.constants or packed in refs or packed in self._state_of:
+            return False
+        meta = self._placer(packed, program.placements.get(packed))
+        refs[packed] = self.graph.add_described_tensor(meta)
+        self.graph.prepack_nodes.append(PrepackNode(self.graph, refs[source], refs[packed]))
+        return True
+
+    def _place_results(self, at: int, group: Group, function: Fused) -> None:
+        program, refs = self._program, self._refs
         operands = {
-            value: Stored(slot, x.declared, not isinstance(x, vTensor))
-            for slot, (value, x) in enumerate(zip(group.inputs, inputs, strict=True))
+            x: Stored(slot, self._meta_of(x), x in program.constants)
+            for slot, x in enumerate(group.inputs)
         }
         results = function(*operands.values())
-        if last.op == "et_vk.prepack.default" and self._is_plain_prepack(group):
-            (packed,) = group.outputs
-            refs[packed] = graph.add_described_tensor(self._exported_meta(packed))
-            graph.prepack_nodes.append(PrepackNode(graph, refs[last.args[0]], refs[packed]))
-            return
         for value, result, narrowed in zip(group.outputs, results, function.narrowed, strict=True):
             if state := self._state_of.get(value):
-                is_alone = len(results) == 1 and not self._readers_left[state]
-                in_place = is_alone and state in operands and is_patch_of(result, operands[state])
+                is_last = len(results) == 1 and self._last_read.get(state) == at
+                in_place = is_last and is_patch_of(result, operands[state])
                 refs[value] = refs[state] if in_place else self._add_twin(state)
             elif value not in refs:
-                refs[value] = self._add_result(value, result, narrowed)
-        name = last.op if self._program.placements is not None else _name_of(group)
-        outputs = [graph.get_tensor(refs[value]) for value in group.outputs]
-        graph.execute_nodes.append(node := OperatorNode(graph, name, function, inputs, outputs))
-        node.source = _source_of(group)
+                if program.placements is None:
+                    dtype = ScalarType.Half if narrowed else working_type(value.dtype)
+                    meta = place(value.sizes, dtype, result.lanes, self.graph.context.traits)
+                else:
+                    meta = self._placer(value, program.placements.get(value))
+                self._results[value] = meta, Lifetime(at, self._last_read.get(value, at))
 
-    def _add_result(self, value: Value, result: Operand, is_narrowed: bool) -> ValueRef:
-        if self._program.placements is not None:
-            return self._memory.add(self._exported_meta(value))
-        dtype = ScalarType.Half if is_narrowed else working_type(value.dtype)
-        return self._memory.add(place(value.sizes, dtype, result.lanes, self.graph.context.traits))
+    def _meta_of(self, value: Value) -> TensorMeta:
+        if value in self._results:
+            return self._results[value][0]
+        meta: TensorMeta = self.graph.unpack(self._refs[value]).declared
+        return meta
 
     def _add_twin(self, state: Value) -> ValueRef:
         """A tensor for a state's next contents, so that a call that raises changes nothing."""
@@ -146,14 +153,24 @@ class _Lowering:
             self.commit.append(TextureCopy("commit", src.texture, dst.texture, dst.capacity))
         return ref
 
-    def _is_plain_prepack(self, group: Group) -> bool:
-        is_new = (
-            self._program.placements is not None and group.outputs[0] not in self._program.outputs
+    def _add_node(self, group: Group, function: Fused) -> OperatorNode:
+        graph, refs = self.graph, self._refs
+        name = _name_of(group) if self._program.placements is None else group.nodes[-1].op
+        inputs, outputs = (
+            [graph.unpack(refs[x]) for x in side] for side in (group.inputs, group.outputs)
         )
-        return is_new and group.inputs[0] in self._program.constants
+        graph.execute_nodes.append(node := OperatorNode(graph, name, function, inputs, outputs))
+        node.source = _source_of(group)
+        return node
 
-    def _exported_meta(self, value: Value) -> TensorMeta:
-        return self._placer(value, (self._program.placements or {}).get(value))
+
+@contextmanager
+def _located(group: Group) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        source = _source_of(group)
+        raise type(error)(f"{error}\n  at {source}" if source else str(error)) from None
 
 
 def _name_of(group: Group) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -67,7 +68,9 @@ class Model:
 
         With `out=`, which holds a tensor for each result, it fills and returns those instead.
         """
-        with self._bundle.lock:
+        with ExitStack() as held:
+            with self._bundle.turnstile:
+                held.enter_context(self._bundle.lock)
             result = self._bundle.runner(self.method)(args, kwargs)
         return self._rebuild(result) if self._rebuild else result
 

@@ -36,6 +36,7 @@ class Value:
 
     @property
     def meta(self) -> TensorMeta:
+        """That of a contiguous buffer."""
         return TensorMeta(self.sizes, self.dtype)
 
 

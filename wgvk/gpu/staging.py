@@ -38,6 +38,7 @@ class StagingBuffer:
 
     @property
     def nbytes(self) -> int:
+        """The size of the elements."""
         return self.numel * self.dtype.itemsize
 
     def reserve(self, numel: int) -> None:
@@ -78,6 +79,7 @@ class StagingBuffer:
 
     @property
     def unsent_bytes(self) -> int:
+        """What the host has written, and kernels cannot see yet."""
         return self._unsent_bytes
 
     def send_command(self) -> BufferCopy:

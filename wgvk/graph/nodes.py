@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from wgvk.errors import ArgumentError, ArgumentTypeError, Error
 from wgvk.graph.registry import as_results
+from wgvk.graph.shared import SharedObject
 from wgvk.graph.values import TensorRef, ValueRef
 from wgvk.layout.guards import Guard, check_guards, collecting_guards
 from wgvk.layout.meta import TensorMeta
@@ -99,6 +100,7 @@ class OperatorNode(ExecuteNode):
             x: self._memory.index(owner) for x, owner in zip(tensors, owners, strict=True)
         }
         self._slots: dict[int, Any] = {}
+        self.idle_memory: Sequence[SharedObject] = ()  # what holds nothing while this node runs
         self._launchers: list[Launcher] | None = None
         self._plan = self._find_plan(graph)
         self._declared = self._declarations()
@@ -128,7 +130,9 @@ class OperatorNode(ExecuteNode):
         if self._launchers is None:
             self._launchers = [Launcher(graph.context, d) for d in recipe.dispatches]
         metas = (meta.evaluated(graph.symbols) for meta in recipe.scratch.values())
-        self._slots.update(zip(recipe.scratch, graph.place_scratch(metas), strict=True))
+        self._slots.update(
+            zip(recipe.scratch, graph.place_scratch(metas, self.idle_memory), strict=True)
+        )
 
     def prepack(self, graph: ComputeGraph) -> None:
         recipe, slots = self._plan.recipe, dict[int, Any](enumerate(self._memory))

@@ -140,9 +140,11 @@ class TensorTable(ValueTable):
         """Adds a staging buffer for `numel` elements."""
         return self._add(TypeTag.STAGING, StagingBuffer(dtype, numel, self.context))
 
-    def place_scratch(self, metas: Iterable[TensorMeta]) -> list[Allocation]:
-        """Memory for the temporaries of one node. Other nodes use it too."""
-        free, placed = dict(enumerate(self._scratch)), []
+    def place_scratch(
+        self, metas: Iterable[TensorMeta], idle: Sequence[SharedObject] = ()
+    ) -> list[Allocation]:
+        """Memory for the temporaries of one node, which other nodes use too, or which is `idle`."""
+        free, placed = dict(enumerate([*idle, *self._scratch])), []
         for meta in metas:
             if (key := best_fit(free.items(), meta)) is None:
                 self._scratch.append(SharedObject(self.context))

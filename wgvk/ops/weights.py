@@ -3,7 +3,7 @@
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType, is_bitw8
-from wgvk.layout.symbolic import Sizes, ceil_div, round_up
+from wgvk.layout.symbolic import ceil_div, round_up
 from wgvk.ops.pointwise import add, mul, sub
 from wgvk.ops.promotion import require_floats
 from wgvk.ops.views import require_sizes
@@ -52,14 +52,8 @@ def dequantize(
         joined = " | ".join(f"({{{j}}} << vec4({bits * j}u))" for j in range(per_word))
         words = builder.copy_of(Pointwise(joined, parts, Int).permute(1, 0), 1)
 
-        def word_of(index: Sizes) -> Sizes:
-            return index[1] // per_word, index[0]
-
-        shifts = Position((n, k), lambda index: index[1] % per_word * bits)
-        # A code is put into the mantissa of 2^bits, which costs far less than a conversion.
-        code = f"(({{0}} >> vec4u({{1}})) & vec4({2**bits - 1})) << vec4({23 - bits}u)"
-        code = f"bitcast<vec4f>(({code}) | vec4({127 + bits << 23})) - vec4f({2**bits + offset})"
-        levels = Pointwise(code, [words.view((n, k), word_of), shifts], Float)
+        words = words.view((n, k), lambda index: (index[1] // per_word, index[0]))
+        levels = _extracted(words, bits, offset, is_scaled=scales is not None)
         return weights(levels, *(x and _by_columns(builder, x) for x in (scales, zero_points)))
 
     plain = weights(sub(unsigned, offset).to(Float), scales, zero_points)
@@ -70,6 +64,22 @@ def dequantize(
 def tied_weight(weight: Operand) -> Operand:
     """`weight`, read from the copy that a linear layer has packed."""
     return Prepared(weight, lambda builder: _by_columns(builder, weight))
+
+
+def _extracted(words: Operand, bits: int, offset: int, is_scaled: bool) -> Operand:
+    """Each code, as a float, from the word that holds it."""
+    count = 16 // bits
+    half = Position(words.sizes, lambda index: index[1] // count % 2 * 16)
+    place = Position(words.sizes, lambda index: index[1] % count * bits)
+    code = f"(({{0}} >> vec4u({{1}})) & (vec4({2**bits - 1}) << vec4u({{2}})))"
+    if is_scaled:
+        # Where it lies, it counts units in the mantissa of a power of two: far cheaper than a
+        # conversion. Only a driver's folding a constant factor into the difference could spoil it.
+        power = "((vec4(150) - {2}) << vec4(23u))"
+        code = f"bitcast<vec4f>({code} | {power}) - (bitcast<vec4f>{power} + {offset}.0)"
+    else:
+        code = f"vec4f(({code} >> vec4u({{2}})) - {offset})"
+    return Pointwise(code, [words, half, place], Float)
 
 
 def _by_columns(builder: Builder, matrix: Operand) -> Operand:

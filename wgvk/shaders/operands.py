@@ -47,6 +47,7 @@ class Operand:
 
     @property
     def rank(self) -> int:
+        """The number of dims."""
         return len(self.sizes)
 
     @cached_property
@@ -74,6 +75,7 @@ class Operand:
         return View(self, sizes, locate)
 
     def permute(self, *dims: int) -> Operand:
+        """Dim `k` of the result is `dims[k]`."""
         if list(dims) == list(range(self.rank)):
             return self
         inverse = [dims.index(dim) for dim in range(self.rank)]
@@ -91,6 +93,7 @@ class Operand:
         return self.permute(*dims)
 
     def reshape(self, *sizes: Size) -> Operand:
+        """The same elements in row-major order."""
         if sizes == self.sizes:
             return self
         groups = _matching_groups(sizes, self.sizes)
@@ -104,6 +107,7 @@ class Operand:
         return View(self, sizes, locate, undo=lambda other: other.reshape(*self.sizes))
 
     def unsqueeze(self, dim: int) -> Operand:
+        """Adds a dim of size 1."""
         return self.reshape(*self.sizes[:dim], 1, *self.sizes[dim:])
 
     def expand(self, *sizes: Size) -> Operand:
@@ -136,6 +140,7 @@ class Operand:
         )
 
     def select(self, dim: int, position: Size) -> Operand:
+        """One slice, without its dim."""
         return self.narrow(dim, position, 1).reshape(*self.sizes[:dim], *self.sizes[dim + 1 :])
 
     def pad(self, dim: int, before: Size, after: Size, value: Number = 0) -> Operand:
