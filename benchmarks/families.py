@@ -160,9 +160,7 @@ def main():
     parser.add_argument("--scale", type=int, default=32, help="1 gives small cases")
     parser.add_argument("--repeats", type=int, default=20)
     arguments = parser.parse_args()
-    print(
-        f"{wgvk.get_context().name}\n{'':28} microseconds (share of the ceiling): compile, graph, eager"
-    )
+    print(f"{wgvk.get_context().name}\nmicroseconds (share of the ceiling): compile, graph, eager")
     bandwidth = rate = None
     for label, (name, *args) in cases(arguments.scale).items():
         if rate and arguments.labels and not any(part in label for part in arguments.labels):

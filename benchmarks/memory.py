@@ -1,4 +1,4 @@
-"""Measures memory, and how compiling scales: python -m benchmarks.memory [peak] [leaks] [scaling]"""
+"""Measures memory and compile time: python -m benchmarks.memory [peak] [leaks] [scaling]"""
 
 import gc
 import sys

@@ -55,7 +55,8 @@ def embeddings(count, threads=8):
         rate, (median, p99) = count / (time.perf_counter() - start), np.percentile(times, [50, 99])
         assert relative_error(results[-1], module(torch.from_numpy(text[:, : lengths[-1]]))) < 1e-4
         print(
-            f"MiniLM, {threads} threads, {label:13} {rate:6.0f} requests/s, median {median:.1f} ms, p99 {p99:.1f} ms"
+            f"MiniLM, {threads} threads, {label:13} {rate:6.0f} requests/s, "
+            f"median {median:.1f} ms, p99 {p99:.1f} ms"
         )
 
 

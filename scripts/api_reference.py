@@ -37,7 +37,7 @@ def classes():
 
 
 def call(name, thing):
-    if isinstance(thing, property) or isinstance(thing, enum.EnumType) or thing is wgvk.Error:
+    if isinstance(thing, property | enum.EnumType) or thing is wgvk.Error:
         return name
     parameters = (
         p for p in inspect.signature(thing).parameters.values() if p.name not in ("self", "table")
@@ -64,7 +64,8 @@ def render():
     text = f"{HEAD}\n## Functions\n{table(wgvk)}"
     for kind in classes():
         values = ", ".join(f"`{name}`" for name in getattr(kind, "__members__", ()))
-        text += f"\n## {kind.__name__}\n\n`{call(kind.__name__, kind)}`: {summary(kind)} {values}".rstrip()
+        name = kind.__name__
+        text += f"\n## {name}\n\n`{call(name, kind)}`: {summary(kind)} {values}".rstrip()
         text += f"\n{table(kind)}"
     return text
 

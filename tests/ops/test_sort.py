@@ -8,7 +8,6 @@ from tests.support import (
     assert_matches,
     check_op,
     check_op_everywhere,
-    launches,
     randn,
     run_program,
     smallest_context,
@@ -64,12 +63,12 @@ def test_values_need_no_int64():
     assert torch.equal(wgvk.compile(program, context=smallest_context())(x), x.sort().values)
 
 
-def test_sampling_from_a_vocabulary_takes_few_kernels(either_class):
+def test_sampling_from_a_vocabulary_sorts_a_small_part_of_it(either_class):
     program = wgvk.Program()
     program.output(program.call("aten.topk", program.input("x", [1, 50_257]), 50))
-    model = wgvk.compile(program, context=either_class)
-    model(randn(1, 50_257))
-    assert len(launches(model)) <= 4
+    graph = wgvk.compile(program, context=either_class).graph
+    written = sum(y.numel for node in graph.execute_nodes for y in node.writes)
+    assert written < 50_257 // 4
 
 
 @pytest.mark.parametrize("most", [100, 10**6])

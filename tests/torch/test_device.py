@@ -147,8 +147,11 @@ def test_moving_a_module_keeps_its_parameters_and_their_ties():
 def test_a_weight_that_changes_is_packed_again(any_class):
     layer, x = nn.Linear(7, 5).to("wgvk"), randn(3, 7)
     changes = (lambda w: w.mul_(2), lambda w: w.data[1].fill_(3), lambda w: w.copy_(randn(5, 7)))
-    shared = lambda w: wgvk.copy_(wgvk.torch.convert(w), randn(5, 7, seed=w.numel() + len(done)))
     done = []
+
+    def shared(w):
+        wgvk.copy_(wgvk.torch.convert(w), randn(5, 7, seed=w.numel() + len(done)))
+
     for change in (*changes, shared, shared):
         layer(x.to("wgvk"))
         done.append(change(layer.weight))

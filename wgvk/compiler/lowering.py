@@ -40,9 +40,8 @@ def lower(program: Program, residents: Residents) -> Lowered:
     lowering = _Lowering(_with_own_outputs(program), residents)
     lowering.graph.prepare()
     lowering.graph.prepack(residents.constants)
-    logging.getLogger("wgvk").debug(
-        "lowered %d operators to %r", len(program.nodes), lowering.graph
-    )
+    described = repr(lowering.graph)  # a kept log record must not keep the graph's memory
+    logging.getLogger("wgvk").debug("lowered %d operators to %s", len(program.nodes), described)
     return Lowered(lowering.graph, lowering.commit)
 
 
@@ -180,5 +179,5 @@ def _name_of(group: Group) -> str:
 
 def _source_of(group: Group) -> str:
     """That of its kernel, or else of its last node."""
-    nodes = sorted(group.nodes[::-1], key=lambda node: kind_of(node) is not Kind.KERNEL)
-    return next((node.source for node in nodes if node.source), "")
+    nodes = sorted(group.nodes, key=lambda node: kind_of(node) is Kind.KERNEL)
+    return next((node.source for node in reversed(nodes) if node.source), "")

@@ -97,7 +97,8 @@ class Runner:
             sizes = dest.sizes if isinstance(dest, vTensor) else dest.array.shape
             if (sizes, dest.dtype) != (result.sizes, result.dtype):
                 raise ArgumentError(
-                    f"{role} must be {result.dtype}{list(result.sizes)}, not {dest.dtype}{list(sizes)}"
+                    f"{role} must be {result.dtype}{list(result.sizes)}, "
+                    f"not {dest.dtype}{list(sizes)}"
                 )
             found.append((item, dest))
         return found

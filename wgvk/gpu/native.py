@@ -67,7 +67,7 @@ class Encoder:
         handle = _checked.wgpuDeviceCreateCommandEncoder(device._internal, _NULL)
         self._handle = ffi.gc(handle, lib.wgpuCommandEncoderRelease)
         self._pass: Any = None
-        self._commands: Any = None
+        self._offset = ffi.new("uint32_t[1]")
 
     def dispatch(
         self, pipeline: Any, bind_group: Any, grid: Sequence[int], sizes_offset: int | None
@@ -76,8 +76,8 @@ class Encoder:
             self._pass = lib.wgpuCommandEncoderBeginComputePass(self._handle, _NULL)
         current = self._pass
         lib.wgpuComputePassEncoderSetPipeline(current, pipeline._internal)
-        offsets = (0, _NULL) if sizes_offset is None else (1, [sizes_offset])
-        lib.wgpuComputePassEncoderSetBindGroup(current, 0, bind_group, *offsets)
+        count, self._offset[0] = sizes_offset is not None, sizes_offset or 0
+        lib.wgpuComputePassEncoderSetBindGroup(current, 0, bind_group, count, self._offset)
         lib.wgpuComputePassEncoderDispatchWorkgroups(current, *grid)
 
     def copy_buffer(self, src: Any, src_offset: int, dst: Any, dst_offset: int, size: int) -> None:
@@ -110,12 +110,10 @@ class Encoder:
 
     def finish(self) -> Any:
         """The command buffer, good for one `submit`. Any mistake in encoding raises here."""
-        if self._commands is None:
-            self._end_pass()
-            with _explained():
-                commands = _checked.wgpuCommandEncoderFinish(self._handle, _NULL)
-            self._commands = ffi.gc(commands, lib.wgpuCommandBufferRelease)
-        return self._commands
+        self._end_pass()
+        with _explained():
+            commands = _checked.wgpuCommandEncoderFinish(self._handle, _NULL)
+        return ffi.gc(commands, lib.wgpuCommandBufferRelease)
 
     def _end_pass(self) -> None:
         current, self._pass = self._pass, None

@@ -6,7 +6,6 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +13,6 @@ import numpy as np
 from wgvk.gpu import native
 from wgvk.gpu.commands import BufferCopy, Command, Fault, Launch, TakeStatus, TextureCopy
 from wgvk.gpu.resources import Buffer, Device, HostBuffer, create_buffer
-from wgvk.gpu.workers import workers
 
 SIZES_BYTES = 1024  # what one launch can see of the buffer of dynamic sizes
 _SIZES_ALIGNMENT = 256
@@ -26,8 +24,7 @@ _MOST_ENCODED_AHEAD = 32  # recordings
 class Batch(NamedTuple):
     """The commands of one submit, encoded."""
 
-    encoder: native.Encoder
-    commands: Sequence[Command]  # until it is finished, only these keep its resources alive
+    handle: Any
     sizes: bytes
     host_buffers: set[HostBuffer]
     faults: dict[int, Fault]
@@ -50,7 +47,6 @@ class Queue:
         self.submits = 0
         self._unfinished = 0  # submits since the last wait
         self._device, self._work_per_submit = device, work_per_submit
-        self._job: Future[None] | None = None
         self._pending: list[Command] = []
         self._sizes = create_buffer(device, SIZES_BYTES * _COMMANDS_PER_SUBMIT)
         self._sizes_written = b""
@@ -63,21 +59,20 @@ class Queue:
 
     @property
     def is_idle(self) -> bool:
-        return not (self._unfinished or self._job)
+        return not self._unfinished
 
     def enqueue(self, commands: Iterable[Command], batch: int = _COMMANDS_PER_SUBMIT) -> None:
         """Adds commands, to be submitted with the next flush or once `batch` are pending."""
         with self.lock:
             self._pending += commands
             if len(self._pending) >= batch:
-                self._flush_in_background()
+                self.flush()
                 if self._unfinished > _MOST_UNFINISHED:
                     self.wait()
 
     def flush(self) -> None:
         """Submits the pending commands."""
         with self.lock:
-            self._join()
             if self._pending:
                 commands, self._pending = self._pending, []
                 self.submit(self.encode(commands))
@@ -117,12 +112,6 @@ class Queue:
             self.wait()
 
     def encode(self, commands: Sequence[Command]) -> Iterator[Batch]:
-        """Does all that can be done before commands are submitted."""
-        for batch in self._record(commands):
-            batch.encoder.finish()
-            yield batch
-
-    def _record(self, commands: Sequence[Command]) -> Iterator[Batch]:
         """Cuts commands into submits, none of which a slow GPU's watchdog would end."""
         start = work = 0
         for at, command in enumerate(commands):
@@ -136,40 +125,19 @@ class Queue:
 
     def submit(self, batches: Iterable[Batch]) -> None:
         """Starts what `encode` has given, at once."""
-        self._join()
         for batch in batches:
             for buffer in batch.host_buffers:
                 buffer.unmap()
             self._possible_faults |= batch.faults
-            self._start(batch)
+            if batch.sizes and batch.sizes != self._sizes_written:
+                self._sizes_written = b""
+                native.write_buffer(self._device, self._sizes, 0, batch.sizes)
+                self._sizes_written = batch.sizes
+            self._unfinished += 1
+            native.submit(self._device, batch.handle)
+            self.submits += 1
             for buffer in batch.host_buffers:
                 buffer.request_mapping()
-
-    def _flush_in_background(self) -> None:
-        """Most of a submit's time is inside wgpu, which another thread can spend."""
-        commands, self._pending = self._pending, []
-        for batch in self._record(commands):
-            if batch.host_buffers:
-                self.submit([batch])
-            else:
-                self._join()
-                self._job = workers("submit").submit(self._start, batch)
-
-    def _join(self) -> None:
-        if self._job:
-            self._job.exception()  # a Ctrl-C while waiting leaves it to be joined again
-            job, self._job = self._job, None
-            job.result()
-
-    def _start(self, batch: Batch) -> None:
-        handle = batch.encoder.finish()
-        if batch.sizes and batch.sizes != self._sizes_written:
-            self._sizes_written = b""
-            native.write_buffer(self._device, self._sizes, 0, batch.sizes)
-            self._sizes_written = batch.sizes
-        self._unfinished += 1
-        native.submit(self._device, handle)
-        self.submits += 1
 
     def _encode_batch(self, commands: Sequence[Command], last: Command) -> Batch:
         encoder = native.Encoder(self._device)
@@ -205,7 +173,7 @@ class Queue:
             faults = {}
         if faults:
             encoder.copy_buffer(self._status, 0, unwrap(self._host_status), 0, 4)
-        return Batch(encoder, commands, bytes(sizes), host_buffers, faults)
+        return Batch(encoder.finish(), bytes(sizes), host_buffers, faults)
 
 
 def status_in(buffer: HostBuffer) -> int:

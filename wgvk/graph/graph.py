@@ -82,7 +82,8 @@ class ComputeGraph(TensorTable):
 
     def __repr__(self) -> str:
         counts = f"{len(self._inputs)} inputs, {len(self._outputs)} outputs"
-        return f"<wgvk.ComputeGraph of {len(self.execute_nodes)} nodes, {counts}, on {self.context.name}>"
+        nodes = len(self.execute_nodes)
+        return f"<wgvk.ComputeGraph of {nodes} nodes, {counts}, on {self.context.name}>"
 
     def inputs(self) -> list[IOValueRef]:
         """The inputs, in the order in which they were set."""

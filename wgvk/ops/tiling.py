@@ -136,4 +136,6 @@ def _cycles(t: Tiling, batch: int, m: int, n: int, k: int, cores: int) -> float:
     resident = max(65536 // (t.workgroup * (24 + 4 * live_vectors)), 1)
     waiting = trips * (420 if t.steps else 790) + 0.75 * instructions
     issuing = per_core * t.workgroup / 128 * instructions
+    if t.rows % 2 and t.rows > 1 and per_core > 2:  # they pay only by filling the cores evenly
+        issuing *= 1.2
     return math.hypot(issuing, math.ceil(per_core / resident) * waiting)

@@ -115,11 +115,11 @@ class Pool:
             self.trim()
         self._peak = peak
         try:
-            allocation.resource
+            _ = allocation.resource
         except OutOfMemoryError:
             self.trim()
             self.context.synchronize()
-            allocation.resource
+            _ = allocation.resource
         shelf.members.add(allocation)
         return next(_serial_numbers), allocation
 

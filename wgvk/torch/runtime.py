@@ -21,7 +21,7 @@ from wgvk.trees import leaves
 
 _KEPT_PLANS = 4096
 _KEPT_LAUNCHES = 16384
-_BATCH = 48  # launches per submit: the GPU works on these while the host queues the next
+_BATCH = 24  # launches per submit: the GPU works on these while the host queues the next
 _NO_SYMBOLS = Symbols()
 Tensor = torch.Tensor
 
