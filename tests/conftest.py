@@ -5,7 +5,8 @@ import shutil
 import hypothesis
 import pytest
 
-from tests.support import get_test_context
+import wgvk
+from tests.support import BASE, SMALLEST_LIMITS, get_test_context
 from wgvk.shaders.module import Module
 from wgvk.shaders.tools import run_tool
 
@@ -17,6 +18,30 @@ def pytest_addoption(parser):
     parser.addoption(
         "--all-samples", action="store_true", help="run every OpInfo sample, and the large models"
     )
+    parser.addoption("--adapter-class", help="use this class's storage and schedules throughout")
+    parser.addoption(
+        "--smallest", action="store_true", help="keep to WebGPU's default limits and features"
+    )
+    parser.addoption("--programs", type=int, default=150, help="how many random programs to run")
+
+
+def pytest_configure(config):
+    BASE["adapter_class"] = config.option.adapter_class
+    if config.option.smallest:
+        BASE.update(features=(), limits=SMALLEST_LIMITS)
+    if any(BASE.values()):
+        wgvk.gpu.context._default = wgvk.Context(**BASE)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Without the optional features, arithmetic on 64 bits is refused by name."""
+    try:
+        return (yield)
+    except wgvk.Error as error:
+        if item.config.option.smallest and re.search("shader-(int64|f64)", str(error)):
+            pytest.skip(str(error))
+        raise
 
 
 @pytest.fixture

@@ -1,9 +1,14 @@
 """Runs one operator on the GPU, and compares it with PyTorch on the CPU."""
 
+import os
+import subprocess
+import sys
+import textwrap
 from functools import cache
 
 import numpy as np
 import torch
+import wgpu
 from torch.utils import _pytree as pytree
 
 import wgvk
@@ -15,6 +20,8 @@ PLACEMENTS = [(s, layout) for s in (BUFFER, TEXTURE_3D) for layout in GPUMemoryL
 
 # WebGPU's defaults, which every adapter has.
 SMALLEST_LIMITS = {
+    "max-buffer-size": 256 << 20,
+    "max-storage-buffer-binding-size": 128 << 20,
     "max-storage-buffers-per-shader-stage": 8,
     "max-storage-textures-per-shader-stage": 4,
     "max-compute-invocations-per-workgroup": 256,
@@ -33,16 +40,50 @@ TOLERANCES = {
 }
 
 
+# What the options --adapter-class and --smallest make of each context.
+BASE = {"adapter_class": None, "features": None, "limits": {}}
+
+
 @cache
 def get_test_context(adapter_class=None, features=None, **limits):
-    limits = {name.replace("_", "-"): value for name, value in limits.items()}
     return wgvk.Context(
-        adapter_class=adapter_class, features=features, limits=limits, check_bounds=True
+        adapter_class=adapter_class or BASE["adapter_class"],
+        features=BASE["features"] if features is None else features,
+        limits=BASE["limits"] | {name.replace("_", "-"): x for name, x in limits.items()},
+        check_bounds=True,
     )
 
 
 def smallest_context(adapter_class="discrete"):
     return get_test_context(adapter_class, (), **SMALLEST_LIMITS)
+
+
+def python(code, *args, **environment):
+    """Runs code in a process of its own, where an abort or a hang ends only that."""
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, args)]
+    return subprocess.run(
+        command, env=os.environ | environment, capture_output=True, text=True, timeout=300
+    )
+
+
+def spoil(context, resources):
+    """Sets every bit of some buffers and textures, padding included: NaN in each float type."""
+    context.synchronize()
+    queue = context.device.queue
+    for resource in resources:
+        if isinstance(resource, wgpu.GPUBuffer):
+            queue.write_buffer(resource, 0, b"\xff" * resource.size)
+        else:
+            x, y, z = resource.size
+            row = x * int(resource.format[4:6].rstrip("usf")) // 2
+            layout = {"bytes_per_row": row, "rows_per_image": y}
+            queue.write_texture({"texture": resource}, b"\xff" * (row * y * z), layout, (x, y, z))
+    queue.submit([])
+
+
+def spoil_memory(graph):
+    """Leaves NaN wherever a graph's kernels should write before they read."""
+    spoil(graph.context, [allocation.resource for allocation in graph.allocations])
 
 
 def randn(*sizes, dtype=torch.float32, seed=0):
@@ -79,7 +120,7 @@ def assert_matches(got, want, floor=None):
         )
 
 
-def _plain(argument):
+def plain(argument):
     if isinstance(argument, torch.dtype):
         return wgvk.convert_dtype(argument)
     is_placement = isinstance(argument, torch.device | torch.layout | torch.memory_format)
@@ -96,10 +137,22 @@ def run_program(name, *args, context=None, constants=()):
 
     arguments = [
         arg if at in constants else pytree.tree_map_only(torch.Tensor, declare, arg)
-        for at, arg in enumerate(pytree.tree_map(_plain, args))
+        for at, arg in enumerate(pytree.tree_map(plain, args))
     ]
     program.output(program.call(name, *arguments))
-    return wgvk.compile(program, context=context or get_test_context())(*inputs)
+    model = wgvk.compile(program, context=context or get_test_context())
+    spoil_memory(model.graph)
+    return model(*inputs)
+
+
+def add_argument(graph, arg, add_tensor, tensor_type=torch.Tensor):
+    if isinstance(arg, tensor_type):
+        return add_tensor(arg)
+    if isinstance(arg, list | tuple):
+        return graph.add_value_list([add_argument(graph, x, add_tensor, tensor_type) for x in arg])
+    if isinstance(arg, str):
+        return graph.add_string(arg)
+    return graph.add_none() if plain(arg) is None else graph.add_scalar(plain(arg))
 
 
 def run_graph(name, *args, like, storage, layout, context=None):
@@ -110,21 +163,17 @@ def run_graph(name, *args, like, storage, layout, context=None):
         fits = tensor.ndim <= 4 and wgvk.convert_dtype(tensor.dtype).texel_format
         return graph.add_tensor(tensor.shape, tensor.dtype, storage if fits else BUFFER, layout)
 
-    def add(arg):
-        if isinstance(arg, torch.Tensor):
-            ref = add_tensor(arg)
-            staged.append((graph.set_input_tensor(ref), arg))
-            return ref
-        if isinstance(arg, list | tuple):
-            return graph.add_value_list([add(item) for item in arg])
-        if isinstance(arg, str):
-            return graph.add_string(arg)
-        return graph.add_none() if _plain(arg) is None else graph.add_scalar(_plain(arg))
+    def add_input(tensor):
+        ref = add_tensor(tensor)
+        staged.append((graph.set_input_tensor(ref), tensor))
+        return ref
 
-    arguments, outputs = [add(arg) for arg in args], list(map(add_tensor, pytree.tree_leaves(like)))
+    arguments = [add_argument(graph, arg, add_input) for arg in args]
+    outputs = list(map(add_tensor, pytree.tree_leaves(like)))
     graph.add_op(name, [*arguments, graph.add_value_list(outputs)])
     results = [graph.set_output_tensor(output) for output in outputs]
     graph.prepare()
+    spoil_memory(graph)
     for staging, tensor in staged:
         graph.copy_into_staging(staging, tensor)
     graph.execute()

@@ -20,6 +20,7 @@ from torch import nn
 from torch.export import Dim
 
 import wgvk
+from tests.safety.fuzz import check_mutations
 from tests.support import assert_matches, get_test_context, randn, smallest_context
 
 Pair = collections.namedtuple("Pair", "low high")
@@ -139,6 +140,11 @@ def test_any_damage_is_noticed(tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(wgvk.Error, match=r"model\.wgvk"):
             wgvk.load(path)
+
+
+@pytest.mark.slow
+def test_nonsense_with_a_right_checksum_gives_an_error_or_a_model():
+    check_mutations(KEPT / "version-1.wgvk")
 
 
 def test_a_newer_version_and_plain_weights_are_refused(tmp_path):

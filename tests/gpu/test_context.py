@@ -1,19 +1,10 @@
 import json
-import os
-import subprocess
-import sys
 
 import pytest
 
 import wgvk
+from tests.support import python
 from wgvk.cli.main import main
-
-
-def python(code, **environment):
-    command = [sys.executable, "-c", code]
-    return subprocess.run(
-        command, env=os.environ | environment, capture_output=True, text=True, timeout=120
-    )
 
 
 def test_without_a_driver_the_error_says_what_to_install(tmp_path):
@@ -41,19 +32,6 @@ def test_choosing_an_adapter(monkeypatch):
     monkeypatch.setenv("WGVK_ADAPTER", "77")
     with pytest.raises(ValueError, match="no adapter matches '77'; there are 0: "):
         wgvk.Context()
-
-
-def test_a_forked_child_is_told_to_spawn():
-    done = python(
-        "import os, numpy, wgvk\n"
-        "wgvk.get_context()\n"
-        "if os.fork() == 0:\n"
-        "    try: wgvk.to_vulkan(numpy.zeros(1, 'f'))\n"
-        "    except wgvk.Error as error: print(error, flush=True)\n"
-        "    os._exit(0)\n"
-        "os.wait()"
-    )
-    assert "spawn" in done.stdout
 
 
 def test_the_info_command(capsys):

@@ -1,7 +1,6 @@
 """What wgvk cannot run is refused by name, and damage gives an error."""
 
 import os
-import random
 import zipfile
 
 import numpy as np
@@ -11,6 +10,7 @@ from torch import nn
 
 import wgvk
 from tests.pte.lowering import exir, write_pte
+from tests.safety.fuzz import check_mutations
 from tests.support import Function, assert_matches, randn
 
 pytestmark = pytest.mark.slow
@@ -88,15 +88,8 @@ def test_a_damaged_weight_is_noticed(tmp_path, sample):
 
 
 def test_random_damage_gives_an_error_or_a_model(tmp_path, sample):
-    rng, refused = random.Random(0), 0
-    for _ in range(300):
-        data = bytearray(sample)
-        data[rng.randrange(len(data))] = rng.choice([0, 1, 127, 128, 255, rng.randrange(256)])
-        try:
-            load(tmp_path, data).close()
-        except wgvk.Error:
-            refused += 1
-    assert 20 < refused < 280
+    (path := tmp_path / "model.pte").write_bytes(sample)
+    check_mutations(path)
 
 
 def test_a_file_that_is_overwritten_after_loading(tmp_path, sample):

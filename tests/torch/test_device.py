@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import wgvk
-from tests.support import Function, assert_matches, randn
+from tests.support import Function, assert_matches, randn, spoil
 
 
 def on_both(function, *inputs):
@@ -347,3 +347,20 @@ def test_a_model_takes_and_returns_these_tensors(context, monkeypatch):
         got = model(x, y)
     host = randn(5, 3).t()
     assert_matches([t.cpu() for t in (*got, x)], [*module(host, randn(5, 4)[:, ::2]), host])
+
+
+def test_pooled_memory_may_hold_anything():
+    torch.manual_seed(0)
+    layers = nn.Conv2d(3, 7, 3), nn.BatchNorm2d(7), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(63, 5)
+    module, x = nn.Sequential(*layers), randn(2, 3, 9, 9)
+    twin, runtime = copy.deepcopy(module).to("wgvk"), wgvk.torch.runtime.get_runtime()
+
+    def gradients(module, x):
+        weights = module[0].weight, module[-1].weight
+        return [g.cpu() for g in torch.autograd.grad(module(x).square().sum(), weights)]
+
+    first = gradients(twin, x.to("wgvk"))
+    free = [entry[1] for shelf in runtime.pool._shelves.values() for entry in shelf.free]
+    spoil(runtime.context, [allocation.resource for allocation in free])
+    assert all(map(torch.equal, gradients(twin, x.to("wgvk")), first))
+    assert_matches(first, gradients(module, x))

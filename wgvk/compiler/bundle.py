@@ -3,12 +3,15 @@
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from typing import TypeVar
 
 from wgvk.compiler.program import Program
 from wgvk.compiler.residents import Residents
 from wgvk.compiler.runner import Runner
 from wgvk.errors import MissingMethodError, StateError
 from wgvk.gpu.context import Context
+
+T = TypeVar("T")
 
 
 class Bundle:
@@ -53,6 +56,15 @@ class Bundle:
             with self._blame():
                 self._runners[name] = Runner(program, residents)
         return self._runners[name]
+
+    def use(self, name: str, action: Callable[[Runner], T]) -> T:
+        """A graph that grows past what memory holds is dropped. Weights and state stay."""
+        runner = self.runner(name)
+        try:
+            return action(runner)
+        except MemoryError:
+            self._runners.pop(name).graph.close()
+            raise
 
     def close(self) -> None:
         if self._residents:

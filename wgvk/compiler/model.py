@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 from wgvk.compiler import archive
@@ -14,6 +13,7 @@ from wgvk.compiler.program import Program
 from wgvk.compiler.signature import Signature, made_up_arguments
 from wgvk.compiler.stream import stream
 from wgvk.gpu.context import Context, get_context
+from wgvk.gpu.forks import check_process
 from wgvk.graph.graph import ComputeGraph
 from wgvk.layout.dtypes import Array
 from wgvk.tensor.files import FilePath
@@ -68,10 +68,11 @@ class Model:
 
         With `out=`, which holds a tensor for each result, it fills and returns those instead.
         """
+        check_process()  # before any lock, which another thread may have held at the fork
         with ExitStack() as held:
             with self._bundle.turnstile:
                 held.enter_context(self._bundle.lock)
-            result = self._bundle.runner(self.method)(args, kwargs)
+            result = self._bundle.use(self.method, lambda runner: runner(args, kwargs))
         return self._rebuild(result) if self._rebuild else result
 
     def map(self, batches: Iterable[Any]) -> Iterator[Any]:
@@ -80,7 +81,7 @@ class Model:
         A batch is a tuple or list of arguments, a dict of them by name, or the only argument.
         The iterator may be endless. It is read one batch ahead of the results.
         """
-        results = stream(partial(self._bundle.runner, self.method), self._bundle.lock, batches)
+        results = stream(self._bundle, self.method, batches)
         return map(self._rebuild, results) if self._rebuild else results
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:

@@ -1,11 +1,12 @@
 """Runs a model on one batch after another, and moves the data of each while its neighbours run."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from wgvk.compiler.bundle import Bundle
 from wgvk.compiler.program import Value
 from wgvk.compiler.runner import Runner
 from wgvk.gpu.commands import BufferCopy, Command, Launch, TakeStatus
@@ -21,12 +22,9 @@ from wgvk.trees import map_leaves
 Result = Callable[[], Any]
 
 
-def stream(
-    runner: Callable[[], Runner], lock: AbstractContextManager[Any], batches: Iterable[Any]
-) -> Iterator[Any]:
+def stream(bundle: Bundle, method: str, batches: Iterable[Any]) -> Iterator[Any]:
     """Two lanes take turns: the host fills and empties one while the GPU has the other."""
-    with lock:
-        lanes = [_Lane(runner().graph.context) for _ in range(2)]
+    lanes = [_Lane(bundle.context) for _ in range(2)]
     previous: Result | None = None
     items = iter(batches)
     while True:
@@ -34,8 +32,8 @@ def stream(
             batch = next(items, lanes)
             if batch is lanes:
                 break
-            with lock:
-                started = lanes[0].start(runner(), batch, lanes[1])
+            with bundle.lock:
+                started = bundle.use(method, partial(lanes[0].start, batch, lanes[1]))
         except Exception:
             if previous:  # the batches before a bad one are not lost
                 yield previous()
@@ -54,7 +52,7 @@ class _Lane:
         self._context = context
         self._buffers: dict[tuple[bool, int], HostBuffer] = {}
 
-    def start(self, runner: Runner, batch: Any, other: "_Lane") -> Result:
+    def start(self, batch: Any, other: "_Lane", runner: Runner) -> Result:
         """Submits a run, as soon as the other lane's has finished."""
         is_named = isinstance(batch, Mapping)
         args = () if is_named else batch if isinstance(batch, tuple | list) else (batch,)

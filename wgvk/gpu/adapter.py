@@ -11,6 +11,7 @@ import wgpu
 from wgpu.backends.wgpu_native.extras import set_instance_extras
 
 from wgvk.errors import ArgumentError, StateError
+from wgvk.gpu.forks import check_process, watch_for_forks
 from wgvk.gpu.tunings import Tunings
 from wgvk.layout.dtypes import ScalarType
 
@@ -112,6 +113,7 @@ def class_of(adapter: wgpu.GPUAdapter) -> AdapterClass:
 
 @cache
 def _start_vulkan() -> None:
+    watch_for_forks()
     # Mesa complains on stderr when this is unset.
     os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())
     with contextlib.suppress(RuntimeError):  # the program has used wgpu already
@@ -120,6 +122,7 @@ def _start_vulkan() -> None:
 
 def list_adapters() -> list[wgpu.GPUAdapter]:
     """The Vulkan adapters, fastest class first."""
+    check_process()
     _start_vulkan()
     found = [a for a in wgpu.gpu.enumerate_adapters_sync() if a.info["backend_type"] == "Vulkan"]
     if not found:

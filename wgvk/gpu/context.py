@@ -1,7 +1,6 @@
 """A device with its queue and its compiled kernels."""
 
 import logging
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Mapping
@@ -10,6 +9,8 @@ from typing import Any
 
 from wgvk.errors import ArgumentError, ArgumentTypeError, StateError
 from wgvk.gpu.adapter import SHARED_MEMORY, AdapterClass, Traits, class_of, find_adapter
+from wgvk.gpu.forks import check_process, watch_for_forks
+from wgvk.gpu.native import protect
 from wgvk.gpu.pipelines import Pipeline, Shader
 from wgvk.gpu.queue import Queue
 from wgvk.gpu.resources import Device
@@ -58,16 +59,17 @@ class Context:
             raise ArgumentTypeError(f"device must be a wgpu device, not {type(device).__name__}")
         if device and (adapter, features, limits) != (None, None, None):
             raise ArgumentError("a device has its adapter, features and limits already")
+        watch_for_forks()
         self.adapter = device.adapter if device else find_adapter(adapter)
         kind = AdapterClass(adapter_class or class_of(self.adapter))
         useful = _USEFUL_FEATURES + (SHARED_MEMORY,) * (kind is not AdapterClass.DISCRETE)
         self._device = device or self._open(useful if features is None else features, limits or {})
+        protect(self._device)
         self.traits = Traits.of(self._device, kind, check_bounds, read_tunings(self.adapter))
         logging.getLogger("wgvk").info("opened %s, as a %s adapter", self.name, kind)
         self.compiled_shaders = 0
         self.spares: dict[Hashable, Any] = {}
         self.lent: dict[int, Any] = {}  # what will become a spare
-        self._process = os.getpid()
         self._queue = Queue(self._device, self.traits.work_per_submit)
         self._transfers = Transfers(self._device, self._queue)
         self._pipelines: OrderedDict[Shader, Future[Pipeline]] = OrderedDict()
@@ -83,19 +85,19 @@ class Context:
     @property
     def device(self) -> Device:
         """The wgpu device. Call `synchronize` before using a tensor's memory through it."""
-        self._check_process()
+        check_process()
         return self._device
 
     @property
     def queue(self) -> Queue:
         """The queue that orders all of wgvk's work on the device."""
-        self._check_process()
+        check_process()
         return self._queue
 
     @property
     def transfers(self) -> Transfers:
         """Kept staging memory, for copies that belong to no graph."""
-        self._check_process()
+        check_process()
         return self._transfers
 
     def synchronize(self) -> None:
@@ -133,13 +135,6 @@ class Context:
         except (KeyError, RuntimeError) as error:
             raise StateError(f"could not open {self.name}: {error}") from None
 
-    def _check_process(self) -> None:
-        if self._process != os.getpid():
-            raise StateError(
-                "Vulkan cannot be used in a forked process; start workers with "
-                'multiprocessing.get_context("spawn")'
-            )
-
 
 _default: Context | None = None
 _default_lock = threading.Lock()
@@ -148,6 +143,7 @@ _default_lock = threading.Lock()
 def get_context() -> Context:
     """The default context, opened on first use."""
     global _default
+    check_process()
     with _default_lock:
         if _default is None:
             _default = Context()

@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 from wgvk.errors import OutOfMemoryError, StateError
 from wgvk.gpu.adapter import Traits
 from wgvk.gpu.context import Context
+from wgvk.gpu.native import protect
 from wgvk.gpu.resources import STORAGE, Buffer, Texture, create_buffer, create_texture
 from wgvk.layout.meta import StorageType, TensorMeta
 from wgvk.layout.symbolic import Symbols
@@ -86,6 +87,7 @@ class Allocation:
     def share(self) -> "Allocation":
         """Notes that other code gets the resource, and may keep it longer."""
         self._spare_key, _shared[id(self.resource)] = None, self
+        protect(self.resource)
         return self
 
     @classmethod

@@ -16,7 +16,7 @@ import wgpu
 from wgpu.backends.wgpu_native import _api
 from wgpu.backends.wgpu_native._ffi import ffi, lib
 
-from wgvk.errors import ArgumentError
+from wgvk.errors import ArgumentError, Error, StateError
 from wgvk.layout.dtypes import Array
 
 _checked: Any = _api.libf  # the same functions, raising wgpu's errors
@@ -43,13 +43,40 @@ _ON_MAPPED.callback = ffi.cast("WGPUBufferMapCallback", lib.wgpuGetVersion)
 
 
 @contextlib.contextmanager
-def _explained() -> Iterator[None]:
-    """Only a user's own shader or resource can be wrong at this depth."""
+def explained(
+    kind: type[Error] = ArgumentError, failure: str = "wgpu refused a kernel's resources"
+) -> Iterator[None]:
+    """Raises wgpu's errors as `kind`. By default, a user's own shader or resource is to blame."""
     try:
         yield
     except wgpu.GPUError as error:
         reason = " ".join(error.message.partition("Caused by:")[2].split()) or error.message
-        raise ArgumentError(f"wgpu refused a kernel's resources: {reason}") from None
+        if "is lost" in reason:
+            raise StateError("the GPU device is lost; open a new wgvk.Context") from None
+        raise kind(f"{failure}: {reason}") from None
+
+
+def protect(resource: Any) -> None:
+    """Makes `destroy` leave the freeing to the last reference: wgpu aborts on what is destroyed."""
+    resource.destroy = lambda: None
+
+
+def is_destroyed(resource: Any) -> bool:
+    """Whether an unmapped buffer or a texture has been destroyed, which only an error tells."""
+    try:
+        if isinstance(resource, wgpu.GPUBuffer):
+            _checked.wgpuBufferUnmap(resource._internal)
+        else:
+            resource.create_view()
+    except wgpu.GPUError as error:
+        return "destroyed" in error.message
+    return False
+
+
+def abandon_objects() -> None:
+    """For a forked child, where releasing the parent's objects would hang or harm the parent."""
+    for kind in (_api.GPUObjectBase, _api.GPUAdapter, _api.GPUDevice):
+        kind._release = lambda _: None
 
 
 class BufferRange(NamedTuple):
@@ -64,7 +91,8 @@ class Encoder:
     """Records commands, opening and closing compute passes as they need."""
 
     def __init__(self, device: wgpu.GPUDevice) -> None:
-        handle = _checked.wgpuDeviceCreateCommandEncoder(device._internal, _NULL)
+        with explained():
+            handle = _checked.wgpuDeviceCreateCommandEncoder(device._internal, _NULL)
         self._handle = ffi.gc(handle, lib.wgpuCommandEncoderRelease)
         self._pass: Any = None
         self._offset = ffi.new("uint32_t[1]")
@@ -111,7 +139,7 @@ class Encoder:
     def finish(self) -> Any:
         """The command buffer, good for one `submit`. Any mistake in encoding raises here."""
         self._end_pass()
-        with _explained():
+        with explained():
             commands = _checked.wgpuCommandEncoderFinish(self._handle, _NULL)
         return ffi.gc(commands, lib.wgpuCommandBufferRelease)
 
@@ -135,9 +163,10 @@ def wait(device: wgpu.GPUDevice) -> None:
 def write_buffer(device: wgpu.GPUDevice, buffer: Any, offset: int, data: Any) -> None:
     """Writes whole words, ahead of the next submit."""
     source = ffi.from_buffer(data)
-    _checked.wgpuQueueWriteBuffer(
-        device.queue._internal, buffer._internal, offset, source, len(source)
-    )
+    with explained():
+        _checked.wgpuQueueWriteBuffer(
+            device.queue._internal, buffer._internal, offset, source, len(source)
+        )
 
 
 def request_mapping(buffer: Any, write: bool) -> None:
@@ -149,6 +178,8 @@ def request_mapping(buffer: Any, write: bool) -> None:
 def mapped_bytes(buffer: Any) -> Array:
     """The contents of a mapped buffer, valid until it is unmapped."""
     pointer = lib.wgpuBufferGetMappedRange(buffer._internal, 0, buffer.size)
+    if not pointer:
+        raise StateError("a buffer could not be mapped; the GPU device may be lost")
     return np.frombuffer(ffi.buffer(pointer, buffer.size), np.uint8)
 
 
@@ -172,7 +203,7 @@ def create_bind_group(
     entries = ffi.new("WGPUBindGroupEntry[]", rows)
     fields = {"layout": layout._internal, "entryCount": len(rows), "entries": entries}
     descriptor = ffi.new("WGPUBindGroupDescriptor *", fields)
-    with _explained():
+    with explained():
         group = _checked.wgpuDeviceCreateBindGroup(device._internal, descriptor)
     return ffi.gc(group, lib.wgpuBindGroupRelease)
 

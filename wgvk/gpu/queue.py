@@ -13,6 +13,7 @@ import numpy as np
 from wgvk.gpu import native
 from wgvk.gpu.commands import BufferCopy, Command, Fault, Launch, TakeStatus, TextureCopy
 from wgvk.gpu.resources import Buffer, Device, HostBuffer, create_buffer
+from wgvk.layout.dtypes import Array
 
 SIZES_BYTES = 1024  # what one launch can see of the buffer of dynamic sizes
 _SIZES_ALIGNMENT = 256
@@ -47,6 +48,7 @@ class Queue:
         self.submits = 0
         self._unfinished = 0  # submits since the last wait
         self._device, self._work_per_submit = device, work_per_submit
+        self._mapped: Buffer | None = None
         self._pending: list[Command] = []
         self._sizes = create_buffer(device, SIZES_BYTES * _COMMANDS_PER_SUBMIT)
         self._sizes_written = b""
@@ -81,6 +83,7 @@ class Queue:
         """Writes whole words after all earlier work, without waiting for it."""
         with self.lock:
             self.flush()  # a write overtakes everything in the next submit
+            self.unmap()
             native.write_buffer(self._device, buffer, offset, data)
 
     def wait(self) -> None:
@@ -95,6 +98,21 @@ class Queue:
                     self.write(self._status, 0, bytes(4))
                 self._possible_faults = {}
                 raise_fault(code, faults)
+
+    def map(self, buffer: Buffer, write: bool) -> Array:
+        """A MAPPABLE buffer's bytes, once all work is done. Hold `lock` while using them."""
+        self.wait()
+        self.unmap()
+        self._mapped = buffer
+        native.request_mapping(buffer, write)
+        native.wait(self._device)
+        return native.mapped_bytes(buffer)
+
+    def unmap(self) -> None:
+        """Ends `map`. Each submit calls it too, since a Ctrl-C can skip even a `finally`."""
+        if self._mapped:
+            native.unmap(self._mapped)
+            self._mapped = None
 
     def run(self, recording: Recording) -> None:
         """Runs a recording and waits for it."""
@@ -125,6 +143,7 @@ class Queue:
 
     def submit(self, batches: Iterable[Batch]) -> None:
         """Starts what `encode` has given, at once."""
+        self.unmap()
         for batch in batches:
             for buffer in batch.host_buffers:
                 buffer.unmap()

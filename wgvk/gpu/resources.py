@@ -1,7 +1,7 @@
 """Creates buffers and textures, and turns a failure into an error that says how much was asked."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 import wgpu
 from wgpu import GPUBuffer as Buffer
@@ -22,7 +22,6 @@ __all__ = [
     "check_usable",
     "create_buffer",
     "create_texture",
-    "mapping",
 ]
 
 _USAGE = wgpu.BufferUsage
@@ -36,13 +35,8 @@ _TEXTURE_USAGE = (
 )
 
 
-@contextmanager
-def _allocating(what: str) -> Iterator[None]:
-    try:
-        yield
-    except wgpu.GPUError as error:
-        reason = error.message.strip().splitlines()[-1].strip()
-        raise OutOfMemoryError(f"the adapter could not allocate {what}: {reason}") from None
+def _allocating(what: str) -> AbstractContextManager[None]:
+    return native.explained(OutOfMemoryError, f"the adapter could not allocate {what}")
 
 
 def create_buffer(
@@ -70,6 +64,8 @@ def check_usable(resource: Buffer | Texture, device: Device) -> None:
         flags, needed = _USAGE, ("STORAGE", "COPY_SRC", "COPY_DST")
         if resource.map_state != "unmapped":
             raise ArgumentError("the buffer is mapped; unmap() it first")
+        if resource.usage & MAPPABLE & ~STORAGE:
+            raise ArgumentError("the buffer must be created without MAP_READ and MAP_WRITE")
     else:
         flags, needed = wgpu.TextureUsage, ("STORAGE_BINDING", "COPY_SRC", "COPY_DST")
         is_array = resource.dimension == "2d" and resource.size[2] > 1
@@ -81,17 +77,8 @@ def check_usable(resource: Buffer | Texture, device: Device) -> None:
         )
     if native.device_of(resource) is not device:
         raise ArgumentError("the resource belongs to another device; create it on context.device")
-
-
-@contextmanager
-def mapping(device: Device, buffer: Buffer, write: bool) -> Iterator[Array]:
-    """A MAPPABLE buffer's bytes, once submitted work is done. Submit nothing meanwhile."""
-    try:
-        native.request_mapping(buffer, write)
-        native.wait(device)
-        yield native.mapped_bytes(buffer)
-    finally:
-        native.unmap(buffer)
+    if native.is_destroyed(resource):
+        raise ArgumentError("the resource has been destroyed")
 
 
 class HostBuffer:

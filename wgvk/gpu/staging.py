@@ -8,7 +8,7 @@ from wgvk.errors import ArgumentError
 from wgvk.gpu.commands import BufferCopy
 from wgvk.gpu.context import Context, get_context
 from wgvk.gpu.memory import Allocation
-from wgvk.gpu.resources import MAPPABLE, HostBuffer, mapping
+from wgvk.gpu.resources import MAPPABLE, HostBuffer
 from wgvk.gpu.transfer import copy_array, whole_words
 from wgvk.layout.dtypes import Array, ScalarType, ScalarTypeLike, convert_dtype
 from wgvk.layout.meta import TensorMeta, as_sizes
@@ -96,12 +96,12 @@ class StagingBuffer:
         self._unsent_bytes, self._fetched_bytes = 0, fetched_bytes
 
     def _copy_directly(self, array: Array, write: bool) -> None:
-        context = self.context
-        with context.queue.lock:
-            context.queue.wait()
-            with mapping(context.device, self.allocation.buffer, write) as raw:
-                elements = elements_in(raw, self.dtype, array.shape)
-                copy_array(*((elements, array) if write else (array, elements)))
+        queue = self.context.queue
+        with queue.lock:
+            raw = queue.map(self.allocation.buffer, write)
+            elements = elements_in(raw, self.dtype, array.shape)
+            copy_array(*((elements, array) if write else (array, elements)))
+            queue.unmap()
 
     def _bytes_for(self, numel: int) -> int:
         if numel > self.numel:

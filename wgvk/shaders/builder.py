@@ -240,7 +240,10 @@ class Builder:
             if self._fits([*operands, *updates.values()]):
                 break
             fused = [k for k, port in writes.items() if len(self._tensors([port.operand])) > 1]
-            if not self._spill([port.operand for port in reads.values()]):
+            loaded, stored = operands[: len(reads)], operands[len(reads) :]
+            # A long epilogue is no reason to unpack a weight into memory.
+            epilogue_is_larger = len(self._tensors(stored)) > len(self._tensors(loaded))
+            if (fused and epilogue_is_larger) or not self._spill(loaded):
                 if not fused:
                     raise UnsupportedError(
                         f"the kernel {name!r} needs more than this adapter's "

@@ -1,0 +1,150 @@
+"""Each of these would abort or hang the process without its guard, so each gets its own."""
+
+import sys
+import textwrap
+
+import pytest
+
+import wgvk
+from tests.support import python
+
+PRELUDE = """
+import os, sys, numpy as np, wgpu, wgvk
+
+context = wgvk.Context(adapter_class=sys.argv[1])
+weight = np.arange(35, dtype="f").reshape(7, 5)
+
+def build(context):
+    program = wgvk.Program()
+    x = program.input("x", [program.symbol("rows", 3), 5])
+    program.output(program.call("aten.relu", program.call("aten.linear", x, weight)))
+    return wgvk.compile(program, context=context)
+
+def check(model, rows=3, start=0):
+    x = np.arange(start, start + 5 * rows, dtype="f").reshape(rows, 5) % 9
+    assert (model(x) == x @ weight.T).all()
+
+def refusal(call, *args, **kwargs):
+    try:
+        call(*args, **kwargs)
+    except wgvk.Error as error:
+        return f"{type(error).__name__}: {error}"
+
+model = build(context)
+for _ in range(3):  # the next run is now encoded ahead
+    check(model)
+"""
+
+
+@pytest.fixture(params=["cpu", "discrete"])
+def passes(request):
+    def run(code):
+        done = python(PRELUDE + textwrap.dedent(code) + "\nprint('end')", request.param)
+        assert (done.returncode, done.stdout, done.stderr) == (0, "end\n", ""), done.stderr
+
+    return run
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="no fork")
+def test_a_forked_child_is_told_to_spawn_and_exits_normally(passes):
+    passes("""
+        import warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        tensor = wgvk.to_vulkan(weight, context=context)
+        if os.fork() == 0:
+            for call in (lambda: check(model), lambda: wgvk.from_vulkan(tensor), wgvk.Context):
+                assert "spawn" in refusal(call)
+            del model, tensor, context
+            sys.exit(7)
+        assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
+        check(model)
+    """)
+
+
+def test_destroying_what_is_in_use_waits_for_the_last_reference(passes):
+    passes("""
+        usage = "STORAGE|COPY_SRC|COPY_DST"
+        buffer = context.device.create_buffer_with_data(data=np.resize(weight, 36), usage=usage)
+        tensors = [wgvk.wrap_resource(buffer, [7, 5], context=context)]
+        tensors += [wgvk.to_vulkan(weight, s, context=context) for s in wgvk.StorageType]
+        for tensor in tensors:
+            model(tensor)
+        for exposed in (buffer, tensors[1].buffer, tensors[2].texture, context.device):
+            exposed.destroy()
+        for tensor in tensors:
+            assert (wgvk.from_vulkan(model(tensor)) == weight @ weight.T).all()
+    """)
+
+
+def test_what_was_destroyed_before_it_was_wrapped_is_refused(passes):
+    passes("""
+        buffer = context.device.create_buffer(size=160, usage="STORAGE|COPY_SRC|COPY_DST")
+        usage = "STORAGE_BINDING|COPY_SRC|COPY_DST"
+        texture = context.device.create_texture(size=(5, 7, 1), format="rgba32float", usage=usage)
+        for resource in (buffer, texture):
+            resource.destroy()
+            assert "destroyed" in refusal(wgvk.wrap_resource, resource, context=context)
+        check(model)
+    """)
+
+
+def test_a_lost_device_is_an_error_and_a_new_one_works(passes):
+    passes("""
+        type(context.device).destroy(context.device)
+        assert "is lost" in refusal(wgvk.to_vulkan, np.ones(99, "f"), context=context)
+        assert "is lost" in refusal(build, context)
+        check(build(wgvk.Context()))
+    """)
+
+
+def test_ctrl_c_at_any_line_of_a_call(passes):
+    passes("""
+        import itertools, linecache
+
+        def is_interrupted(rows, line):
+            lines = itertools.count()
+
+            def trace(frame, event, _):
+                code = frame.f_code
+                if "wgvk" not in frame.f_globals["__name__"] or code.co_name == "__del__":
+                    return None
+                # Python takes no signal between the end of a `with` block and its exit.
+                text = linecache.getline(code.co_filename, frame.f_lineno)
+                if event == "line" and " with " not in text and next(lines) == line:
+                    raise KeyboardInterrupt
+                return trace
+
+            sys.settrace(trace)
+            try:
+                check(model, rows, line)
+            except KeyboardInterrupt:
+                return True
+            finally:
+                sys.settrace(None)
+
+        sys.unraisablehook = lambda _: None  # an interrupt while a generator is being dropped
+        for sizes, step in ((itertools.repeat(3), 1), (itertools.count(4), 7)):  # 7: memory grows
+            for line, rows in zip(itertools.count(0, step), sizes):
+                if not is_interrupted(rows, line):
+                    break
+                check(model, rows, line + 1)
+                check(model, 3, line + 2)
+            assert line > 100
+    """)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it caps the address space")
+def test_an_allocation_that_fails(passes):
+    if "llvmpipe" not in wgvk.get_context().name:
+        pytest.skip("only lavapipe's memory is the process's own")
+    passes("""
+        import resource
+        x = np.zeros((6_000_000, 5), "f")
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        for spare in (50, 200, 330):
+            resource.setrlimit(resource.RLIMIT_AS, (used + (spare << 20), -1))
+            message = refusal(model, x)
+            assert message is None and spare > 200 or "OutOfMemoryError" in message, message
+            check(model)
+            check(model, 8)
+    """)
