@@ -1,6 +1,7 @@
 import os
 import re
 import shutil
+from pathlib import Path
 
 import hypothesis
 import pytest
@@ -22,10 +23,18 @@ def pytest_addoption(parser):
     parser.addoption(
         "--smallest", action="store_true", help="keep to WebGPU's default limits and features"
     )
-    parser.addoption("--programs", type=int, default=150, help="how many random programs to run")
+    parser.addoption("--validate", action="store_true", help="use Khronos' validation layer")
+    parser.addoption("--programs", type=int, default=120, help="how many random programs to run")
 
 
 def pytest_configure(config):
+    if config.option.validate:
+        os.environ["VK_INSTANCE_LAYERS"] = "VK_LAYER_KHRONOS_validation"
+        os.environ["VK_LAYER_ENABLES"] = (
+            "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT"
+        )
+        wgvk.get_context()
+        assert "libVkLayer_khronos_validation" in Path("/proc/self/maps").read_text()
     BASE["adapter_class"] = config.option.adapter_class
     if config.option.smallest:
         BASE.update(features=(), limits=SMALLEST_LIMITS)
@@ -42,6 +51,14 @@ def pytest_runtest_call(item):
         if item.config.option.smallest and re.search("shader-(int64|f64)", str(error)):
             pytest.skip(str(error))
         raise
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.when == "call" and (found := re.search("Validation Error: .*", report.capstdout)):
+        report.outcome, report.longrepr = "failed", found[0]
+    return report
 
 
 @pytest.fixture

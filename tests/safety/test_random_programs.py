@@ -1,5 +1,8 @@
 """Each program runs with the passes, and without them in tensors of random storage and layout."""
 
+import math
+import re
+
 import pytest
 import torch
 
@@ -22,9 +25,12 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("seed", range(metafunc.config.option.programs))
 
 
-def compiled(source, context):
-    program = wgvk.Program()
-    values = {x: program.input(f"x{at}", x.sizes, x.dtype) for at, x in enumerate(source.inputs)}
+def compiled(source, context, dynamic=None):
+    program, values, symbols = wgvk.Program(), {}, {}
+    if dynamic:
+        symbols[dynamic] = program.symbol("n", dynamic, 1, source.rng.choice([40, math.inf]))
+    for at, x in enumerate(source.inputs):
+        values[x] = program.input(f"x{at}", [symbols.get(n, n) for n in x.sizes], x.dtype)
     for op, args, results in source.steps:
         arguments = substitute(args, lambda x: x.value if x.is_weight else values[x])
         found = program.call(op, *map(plain, arguments))
@@ -35,6 +41,14 @@ def compiled(source, context):
     model = wgvk.compile(program, context=context)
     spoil_memory(model.graph)
     return model(*(x.value for x in source.inputs))
+
+
+def with_a_dynamic_size(source, context):
+    try:
+        return compiled(source, context, source.rng.choice(source.tensors[0].sizes))
+    except wgvk.Error as error:  # as in torch.export, a dynamic size of 1 does not broadcast
+        assert re.search("dynamic|broadcast|the result has sizes", str(error))
+        return compiled(source, context)
 
 
 def one_by_one(source, context):
@@ -68,7 +82,7 @@ def one_by_one(source, context):
     return [graph.copy_from_staging(staging) for staging in outputs]
 
 
-@pytest.mark.parametrize("run", [compiled, one_by_one])
+@pytest.mark.parametrize("run", [compiled, with_a_dynamic_size, one_by_one])
 def test_agrees_with_pytorch(seed, run):
     source = RandomProgram(seed)
     print(source)

@@ -137,12 +137,12 @@ def attention(
         )
 
     def emit(builder: Builder, target: Operand) -> None:
-        for rows in builder.one_or_many(queries):
+        for rows, y in builder.one_or_many(queries, target):
             team = choose_team(builder, product(heads), rows, keys, int(width))
             if builder.at_most(keys, 4 * team.across * team.slices * LOOP_BUDGET):
-                emit_kernel(builder, target, team, minimum(queries, 1) if rows == 1 else queries)
+                emit_kernel(builder, y, team, minimum(queries, 1) if rows == 1 else queries)
             else:
-                builder.assign(target, with_stored_scores())
+                builder.assign(y, with_stored_scores())
 
     def emit_kernel(builder: Builder, target: Operand, team: Team, rows: Size) -> None:
         def first_rows(x: Operand) -> Operand:

@@ -97,21 +97,26 @@ class Builder:
             self.recipe.assumptions.append(slack)
         return holds
 
-    def one_or_many(self, count: Size) -> Iterator[int]:
-        """Yields a typical value of `count` for each schedule that it needs.
+    def one_or_many(self, count: Size, target: Operand) -> Iterator[tuple[int, Operand]]:
+        """For each schedule that `count` rows need, yields a typical count and where to store.
 
         A dynamic count that can be 1 needs two, and only one's dispatches run at a time. The
         value is 1 only for a schedule that is never used for more.
         """
         low, high = bounds(count)
         if low > 1 or high <= 1:
-            yield max(self.typical(count), 1)
+            yield max(self.typical(count), 1), target
             return
         many = max(self.typical(count), int(min(high, _MANY)))
         for typical, applies in ((1, is_less(count, 2)), (many, is_less(1, count))):
             dispatches, first = self.recipe.dispatches, len(self.recipe.dispatches)
             outer = dict(self._replacements)
-            yield typical
+            if typical > 1 or self.can_store(target, None):
+                yield typical, target
+            else:  # a single row may be a part of each texel
+                meta = place(target.sizes, target.dtype, None, self.traits, textures=False)
+                yield typical, (temporary := self.scratch(meta).reshape(*target.sizes))
+                self.assign(target, temporary)
             dispatches[first:] = [replace(d, groups=d.groups * applies) for d in dispatches[first:]]
             self._replacements = outer
 
