@@ -103,8 +103,8 @@ def convert_onnxruntime(module, inputs, folder, half):
     )
 
 
-def load_onnxruntime(folder, inputs, half):
-    """The WebGPU provider, with graph capture on and its checks off."""
+def load_onnxruntime(folder, inputs, half, captured=True):
+    """The WebGPU provider, with graph capture on and its checks off, or else its plain `run`."""
     import onnxruntime
     import onnxruntime_ep_webgpu as plugin
 
@@ -116,8 +116,10 @@ def load_onnxruntime(folder, inputs, half):
     if not devices:
         raise RuntimeError("its WebGPU provider finds no adapter")
     settings = {"enableGraphCapture": "1", "validationMode": "disabled", "enableRobustness": "0"}
-    options.add_provider_for_devices(devices[:1], settings)
+    options.add_provider_for_devices(devices[:1], settings if captured else {})
     session = onnxruntime.InferenceSession(folder / "model.onnx", options, enable_fallback=0)
+    if not captured:
+        return lambda *arrays: session.run(None, {f"x{at}": x for at, x in enumerate(arrays)})[0]
 
     allocate, binding = session.create_ortvalue_from_shape_and_type, session.io_binding()
     sources = [allocate(x.shape, x.dtype.type, "webgpu") for x in inputs]
@@ -180,6 +182,7 @@ RUNTIMES = {
     "wgvk-torch.compile": (convert_torch, partial(load_torch, "compile")),
     "wgvk-eager": (convert_torch, partial(load_torch, "wgvk")),
     "onnxruntime": (convert_onnxruntime, load_onnxruntime),
+    "onnxruntime-run": (convert_onnxruntime, partial(load_onnxruntime, captured=False)),
     "ncnn": (convert_ncnn, load_ncnn),
     "cuda-graph": (convert_torch, partial(load_torch, "cuda")),
 }
