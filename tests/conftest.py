@@ -44,11 +44,13 @@ def pytest_configure(config):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
-    """Without the optional features, arithmetic on 64 bits is refused by name."""
+    """Without the optional features, what needs one is refused by name."""
     try:
         return (yield)
     except wgvk.Error as error:
-        if item.config.option.smallest and re.search("shader-(int64|f64)", str(error)):
+        if item.config.option.smallest and re.search(
+            "shader-int64|copy float64|no timestamp", str(error)
+        ):
             pytest.skip(str(error))
         raise
 

@@ -5,6 +5,7 @@ import pytest
 import wgvk
 from tests.support import python
 from wgvk.cli.main import main
+from wgvk.gpu.adapter import class_of
 
 
 def test_without_a_driver_the_error_says_what_to_install(tmp_path):
@@ -27,7 +28,7 @@ def test_import_and_first_use_are_silent_and_need_no_torch():
 def test_choosing_an_adapter(monkeypatch):
     default = wgvk.get_context()
     assert wgvk.get_context() is default
-    for choice in (default.name.upper()[:6], default.traits.adapter_class):
+    for choice in (default.name.upper()[:6], class_of(default.adapter)):
         assert wgvk.Context(choice).name == default.name
     monkeypatch.setenv("WGVK_ADAPTER", "77")
     with pytest.raises(ValueError, match="no adapter matches '77'; there are 0: "):
@@ -40,4 +41,6 @@ def test_the_info_command(capsys):
     assert main(["info", "--json"]) == 0
     (default,) = (row for row in json.loads(capsys.readouterr().out) if row["default"])
     assert default["name"] == wgvk.get_context().name
-    assert default["limits"]["max-buffer-size"] == wgvk.get_context().traits.buffer_bytes
+    assert (
+        default["limits"]["max-buffer-size"] == wgvk.get_context().adapter.limits["max-buffer-size"]
+    )

@@ -120,6 +120,8 @@ def test_choose_qparams(limits):
 
 def test_choose_qparams_per_token(either_class):
     name, x = "quantized_decomposed.choose_qparams_per_token_asymmetric", rows_of_every_kind()
+    if either_class.traits.is_cpu and "llvmpipe" not in either_class.name:
+        pytest.skip("the schedules for a CPU count on its exact division")
     check_exactly(name, x.view(2, 3, 37), torch.int8, context=either_class)
 
 

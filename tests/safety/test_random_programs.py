@@ -47,7 +47,8 @@ def with_a_dynamic_size(source, context):
     try:
         return compiled(source, context, source.rng.choice(source.tensors[0].sizes))
     except wgvk.Error as error:  # as in torch.export, a dynamic size of 1 does not broadcast
-        assert re.search("dynamic|broadcast|the result has sizes", str(error))
+        if not re.search("dynamic|broadcast|the result has sizes", str(error)):
+            raise
         return compiled(source, context)
 
 

@@ -21,7 +21,9 @@ from tests.support import (
 
 
 def small_bindings():
-    return get_test_context("discrete", max_storage_buffer_binding_size=4096)
+    return get_test_context(
+        "discrete", max_storage_buffer_binding_size=4096, max_storage_buffers_per_shader_stage=32
+    )
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.int8, torch.int64], ids=str)

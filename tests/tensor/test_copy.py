@@ -112,13 +112,9 @@ def test_64_bits_are_copied_exactly_on_an_adapter_without_them(dtype):
     tensor = vTensor(data.shape, dtype, BUFFER, CHANNELS, context=smallest_context())
     assert_holds(wgvk.copy_(tensor, data), data, CHANNELS)
     assert_same_bits(wgvk.from_vulkan(tensor), data)
-    with pytest.raises(NotImplementedError, match="not compute on them"):
-        wgvk.copy_(
-            tensor,
-            data.astype(np.int32, casting="unsafe")
-            if dtype is ScalarType.Long
-            else np.zeros(data.shape, "f"),
-        )
+    with pytest.raises(NotImplementedError, match=r"not compute on them|shader-int64"):
+        wgvk.copy_(tensor, np.full(data.shape, 2**31, "f"))
+        wgvk.from_vulkan(tensor)
 
 
 def test_an_upload_is_not_affected_by_later_changes():

@@ -33,8 +33,10 @@ def moved(argument):
 
 
 def is_supported(leaf):
+    if isinstance(leaf, str | torch.device):
+        return "cuda" not in str(leaf)
     if isinstance(leaf, torch.Tensor):
-        return leaf.layout == torch.strided and leaf.dtype in SUPPORTED_DTYPES
+        return leaf.is_cpu and leaf.layout == torch.strided and leaf.dtype in SUPPORTED_DTYPES
     return (
         leaf in SUPPORTED_DTYPES if isinstance(leaf, torch.dtype) else not isinstance(leaf, complex)
     )

@@ -137,12 +137,12 @@ def attention(
         )
 
     def emit(builder: Builder, target: Operand) -> None:
-        for rows, y in builder.one_or_many(queries, target):
+        for rows in builder.one_or_many(queries):
             team = choose_team(builder, product(heads), rows, keys, int(width))
             if builder.at_most(keys, 4 * team.across * team.slices * LOOP_BUDGET):
-                emit_kernel(builder, y, team, minimum(queries, 1) if rows == 1 else queries)
+                emit_kernel(builder, target, team, minimum(queries, 1) if rows == 1 else queries)
             else:
-                builder.assign(y, with_stored_scores())
+                builder.assign(target, with_stored_scores())
 
     def emit_kernel(builder: Builder, target: Operand, team: Team, rows: Size) -> None:
         def first_rows(x: Operand) -> Operand:
@@ -155,28 +155,29 @@ def attention(
         reads = {n: Port(x, x.rank - 1) for n, x in zip("qkv", (first_rows(q), k, v), strict=True)}
         reads |= {n: Port(first_rows(x)) for n, x in (("bias", bias), ("count", counts)) if x}
         row_blocks = ceil_div(rows, 4 * team.down)
-        builder.dispatch(
-            "attention/attention.wgsl",
-            "attention",
-            reads=reads,
-            writes={"y": Port(first_rows(target), len(heads) + 1)},
-            groups=product(heads) * row_blocks,
-            workgroup=math.prod(team),
-            flops=2 * product(heads) * rows * keys * (depth + width),
-            **team._asdict(),
-            head_sizes=heads,
-            row_blocks=row_blocks,
-            queries=rows,
-            keys=keys,
-            query_vectors=ceil_div(depth, 4),
-            value_vectors=ceil_div(width, 4),
-            scale=scale,
-            has_bias=bias is not None,
-            has_counts=counts is not None,
-            is_causal=is_causal,
-            masked_row=0 if zero_if_masked else math.nan,
-            dtype=ScalarType.Float,
-        )
+        with builder.port_to_rows(target, first_rows, len(heads) + 1) as port:
+            builder.dispatch(
+                "attention/attention.wgsl",
+                "attention",
+                reads=reads,
+                writes={"y": port},
+                groups=product(heads) * row_blocks,
+                workgroup=math.prod(team),
+                flops=2 * product(heads) * rows * keys * (depth + width),
+                **team._asdict(),
+                head_sizes=heads,
+                row_blocks=row_blocks,
+                queries=rows,
+                keys=keys,
+                query_vectors=ceil_div(depth, 4),
+                value_vectors=ceil_div(width, 4),
+                scale=scale,
+                has_bias=bias is not None,
+                has_counts=counts is not None,
+                is_causal=is_causal,
+                masked_row=0 if zero_if_masked else math.nan,
+                dtype=ScalarType.Float,
+            )
 
     if not all(isinstance(n, int) and 0 < n <= _LARGEST_HEAD for n in (depth, width)):
         return with_stored_scores().to(query.dtype)

@@ -39,25 +39,26 @@ def emit_gemv(builder: Builder, y: Operand, a: Operand | RmsNorm, b: Operand) ->
     rows = {"a": mul(a.x, a.gain), "x": a.x} if isinstance(a, RmsNorm) else {"a": a}
     reads = {name: only_row(x).pad(len(batch), 0, padding) for name, x in rows.items()}
     reads["b"] = b.pad(len(batch), 0, padding).reshape(*batch, trips, 4 * run, n)
-    builder.dispatch(
-        "gemm/gemv.wgsl",
-        "gemv",
-        reads={name: Port(x, x.rank - 1) for name, x in reads.items()},
-        writes={"y": Port(only_row(y), len(batch))},
-        groups=product(batch) * ceil_div(n, 4 * across),
-        workgroup=across * slices,
-        flops=2 * b.numel,
-        dtype=y.dtype,
-        eps=a.eps if isinstance(a, RmsNorm) else None,
-        K=k,
-        batch_sizes=batch,
-        across=across,
-        slices=slices,
-        run=run,
-        trips=trips,
-        N4=ceil_div(n, 4),
-        column_blocks=ceil_div(n, 4 * across),
-    )
+    with builder.port_to_rows(y, only_row, len(batch)) as port:
+        builder.dispatch(
+            "gemm/gemv.wgsl",
+            "gemv",
+            reads={name: Port(x, x.rank - 1) for name, x in reads.items()},
+            writes={"y": port},
+            groups=product(batch) * ceil_div(n, 4 * across),
+            workgroup=across * slices,
+            flops=2 * b.numel,
+            dtype=y.dtype,
+            eps=a.eps if isinstance(a, RmsNorm) else None,
+            K=k,
+            batch_sizes=batch,
+            across=across,
+            slices=slices,
+            run=run,
+            trips=trips,
+            N4=ceil_div(n, 4),
+            column_blocks=ceil_div(n, 4 * across),
+        )
     return True
 
 

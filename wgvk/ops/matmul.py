@@ -47,11 +47,11 @@ def _multiply(x: Operand, y: Operand, norm: RmsNorm | None = None) -> Operand:
         else:
             b = b.expand(*batch, *y.sizes[-2:])
         rows = product(whole[b.rank - 2 : -1])
-        for m, dest in builder.one_or_many(rows, target):
+        for m in builder.one_or_many(rows):
             is_vector = m == 1 and surely_less(0, rows)
-            if not (is_vector and emit_gemv(builder, dest, norm or x.expand(*whole), b)):
+            if not (is_vector and emit_gemv(builder, target, norm or x.expand(*whole), b)):
                 a = builder.vectorised(x, x.rank - 1).expand(*whole)
-                emit_gemm(builder, dest, a, b, "matmul", m)
+                emit_gemm(builder, target, a, b, "matmul", m)
 
     sizes = (*batch, x.sizes[-2], y.sizes[-1])
     return Deferred(sizes, promote_types(x.dtype, y.dtype), emit, lanes=len(sizes) - 1)

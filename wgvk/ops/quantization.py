@@ -169,6 +169,13 @@ def dequantized(
     dtype: ScalarType | None = None,
 ) -> Tensor:
     """With tensor parameters viewed as `sizes`, in the form that keeps a weight packed."""
+    if isinstance(zero_point, int) and zero_point:
+        # NVIDIA would multiply `(x - a) * b` out, and the zero point would no longer give 0.
+        if codes.dtype.itemsize < 4:
+            codes = call("aten.sub.Tensor", call("aten._to_copy", codes, Int), zero_point)
+        else:
+            codes = call("aten.round", call("aten.sub.Tensor", codes, float(zero_point)))
+        zero_point = None
     y = call("aten._to_copy", codes, Float)
     for op, parameter, neutral in (("sub", zero_point, 0), ("mul", scale, 1)):
         if hasattr(parameter, "sizes"):

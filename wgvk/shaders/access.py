@@ -26,6 +26,7 @@ from wgvk.layout.symbolic import (
     substitute,
     surely_less,
 )
+from wgvk.shaders import narrow
 from wgvk.shaders.module import Module
 from wgvk.shaders.operands import (
     Epilogue,
@@ -199,19 +200,25 @@ class _Body:
                 return _Value(operand.name, False)
             case Pointwise():
                 args = [self.value(x, index, last) for x in operand.inputs]
+                code, dtypes = operand.code, [x.dtype for x in operand.inputs]
+                if module.is_narrow(operand.dtype, *dtypes):
+                    code = narrow.checked(code, dtypes, operand.dtype)
                 texts = [
                     self.masked(arg.text, x.dtype, last)
-                    if operand.raises and not arg.is_splat
+                    if (operand.raises or code != operand.code) and not arg.is_splat
                     else arg.text
                     for arg, x in zip(args, operand.inputs, strict=True)
                 ]
-                code = module.apply(operand.code, operand.inputs[-1].dtype, *texts)
+                code = module.expand(code, dtypes[-1], *texts)
                 code = _WRAP.get(operand.dtype, "{}").format(code)
                 return _Value(self.let(code), all(arg.is_splat for arg in args))
             case Position():
                 found = self._position(operand, index)
             case Stored():
                 found = self._stored(operand, index, last)
+                if found and module.is_narrow(operand.dtype):
+                    check = module.include("narrow", "loaded", operand.dtype)
+                    self.let(f"{check}({self.masked(found.text, operand.dtype, last)})")
             case Overlay():
                 found = self._overlay(operand, index, last)
             case Lookup():

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,7 +12,7 @@ from wgvk.gpu.adapter import Traits
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.meta import MAX_BUFFER_RANK, TensorMeta
 from wgvk.layout.symbolic import Size, Symbols, bounds, ceil_div, is_less, surely_less
-from wgvk.shaders import templates
+from wgvk.shaders import narrow, templates
 from wgvk.shaders.access import define_loads, define_stores, moves_whole_groups
 from wgvk.shaders.module import Cost, Dispatch, Module
 from wgvk.shaders.operands import (
@@ -97,28 +98,38 @@ class Builder:
             self.recipe.assumptions.append(slack)
         return holds
 
-    def one_or_many(self, count: Size, target: Operand) -> Iterator[tuple[int, Operand]]:
-        """For each schedule that `count` rows need, yields a typical count and where to store.
+    def one_or_many(self, count: Size) -> Iterator[int]:
+        """Yields a typical value of `count` for each schedule that it needs.
 
         A dynamic count that can be 1 needs two, and only one's dispatches run at a time. The
         value is 1 only for a schedule that is never used for more.
         """
         low, high = bounds(count)
         if low > 1 or high <= 1:
-            yield max(self.typical(count), 1), target
+            yield max(self.typical(count), 1)
             return
         many = max(self.typical(count), int(min(high, _MANY)))
         for typical, applies in ((1, is_less(count, 2)), (many, is_less(1, count))):
             dispatches, first = self.recipe.dispatches, len(self.recipe.dispatches)
             outer = dict(self._replacements)
-            if typical > 1 or self.can_store(target, None):
-                yield typical, target
-            else:  # a single row may be a part of each texel
-                meta = place(target.sizes, target.dtype, None, self.traits, textures=False)
-                yield typical, (temporary := self.scratch(meta).reshape(*target.sizes))
-                self.assign(target, temporary)
+            yield typical
             dispatches[first:] = [replace(d, groups=d.groups * applies) for d in dispatches[first:]]
             self._replacements = outer
+
+    @contextmanager
+    def port_to_rows(
+        self, target: Operand, rows: Callable[[Operand], Operand], lanes: int
+    ) -> Iterator[Port]:
+        """Stores through a view that is all of `target` whenever the kernel runs.
+
+        Its sizes need not show that, and then it may seem to be a part of each texel.
+        """
+        if self.can_store(rows(target), lanes):
+            yield Port(rows(target), lanes)
+        else:
+            meta = place(target.sizes, target.dtype, target.rank - 1, self.traits, textures=False)
+            yield Port(rows(temporary := self.scratch(meta).reshape(*target.sizes)), lanes)
+            self.assign(target, temporary)
 
     def choose(self, problem: str, schedules: Sequence[_Schedule]) -> _Schedule:
         """The first of `schedules`, unless `wgvk tune` has found another to be faster."""
@@ -259,6 +270,10 @@ class Builder:
 
         traits = self.traits if trusted else replace(self.traits, check_bounds=True)
         module = Module(traits, self._count_windows, self._generic or self._packing is not None)
+        if (flops != 0 and module.is_narrow(variables.get("dtype", ScalarType.Float))) or (
+            not trusted and module.is_narrow(*(x.dtype for x in operands))
+        ):
+            raise UnsupportedError(narrow.REFUSED)  # its arithmetic is beyond our checks
         for key, port in reads.items():
             define_loads(module, key, *port, self._replacements)
         for key, port in writes.items():
@@ -389,7 +404,14 @@ class Builder:
             if is_computed and self._fits([part], spare=1) and len(self._tensors([part])) > 1:
                 self._store(part, part.lanes)
                 return True
-        return False
+        textures = [x for x in self._tensors(operands) if not x.meta.is_buffer]
+        if len(textures) < self.traits.texture_bindings:
+            return False
+        texture = textures[0]  # there may be more bindings for buffers
+        meta = place(texture.sizes, texture.dtype, texture.lanes, self.traits, textures=False)
+        self.assign(copy := self.scratch(meta).reshape(*texture.sizes), texture, "copy")
+        self._replacements[texture] = copy
+        return True
 
     def _count_windows(self, meta: TensorMeta) -> int:
         if not meta.is_buffer:

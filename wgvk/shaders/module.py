@@ -7,6 +7,7 @@ import re
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +29,7 @@ from wgvk.layout.symbolic import (
     indices_in,
     terms_of,
 )
-from wgvk.shaders import templates
+from wgvk.shaders import narrow, templates
 from wgvk.shaders.operands import Number, Stored
 
 _TRANSCENDENTAL = re.compile(r"(?<![\w.])(exp2?|log2?|pow|a?(sin|cos|tan)h?|atan2)\(")
@@ -98,11 +99,17 @@ class Module:
         self._faults: dict[str, Fault] = {}
         self._reads_status = False
 
+    def is_narrow(self, *dtypes: ScalarType) -> bool:
+        """Whether one of them is an int64 that has to be held in 32 bits."""
+        return ScalarType.Long in dtypes and not self.traits.computes(ScalarType.Long)
+
     def vector(self, dtype: ScalarType) -> str:
         """The type of four values of `dtype`."""
-        if not self.traits.computes(dtype):
+        if self.is_narrow(dtype):
+            self.define("i64", "alias i64 = i32;")
+        elif not self.traits.computes(dtype):
             raise UnsupportedError(
-                f"this adapter can copy {dtype} tensors but not compute on them; use 32 bits"
+                f"this adapter can copy {dtype} tensors but not compute on them; use float32"
             )
         return f"vec4<{dtype.wgsl}>"
 
@@ -119,7 +126,13 @@ class Module:
         self._functions[name] = source
 
     def apply(self, code: str, dtype: ScalarType, *args: str) -> str:
-        """The text of a Pointwise's `code` on arguments of `dtype`."""
+        """The text of a Pointwise's `code` on arguments and a result of `dtype`."""
+        if self.is_narrow(dtype):
+            code = narrow.checked(code, [dtype] * len(args), dtype)
+        return self.expand(code, dtype, *args)
+
+    def expand(self, code: str, dtype: ScalarType, *args: str) -> str:
+        """`apply` for code that has its checks. `dtype` is that of the last argument."""
         _refuse_single_precision_only(code, dtype)
         return code.format(*args, T=dtype.wgsl, V=self.vector(dtype), fn=_Library(self, dtype))
 
@@ -128,6 +141,7 @@ class Module:
         name = f"{block}_{dtype.wgsl}"
         if name not in self._functions:
             variables = {"T": dtype.wgsl, "V": self.vector(dtype), "fn": _Library(self, dtype)}
+            variables["too_large"] = partial(self.fail, UnsupportedError, narrow.TOO_LARGE)
             path = f"elementwise/{file}.wgsl"
             source = templates.render_block(
                 path, block, {"name": name, "traits": self.traits, "fail": self.fail, **variables}
@@ -156,6 +170,8 @@ class Module:
         if not dtype.is_floating_point:
             bits = 64 if kind == "i64" else 32
             value = (int(value) + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
+            if self.is_narrow(dtype):
+                value, bits, kind = narrow.narrowed(value), 32, "i32"
             if is_uniform:
                 low, high = (self._uniform(word, True) for word in (value, value >> 32))
                 # naga widens a u32 with its sign, hence the mask.
@@ -163,13 +179,13 @@ class Module:
                 return f"signed({low})" if bits == 32 else wide
             return f"{kind}({value + 1} - 1)" if value < 0 else f"{kind}({value})"
         with np.errstate(over="ignore"):
-            narrow = np.float32(value)
+            single = np.float32(value)
         if is_uniform:
-            return f"float_from_bits({self._uniform(int(narrow.view(np.uint32)), True)})"
-        value = float(value if kind == "f64" else narrow)
+            return f"float_from_bits({self._uniform(int(single.view(np.uint32)), True)})"
+        value = float(value if kind == "f64" else single)
         if math.isfinite(value):
             return f"{value!r}{'lf' if kind == 'f64' else 'f'}"
-        return f"{kind}(float_from_bits({narrow.view(np.uint32):#x}u))"
+        return f"{kind}(float_from_bits({single.view(np.uint32):#x}u))"
 
     def u32(self, size: Size) -> str:
         """An index or a size. The host works out whatever is the same for all invocations."""
@@ -238,6 +254,7 @@ class Module:
             numbers=numbers,
             mode=tensor.mode,
             dtype=meta.dtype,
+            is_narrow=self.is_narrow(meta.dtype),
             format=meta.texel_format,
             rank=2 if meta.storage is StorageType.TEXTURE_2D else 3,
             window_elements=self.traits.binding_bytes // meta.dtype.itemsize,

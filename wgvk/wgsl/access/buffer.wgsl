@@ -4,7 +4,10 @@ $$ set T = dtype.wgsl
 $$ set bits = 8 * dtype.itemsize
 $$ set per_word = 32 // bits
 $$ set by_groups = mode in ("read", "write4")
-$$ if bits >= 32
+$$ set is_plain = bits >= 32 and not is_narrow
+$$ if is_narrow
+$$   set cell = "array<vec2i, 4>" if by_groups else "vec2i"
+$$ elif bits >= 32
 $$   set cell = "vec4<%s>" % T if by_groups else T
 $$ else
 $$   set cell = {8: "u32", 16: "vec2u"}[bits] if by_groups else "atomic<u32>"
@@ -25,7 +28,23 @@ $$ endmacro
 $$ for number in numbers
 @group(0) @binding({{ number }}) var<storage, {{ "read" if mode == "read" else "read_write" }}> {{ name }}_{{ number }}: array<{{ cell }}>;
 $$ endfor
-$$ if bits < 32
+$$ if is_narrow
+{# An int64 in 32 bits: see wgvk/shaders/narrow.py. -2147483647 marks one that does not fit. #}
+fn {{ name }}_narrow(v: vec2i) -> i32 {
+    let is_end = (v.y == 2147483647 || v.y == -2147483647 - 1) && v.x == ~(v.y >> 31u);
+    let fits = v.y == v.x >> 31u && v.x > -2147483647 && v.x < 2147483647;
+    return select(select(-2147483647, v.x, fits), v.y, is_end);
+}
+fn {{ name }}_widen(v: i32) -> vec2i {
+    return select(vec2(v, v >> 31u), vec2(~(v >> 31u), v), v == 2147483647 || v < -2147483647);
+}
+fn {{ name }}_unpack(v: array<vec2i, 4>) -> vec4i {
+    return vec4({{ name }}_narrow(v[0]), {{ name }}_narrow(v[1]), {{ name }}_narrow(v[2]), {{ name }}_narrow(v[3]));
+}
+fn {{ name }}_pack(v: vec4i) -> array<vec2i, 4> {
+    return array({{ name }}_widen(v[0]), {{ name }}_widen(v[1]), {{ name }}_widen(v[2]), {{ name }}_widen(v[3]));
+}
+$$ elif bits < 32
 $$   set shifts = "vec4u(0u, 8u, 16u, 24u)" if bits == 8 else "vec4u(0u, 16u, 0u, 16u)"
 fn {{ name }}_unpack(words: {{ "u32" if bits == 8 else "vec2u" }}) -> vec4<{{ T }}> {
 $$   if dtype.name == "Half"
@@ -60,13 +79,13 @@ $$ endif
 $$ if mode == "read"
 fn {{ name }}_get4(group: u32) -> vec4<{{ T }}> {
 $$   call(cell) at("group")
-    return {{ cell if bits >= 32 else "%s_unpack(%s)" % (name, cell) }};
+    return {{ cell if is_plain else "%s_unpack(%s)" % (name, cell) }};
 $$   endcall
 }
 fn {{ name }}_get(element: u32) -> {{ T }} {
 $$   call(cell) at("element / 4u")
 $$     if bits >= 32
-    return {{ cell }}[element % 4u];
+    return {{ name ~ "_narrow" if is_narrow }}({{ cell }}[element % 4u]);
 $$     else
     return {{ name }}_extract({{ cell }}{{ "[element / 2u % 2u]" if bits == 16 else "" }}, element);
 $$     endif
@@ -75,18 +94,18 @@ $$   endcall
 $$ elif mode == "write4"
 fn {{ name }}_put4(group: u32, v: vec4<{{ T }}>) {
 $$   call(cell) at("group")
-    {{ cell }} = {{ "v" if bits >= 32 else "%s_pack(v)" % name }};
+    {{ cell }} = {{ "v" if is_plain else "%s_pack(v)" % name }};
 $$   endcall
 }
 $$ elif bits >= 32
 fn {{ name }}_get(element: u32) -> {{ T }} {
 $$   call(cell) at("element")
-    return {{ cell }};
+    return {{ name ~ "_narrow" if is_narrow }}({{ cell }});
 $$   endcall
 }
 fn {{ name }}_put(element: u32, v: {{ T }}) {
 $$   call(cell) at("element")
-    {{ cell }} = v;
+    {{ cell }} = {{ name ~ "_widen" if is_narrow }}(v);
 $$   endcall
 }
 $$ else

@@ -78,8 +78,9 @@ fn {{ name }}(a: {{ V }}, b: {{ V }}) -> {{ V }} {
     let r = {{ fn.division.fmod }}(a, b);
     let excess = {{ V }}({{ fn.division.floor_differs }}(r, b));
 $$ if T == "f32"
-    let q = {{ fn.division.divide }}(a - r, b) - excess;
-    let whole = floor(q) + vec4f(q - floor(q) > vec4(0.5));
+    let q = {{ fn.division.divide }}(a - r, b);
+    // The excess comes last: Mesa would move it across the floor, and round otherwise.
+    let whole = floor(q) + vec4f(q - floor(q) > vec4(0.5)) - excess;
     return select({{ fn.basic.copy_sign }}(whole, a / b), a / b, b == vec4f());
 $$ else
     return a / b - excess;
