@@ -140,7 +140,11 @@ class Module:
         """Adds a function from wgsl/elementwise/, and returns its name."""
         name = f"{block}_{dtype.wgsl}"
         if name not in self._functions:
-            variables = {"T": dtype.wgsl, "V": self.vector(dtype), "fn": _Library(self, dtype)}
+            variables: dict[str, Any] = {
+                "T": dtype.wgsl,
+                "V": self.vector(dtype),
+                "fn": _Library(self, dtype),
+            }
             variables["too_large"] = partial(self.fail, UnsupportedError, narrow.TOO_LARGE)
             path = f"elementwise/{file}.wgsl"
             source = templates.render_block(
