@@ -97,6 +97,10 @@ def _in_float32(x: Operand) -> Operand:
     return rounded(x).to(widened(x.dtype))
 
 
+def _levels(x: Operand, scale: Value, zero_point: Value) -> Operand:
+    return add(round_half_to_even(_descaled(_in_float32(x), scale)), zero_point)
+
+
 @operator("quantized_decomposed.quantize_per_tensor")
 @operator("quantized_decomposed.quantize_per_tensor.tensor")
 def quantize_per_tensor(
@@ -108,8 +112,7 @@ def quantize_per_tensor(
     dtype: ScalarType | None,
 ) -> Operand:
     scale, zero_point = (view(p, ()) if isinstance(p, Operand) else p for p in (scale, zero_point))
-    levels = add(round_half_to_even(_descaled(_in_float32(x), scale)), zero_point)
-    return _to_codes(levels, quant_min, quant_max, dtype)
+    return _to_codes(_levels(x, scale, zero_point), quant_min, quant_max, dtype)
 
 
 @operator("quantized_decomposed.quantize_per_channel")
@@ -123,8 +126,7 @@ def quantize_per_channel(
     dtype: ScalarType | None,
 ) -> Operand:
     scales, zero_points = (view(p, _channels(x, axis)) for p in (scales, zero_points))
-    levels = add(round_half_to_even(_descaled(_in_float32(x), scales)), zero_points)
-    return _to_codes(levels, quant_min, quant_max, dtype)
+    return _to_codes(_levels(x, scales, zero_points), quant_min, quant_max, dtype)
 
 
 @operator("quantized_decomposed.quantize_per_token")
