@@ -145,8 +145,9 @@ def time_graph(graph, repeats):
 
 
 def best_time(start_work):
-    times = []
-    for _ in range(3):
+    """A GPU that has been idle takes a while to raise its clocks."""
+    times, end = [], time.perf_counter() + 0.1
+    while len(times) < 3 or time.perf_counter() < end:
         start = time.perf_counter()
         start_work()
         wgvk.get_context().synchronize()

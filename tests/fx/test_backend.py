@@ -7,6 +7,7 @@ from torch import nn
 
 import wgvk
 from tests.support import Function, assert_matches, launches, randn
+from wgvk.fx import weights
 
 
 @pytest.fixture(autouse=True)
@@ -119,6 +120,33 @@ def test_gradients_through_attention_and_bags(models):
         got = torch.autograd.grad(torch.compile(loss, backend="wgvk")(x), parameters)
     assert_matches(got, torch.autograd.grad(loss(x), parameters), floor=1)
     assert any("attention" in launches(model) for model in models)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@torch.no_grad()
+def test_changes_that_keep_a_sum_of_the_bits_are_seen(shared):
+    layer, x = nn.Linear(512, 512, bias=False), randn(3, 512)
+    compiled, _array = torch.compile(layer, backend="wgvk"), shared and layer.weight.numpy()
+    for change in (torch.neg, lambda w: w * 4, lambda w: w.roll(1, 1), torch.neg):
+        for _ in range(2):
+            assert_matches(compiled(x), layer(x))
+        layer.weight.data.copy_(change(layer.weight))
+
+
+@torch.no_grad()
+def test_loaded_weights_are_hashed_only_while_numpy_has_them(tmp_path, monkeypatch):
+    torch.save(nn.Linear(8, 4), tmp_path / "layer.pt")
+    layer, x = torch.load(tmp_path / "layer.pt", weights_only=False), randn(3, 8)
+    compiled, hashed = torch.compile(layer, backend="wgvk"), []
+    compiled(x)
+    monkeypatch.setattr(weights, "xxh3_64_intdigest", lambda v: hashed.append(v) or hash(bytes(v)))
+    compiled(x)
+    assert not hashed
+    array = layer.weight.numpy()
+    for step in range(3):
+        array[1, 2] = step
+        for _ in range(2):
+            assert_matches(compiled(x), layer(x))
 
 
 @pytest.mark.parametrize("kind", ["plain", "numpy", "inference"])

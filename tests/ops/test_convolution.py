@@ -74,6 +74,25 @@ def test_depthwise(channels, multiplier, either_class):
 
 
 @pytest.mark.parametrize(
+    ("x", "w", "groups"),
+    [
+        ((2, 5, 9, 53), (10, 1, 3, 2), 5),
+        ((1, 3, 3, 5, 55), (3, 1, 2, 3, 2), 3),
+        ((2, 12, 7, 51), (24, 4, 3, 2), 3),
+        ((2, 16, 9, 5), (8, 8, 2, 3), 2),
+        ((1, 24, 31), (8, 12, 5), 2),
+    ],
+)
+@pytest.mark.parametrize("busy_invocations", [1, 1 << 16])  # long and short spans
+def test_few_channels_in_a_group(x, w, groups, busy_invocations, monkeypatch):
+    monkeypatch.setattr(wgvk.gpu.adapter.Traits, "busy_invocations", busy_invocations)
+    rank = len(x) - 2
+    args = arguments(x, w, (1, 1, 2)[-rank:], (0, 2, 1)[-rank:], (1, 2, 1)[-rank:], groups=groups)
+    placements = [(BUFFER, WIDTH), (BUFFER, CHANNELS)]
+    check_op_everywhere(OP, *args, placements=placements, context=get_test_context("discrete"))
+
+
+@pytest.mark.parametrize(
     ("size", "stride", "padding", "dilation", "extra"),
     [(16, 8, 4, 1, 0), (2, 3, 0, 1, 2), (4, 3, 5, 2, 1), (3, 4, 1, 6, 5), (3, 2, 3, 2, 1)],
 )

@@ -1,12 +1,17 @@
 """Notices when the weights that `torch.compile` passes in are no longer those on the GPU."""
 
-from collections.abc import Iterable, Mapping
+import ctypes
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.fx import Node
+from xxhash import xxh3_64_intdigest
 
-_WORDS_PER_SUM = 256
+from wgvk.gpu.workers import workers
+
+_C: Any = torch._C
+_BYTES_PER_JOB = 1 << 19
 
 
 class Weights:
@@ -19,7 +24,8 @@ class Weights:
 
     def have_changed(self, values: Mapping[Node, Any]) -> bool:
         """Whether any has since the last call. One that changes twice running is an input."""
-        before, self._seen = self._seen, {node: _fingerprint(values[node]) for node in self.steady}
+        now = _fingerprints([values[node] for node in self.steady])
+        before, self._seen = self._seen, dict(zip(self.steady, now, strict=True))
         changed = {node for node, seen in self._seen.items() if seen != before.get(node, seen)}
         if restless := changed & self._just_changed:
             self.steady = [node for node in self.steady if node not in restless]
@@ -32,28 +38,41 @@ def _is_plain(example: Any) -> bool:
     return is_dense and example.device.type == "cpu" and all(type(n) is int for n in example.shape)
 
 
-def _fingerprint(tensor: torch.Tensor) -> object:
-    """Changes when the elements do, even through `.data`, which `_version` does not count.
+def _fingerprints(tensors: Sequence[torch.Tensor]) -> list[object]:
+    """Each changes when the elements do, even through `.data`, which `_version` does not count.
 
-    A storage is marked copy-on-write after its checksum is taken, and any write clears the mark.
-    One that a file or NumPy shares cannot be marked, and is read again on every call.
+    A storage is marked copy-on-write after it is hashed, and any write by PyTorch clears the mark.
     """
-    storage: Any = tensor.untyped_storage()
-    if not storage.resizable():
-        return _checksum(tensor)
-    is_marked = torch._C._is_cow_tensor(tensor)  # type: ignore[attr-defined]
-    if not (is_marked and hasattr(storage, "wgvk_checksum")):
-        storage.wgvk_checksum = _checksum(torch.empty(0, dtype=torch.uint8).set_(storage))
-        torch._lazy_clone(tensor.detach())
-    return storage.wgvk_checksum, tensor.storage_offset()
+    storages: list[Any] = [tensor.untyped_storage() for tensor in tensors]
+    stale = {
+        storage: tensor
+        for storage, tensor in zip(storages, tensors, strict=True)
+        if not (_C._is_cow_tensor(tensor) and hasattr(storage, "wgvk_hash"))
+    }
+    for (storage, tensor), hashed in zip(stale.items(), _hashes(list(stale)), strict=True):
+        storage.wgvk_hash = hashed
+        _mark(storage, tensor)
+    return [(s.wgvk_hash, x.storage_offset()) for s, x in zip(storages, tensors, strict=True)]
 
 
-def _checksum(tensor: torch.Tensor) -> int:
-    raw = tensor.detach().reshape(-1).view(torch.uint8)
-    start = -raw.storage_offset() % 4
-    end = start + max(len(raw) - start, 0) // (4 * _WORDS_PER_SUM) * 4 * _WORDS_PER_SUM
-    parts = [raw[:start], raw[end:]]
-    if end > start:
-        words = raw[start:end].view(torch.int32).view(-1, _WORDS_PER_SUM)
-        parts.append(words.sum(1, dtype=torch.int32).view(torch.uint8))
-    return hash(torch.cat(parts).numpy().tobytes())
+def _mark(storage: Any, tensor: torch.Tensor) -> None:
+    """Unless NumPy could write unseen, or a file or an array owns the memory."""
+    # `numpy()` makes a storage fixed in size, and its array holds one more tensor on it.
+    is_private = storage.resizable() or _C._storage_Use_Count(storage._cdata) <= 2
+    if is_private and not hasattr(storage, "wgvk_is_borrowed"):
+        try:
+            torch._lazy_clone(tensor.detach())
+        except RuntimeError:
+            storage.wgvk_is_borrowed = True
+
+
+def _hashes(storages: Sequence[Any]) -> list[int]:
+    """Large storages are left to other threads."""
+    views = [(ctypes.c_byte * s.nbytes()).from_address(s.data_ptr()) for s in storages]
+    jobs = {
+        at: workers("copy").submit(xxh3_64_intdigest, view)
+        for at, view in enumerate(views)
+        if len(view) >= _BYTES_PER_JOB
+    }
+    own = [0 if at in jobs else xxh3_64_intdigest(view) for at, view in enumerate(views)]
+    return [jobs[at].result() if at in jobs else hashed for at, hashed in enumerate(own)]

@@ -21,16 +21,21 @@ from wgvk.layout.dtypes import Array
 
 _checked: Any = _api.libf  # the same functions, raising wgpu's errors
 _NULL = ffi.NULL
+_set_pipeline = lib.wgpuComputePassEncoderSetPipeline
+_set_bind_group = lib.wgpuComputePassEncoderSetBindGroup
+_dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
 
 
 def _parse_type(declaration: str, slow: Any = ffi._parser.parse_type) -> Any:
     """For each new type, cffi parses all of wgpu's typedefs again: a quarter of a cold start."""
-    name = declaration.removesuffix("[]").removesuffix("*").strip()
-    if not (found := ffi._parser._declarations.get(f"typedef {name}")):
-        return slow(declaration)
-    if declaration.endswith("[]") and "*" not in declaration:
-        return cffi.model.ArrayType(found[0], None)
-    return cffi.model.PointerType(found[0]) if declaration.endswith("*") else slow(declaration)
+    if declaration.endswith("[]"):
+        return cffi.model.ArrayType(_parse_type(declaration[:-2].strip()), None)
+    if declaration.endswith("*"):
+        return cffi.model.PointerType(_parse_type(declaration[:-1].strip()))
+    if declaration in cffi.model.PrimitiveType.ALL_PRIMITIVE_TYPES:
+        return cffi.model.PrimitiveType(declaration)
+    found = ffi._parser._declarations.get(f"typedef {declaration}")
+    return found[0] if found else slow(declaration)
 
 
 ffi._parser.parse_type = _parse_type
@@ -95,7 +100,7 @@ class Encoder:
             handle = _checked.wgpuDeviceCreateCommandEncoder(device._internal, _NULL)
         self._handle = ffi.gc(handle, lib.wgpuCommandEncoderRelease)
         self._pass: Any = None
-        self._offset = ffi.new("uint32_t[1]")
+        self._offset = ffi.new("uint32_t *")
 
     def dispatch(
         self, pipeline: Any, bind_group: Any, grid: Sequence[int], sizes_offset: int | None
@@ -103,10 +108,13 @@ class Encoder:
         if self._pass is None:
             self._pass = lib.wgpuCommandEncoderBeginComputePass(self._handle, _NULL)
         current = self._pass
-        lib.wgpuComputePassEncoderSetPipeline(current, pipeline._internal)
-        count, self._offset[0] = sizes_offset is not None, sizes_offset or 0
-        lib.wgpuComputePassEncoderSetBindGroup(current, 0, bind_group, count, self._offset)
-        lib.wgpuComputePassEncoderDispatchWorkgroups(current, *grid)
+        _set_pipeline(current, pipeline._internal)
+        if sizes_offset is None:
+            _set_bind_group(current, 0, bind_group, 0, _NULL)
+        else:
+            self._offset[0] = sizes_offset
+            _set_bind_group(current, 0, bind_group, 1, self._offset)
+        _dispatch(current, *grid)
 
     def copy_buffer(self, src: Any, src_offset: int, dst: Any, dst_offset: int, size: int) -> None:
         self._end_pass()

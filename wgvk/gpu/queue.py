@@ -171,13 +171,13 @@ class Queue:
 
         for command in commands:
             if isinstance(command, Launch):
-                if command.sizes not in offsets:
-                    offsets[command.sizes] = len(sizes)
-                    sizes += command.sizes + bytes(-len(command.sizes) % _SIZES_ALIGNMENT)
-                for fault in command.faults:
+                _, pipeline, bind_group, grid, _, own, possible, _, _ = command
+                if own not in offsets:
+                    offsets[own] = len(sizes)
+                    sizes += own + bytes(-len(own) % _SIZES_ALIGNMENT)
+                for fault in possible:
                     faults[fault.code] = fault
-                offset = offsets[command.sizes]
-                encoder.dispatch(command.pipeline.handle, command.bind_group, command.grid, offset)
+                encoder.dispatch(pipeline.handle, bind_group, grid, offsets[own])
             elif isinstance(command, BufferCopy):
                 src, dst, nbytes, src_offset, dst_offset = command
                 encoder.copy_buffer(unwrap(src), src_offset, unwrap(dst), dst_offset, nbytes)

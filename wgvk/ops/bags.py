@@ -10,7 +10,7 @@ from wgvk.ops.pointwise import div, eq, gt, le, maximum, mul, ne, sub, where
 from wgvk.ops.promotion import as_operand, require_floats
 from wgvk.ops.reduce import monoid
 from wgvk.ops.reduction import all_, as_terms
-from wgvk.ops.scan import segment_ranges, segment_totals
+from wgvk.ops.segments import segment_ranges, segment_totals
 from wgvk.ops.sort import count_below
 from wgvk.ops.views import cat, require_sizes
 from wgvk.shaders.operands import Fill, Operand

@@ -1,11 +1,12 @@
-"""Convolution in any number of spatial dims: implicit GEMM, or the depthwise kernel."""
+"""Convolution in any number of spatial dims: implicit GEMM, or the direct kernel."""
 
 from collections.abc import Sequence
 
 from wgvk.errors import ArgumentError
 from wgvk.graph.registry import operator
 from wgvk.layout.guards import require_equal
-from wgvk.layout.symbolic import Size, Sizes, ceil_div, product, round_up
+from wgvk.layout.symbolic import Size, Sizes, product, round_up
+from wgvk.ops.direct import emit_direct, is_direct
 from wgvk.ops.gemm import emit_gemm
 from wgvk.ops.normalization import per_channel
 from wgvk.ops.phases import PhaseRun, Phases, interleave
@@ -14,12 +15,8 @@ from wgvk.ops.promotion import promote_types, require_one_dtype
 from wgvk.ops.spatial import as_kernel, per_dim
 from wgvk.ops.views import cat
 from wgvk.ops.windows import Window, make_windows, unfold
-from wgvk.shaders.builder import Builder, Port
+from wgvk.shaders.builder import Builder
 from wgvk.shaders.operands import Deferred, Fill, Operand
-
-# Larger windows than this make the depthwise kernel's text or its loop too long.
-_MOST_DEPTHWISE_WIDTH = 64
-_MOST_DEPTHWISE_TAPS = 4096
 
 
 @operator("aten.convolution")
@@ -68,15 +65,12 @@ def convolve(
     x: Operand, weight: Operand, windows: Sequence[Window], counts: Sequence[Size], groups: int
 ) -> Operand:
     """Convolution without a bias, at `counts` positions, on arguments that have been checked."""
-    taps = int(product(window.size for window in windows[:-1]))
-    is_small = windows[-1].size <= _MOST_DEPTHWISE_WIDTH and taps <= _MOST_DEPTHWISE_TAPS
-    is_depthwise = weight.sizes[1] == 1 and groups > 1 and is_small
 
     def emit(builder: Builder, target: Operand) -> None:
-        pixels = builder.vectorised(x, 1).move(1, -1)
-        if is_depthwise:
-            _emit_depthwise(builder, target.move(1, -1), pixels, weight, windows)
+        if is_direct(builder, target, weight, groups):
+            emit_direct(builder, target, x, weight, windows)
         else:
+            pixels = builder.vectorised(x, 1).move(1, -1)
             _emit_implicit_gemm(builder, target.move(1, -1), pixels, weight, windows, groups)
 
     dtype = promote_types(x.dtype, weight.dtype)
@@ -152,49 +146,3 @@ def _emit_implicit_gemm(
     b = weight.pad(1, 0, extra).move(1, -1).reshape(groups, outputs, depth).permute(0, 2, 1)
     y = y.reshape(*rows, groups, outputs).move(-2, 0)
     emit_gemm(builder, y, a, builder.vectorised(b, 2), "convolution")
-
-
-def _emit_depthwise(
-    builder: Builder, y: Operand, x: Operand, weight: Operand, windows: Sequence[Window]
-) -> None:
-    *outer, window = windows
-    *lines, length, channels = y.sizes
-    taps, multiplier = product(w.size for w in outer), channels // x.sizes[-1]
-    span = _depthwise_span(builder, y, window)
-    counts = (*lines, ceil_div(length, span), ceil_div(channels, 4))
-
-    x = x.view((*x.sizes[:-1], channels), lambda i: (*i[:-1], i[-1] // multiplier))
-    x = window.padded(x, x.rank - 2, round_up(length, span), 0)
-    x = unfold(x, 1, outer, tuple(lines[1:])).reshape(*lines, taps, *x.sizes[-2:])
-    weight = builder.vectorised(weight.reshape(channels, taps, window.size).move(0, -1), 2)
-    reads = {
-        o * window.stride + s * window.dilation for o in range(span) for s in range(window.size)
-    }
-    workgroup = min(64 if builder.traits.is_cpu else 128, builder.traits.workgroup_size)
-    builder.dispatch(
-        "depthwise/depthwise.wgsl",
-        "depthwise_convolution",
-        reads={"x": Port(x, x.rank - 1), "w": Port(weight, 2)},
-        writes={"y": Port(y, y.rank - 1)},
-        groups=ceil_div(product(counts), workgroup),
-        workgroup=workgroup,
-        flops=2 * y.numel * taps * window.size,
-        T=y.dtype.wgsl,
-        counts=counts,
-        length=length,
-        span=span,
-        taps=taps,
-        offsets=sorted(reads),
-        width=window.size,
-        stride=window.stride,
-        dilation=window.dilation,
-    )
-
-
-def _depthwise_span(builder: Builder, y: Operand, window: Window) -> int:
-    """As many neighbours per invocation as leave the adapter busy and waste little at the edge."""
-    length, vectors = builder.typical(y.sizes[-2]), builder.typical(y.numel) // 4
-    most = min(
-        max(vectors // builder.traits.busy_invocations, 1), 7 if builder.traits.is_cpu else 4
-    )
-    return min(range(1, most + 1), key=lambda span: -(-length // span) * (span + window.size))

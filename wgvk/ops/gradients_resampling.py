@@ -15,7 +15,7 @@ from wgvk.ops.pointwise import add, mul
 from wgvk.ops.promotion import require_floats, widened
 from wgvk.ops.reduction import sum_
 from wgvk.ops.resampling import repeat_count, source_places, to_index
-from wgvk.ops.scan import segment_totals
+from wgvk.ops.segments import segment_totals
 from wgvk.ops.sort import count_below
 from wgvk.ops.spatial import as_kernel
 from wgvk.ops.views import require_sizes

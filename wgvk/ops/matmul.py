@@ -14,6 +14,8 @@ from wgvk.ops.views import t
 from wgvk.shaders.builder import Builder
 from wgvk.shaders.operands import Deferred, Operand
 
+_FEW_COLUMNS = 16  # with no more, the rows are read once, which repacking them would only add to
+
 
 @operator("aten.matmul")
 def matmul(x: Operand, y: Operand) -> Operand:
@@ -50,8 +52,9 @@ def _multiply(x: Operand, y: Operand, norm: RmsNorm | None = None) -> Operand:
         for m in builder.one_or_many(rows):
             is_vector = m == 1 and surely_less(0, rows)
             if not (is_vector and emit_gemv(builder, target, norm or x.expand(*whole), b)):
-                a = builder.vectorised(x, x.rank - 1).expand(*whole)
-                emit_gemm(builder, target, a, b, "matmul", m)
+                is_read_once = x.lanes == x.rank - 1 and builder.typical(sizes[-1]) <= _FEW_COLUMNS
+                a = builder.stored(x) if is_read_once else builder.vectorised(x, x.rank - 1)
+                emit_gemm(builder, target, a.expand(*whole), b, "matmul", m)
 
     sizes = (*batch, x.sizes[-2], y.sizes[-1])
     return Deferred(sizes, promote_types(x.dtype, y.dtype), emit, lanes=len(sizes) - 1)

@@ -15,6 +15,7 @@ from wgvk.shaders.operands import Deferred, Fill, Number, Operand
 # Beyond this, one invocation is slow and its running sum loses accuracy.
 _MOST_TRIPS = 1024
 _TRIPS_PER_PART = 32
+_UNROLLED_TRIPS = 8  # a compiler then works out where the terms of a window lie
 
 
 class Monoid(NamedTuple):
@@ -90,7 +91,7 @@ def _emit(
     items, typical_trips = max(builder.typical(product(counts)), 1), builder.typical(trips)
 
     wanted = traits.busy_invocations // items
-    if not traits.is_cpu and not by_columns:
+    if not traits.is_cpu and not by_columns and typical_trips > _UNROLLED_TRIPS:
         wanted = max(wanted, 32, typical_trips // 16)  # neighbours should read side by side
     most = 1 if traits.is_cpu else workgroup // min(items, 8) if by_columns else workgroup
     slices = (

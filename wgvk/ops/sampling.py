@@ -12,6 +12,7 @@ from wgvk.ops.filters import CUBIC, LINEAR, blend
 from wgvk.ops.pointwise import add, eq, mul, where
 from wgvk.ops.promotion import pointwise, require_floats, require_one_dtype, widened
 from wgvk.ops.spatial import as_kernel, first_spatial_dim
+from wgvk.shaders.builder import Builder
 from wgvk.shaders.operands import Lookup, Operand
 
 _BILINEAR, _NEAREST, _BICUBIC = _INTERPOLATION_MODES = range(3)
@@ -43,22 +44,29 @@ def grid_sampler(
         for dim, length in enumerate(lengths)
     ]
 
-    def fetch(places: Sequence[Operand]) -> Operand:
+    def fetch(image: Operand, places: Sequence[Operand]) -> Operand:
         if interpolation_mode == _BICUBIC:  # it pads each neighbour, and not the coordinate
             places = list(map(confine, places, lengths))
         clipped = list(map(_clip, places, lengths))
         indices = [place.to(ScalarType.Int).expand(*sizes) for place in clipped]
-        found = Lookup(x, indices, lengths, lambda index, picked: (*index[:2], *picked))
+        found = Lookup(image, indices, lengths, lambda index, picked: (*index[:2], *picked))
         return where(reduce(mul, map(eq, places, clipped)), found.to(dtype), 0)
 
     if interpolation_mode != _BICUBIC:
         coordinates = list(map(confine, coordinates, lengths))
-    if interpolation_mode == _NEAREST:
-        y = fetch([pointwise("round({0})", coordinate) for coordinate in coordinates])
-    else:
-        kernel = CUBIC if interpolation_mode == _BICUBIC else LINEAR
-        y = blend(list(map(kernel.neighbours, coordinates)), fetch)
-    return as_kernel(sizes, x.dtype, 1, lambda _: y.to(x.dtype))
+
+    def sampled(builder: Builder) -> Operand:
+        """By four channels, which share their coordinates and lie side by side."""
+        source = partial(fetch, builder.vectorised(x, 1))
+        if interpolation_mode == _NEAREST:
+            y = source([pointwise("round({0})", coordinate) for coordinate in coordinates])
+        else:
+            kernel = CUBIC if interpolation_mode == _BICUBIC else LINEAR
+            y = blend(list(map(kernel.neighbours, coordinates)), source)
+        y.lanes = None if sizes[1] == 1 else 1
+        return y.to(x.dtype)
+
+    return as_kernel(sizes, x.dtype, 1, sampled)
 
 
 for _rank in (2, 3):

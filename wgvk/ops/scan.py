@@ -4,25 +4,23 @@ from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import wrap_dim
 from wgvk.layout.symbolic import ceil_div, maximum, product
-from wgvk.ops.indexing import at_least_1d, take_or
-from wgvk.ops.pointwise import eq, gt, lt, mul, sub, where
+from wgvk.ops.indexing import at_least_1d
+from wgvk.ops.pointwise import gt, lt, mul, sub, where
 from wgvk.ops.promotion import pointwise
 from wgvk.ops.reduce import Monoid, monoid
 from wgvk.ops.reduction import accumulating
 from wgvk.shaders.builder import Builder, Port
-from wgvk.shaders.operands import Deferred, Number, Operand, Pointwise
+from wgvk.shaders.operands import Deferred, Operand, Pointwise
 
 # Beyond this, one invocation is slow and its running sum loses accuracy.
 _LONGEST_STRETCH = 128
 _LONGEST_DYNAMIC_STRETCH = 1024  # a kernel that is compiled already is kept for longer
 _STRETCH_IN_BLOCKS = 16
+_SHORTEST_STRETCH = 4
 
 
-def scan(x: Operand, dim: int, name: str, keys: Operand | None = None) -> Operand:
-    """The running "sum", "prod", "max" or "min" along `dim`.
-
-    It starts afresh wherever the int32 `keys` change, which broadcast to `x` and are sorted.
-    """
+def scan(x: Operand, dim: int, name: str) -> Operand:
+    """The running "sum", "prod", "max" or "min" along `dim`."""
     if x.sizes[dim] == 1:
         return x
 
@@ -31,37 +29,18 @@ def scan(x: Operand, dim: int, name: str, keys: Operand | None = None) -> Operan
 
         def as_rows(operand: Operand) -> Operand:
             rows = product(x.sizes[d] for d in others)
-            return operand.expand(*x.sizes).permute(*others, dim).reshape(rows, x.sizes[dim])
+            return operand.permute(*others, dim).reshape(rows, x.sizes[dim])
 
         combine, by_columns = monoid(name, x.dtype), x.lanes in others
-        _emit(builder, as_rows(target), as_rows(x), keys and as_rows(keys), combine, by_columns)
+        _emit(builder, as_rows(target), as_rows(x), combine, by_columns)
 
     return Deferred(x.sizes, x.dtype, emit, x.lanes)
-
-
-def segment_totals(x: Operand, dim: int, name: str, keys: Operand, edges: Operand) -> Operand:
-    """Reduces each segment along `dim`. Segment `k` has the key `k`, and starts at `edges[k]`."""
-    identity = monoid(name, x.dtype).identity
-    return take_or(identity, scan(x, dim, name, keys), dim, segment_ends(edges, dim))
-
-
-def segment_ends(edges: Operand, dim: int) -> Operand:
-    """The place of each segment's last element counted from 1, or 0 if it has none."""
-    starts, ends = segment_ranges(edges, dim)
-    return where(lt(starts, ends), ends, 0)
-
-
-def segment_ranges(edges: Operand, dim: int) -> tuple[Operand, Operand]:
-    """Where each segment starts, and where the next one does."""
-    count = edges.sizes[dim] - 1
-    return edges.narrow(dim, 0, count), edges.narrow(dim, 1, count)
 
 
 def _emit(
     builder: Builder,
     target: Operand,
     x: Operand,
-    keys: Operand | None,
     combine: Monoid,
     by_columns: bool,
     whole: bool = False,
@@ -73,7 +52,9 @@ def _emit(
 
     wanted = max(traits.busy_invocations // typical_rows, 2 * typical_length // _LONGEST_STRETCH)
     if not traits.is_cpu and not by_columns:
-        wanted = max(wanted, typical_length // 4)  # neighbours should read side by side
+        wanted = max(
+            wanted, typical_length // _SHORTEST_STRETCH
+        )  # neighbours should read side by side
     most = workgroup // min(typical_rows, 8) if by_columns else workgroup
     is_fixed = isinstance(length, int)  # else a short example says little about later lengths
     slices = min(wanted, most, typical_length // 2) if is_fixed else min(max(wanted, 32), most)
@@ -81,12 +62,12 @@ def _emit(
 
     is_long = typical_length > slices * _LONGEST_STRETCH
     if not whole and (is_long or not builder.at_most(length, slices * _LONGEST_DYNAMIC_STRETCH)):
-        _emit_in_blocks(builder, target, x, keys, combine, by_columns, most * _STRETCH_IN_BLOCKS)
+        _emit_in_blocks(builder, target, x, combine, by_columns, most * _STRETCH_IN_BLOCKS)
         return
     builder.dispatch(
         "scan/scan.wgsl",
         f"scan_{combine.name}",
-        reads={"x": Port(x)} | ({"keys": Port(keys)} if keys else {}),
+        reads={"x": Port(x)},
         writes={"y": Port(target)},
         groups=ceil_div(rows, workgroup // slices),
         workgroup=workgroup,
@@ -95,7 +76,6 @@ def _emit(
         slices=slices,
         stretch=ceil_div(length, slices),
         by_columns=by_columns,
-        segmented=keys is not None,
         dtype=x.dtype,
         code=combine.code,
         identity=combine.identity,
@@ -106,7 +86,6 @@ def _emit_in_blocks(
     builder: Builder,
     target: Operand,
     x: Operand,
-    keys: Operand | None,
     combine: Monoid,
     by_columns: bool,
     block: int,
@@ -125,19 +104,17 @@ def _emit_in_blocks(
     def lasts(operand: Operand) -> Operand:
         return operand.narrow(1, block - 1, maximum(blocks - 1, 0), block)
 
-    def previous(per_block: Operand, first: Number) -> Operand:
-        shifted = per_block.pad(1, 1, 0, first)
+    def previous(per_block: Operand) -> Operand:
+        shifted = per_block.pad(1, 1, 0, combine.identity)
         return shifted.view(x.sizes, lambda index: (index[0], index[1] // block))
 
     def emit_blocks(builder: Builder, dest: Operand) -> None:
-        _emit(builder, dest, cut(x), keys and cut(keys), combine, by_columns, whole=True)
+        _emit(builder, dest, cut(x), combine, by_columns, whole=True)
 
     local = joined(
         Deferred((blocks * rows, block), x.dtype, emit_blocks, 0 if by_columns else None)
     )
-    carried = previous(scan(lasts(local), 1, combine.name, keys and lasts(keys)), combine.identity)
-    if keys:
-        carried = where(eq(keys, previous(lasts(keys), 0)), carried, combine.identity)
+    carried = previous(scan(lasts(local), 1, combine.name))
     builder.assign(target, pointwise(combine.code, carried, local), f"scan_{combine.name}_carry")
 
 

@@ -38,7 +38,8 @@ from wgvk.ops.promotion import (
 )
 from wgvk.ops.reduce import monoid, reduce
 from wgvk.ops.reduction import as_terms
-from wgvk.ops.scan import scan, segment_ends, segment_ranges, segment_totals
+from wgvk.ops.scan import scan
+from wgvk.ops.segments import segment_ends, segment_ranges, segment_totals
 from wgvk.ops.sort import count_below, ordering
 from wgvk.ops.views import require_sizes
 from wgvk.shaders.operands import Lookup, Operand, Overlay, Position, replaced

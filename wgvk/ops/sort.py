@@ -123,19 +123,19 @@ def _emit_sort(builder: Builder, target: Operand, keys: Operand) -> None:
 
     # A dynamic length that may outgrow a tile is always merged, so that it needs no new kernel.
     span, is_last, tile = _LARGEST_TILE, bounds(length)[1] <= _LARGEST_TILE, _tile(length)
-    capacity = max(int(bounds(tile)[1]), 2 * workgroup)
     tiles, runs = ceil_div(length, span), results(span, is_last)
-    shared: dict[str, Any] = {"workgroup": workgroup, "rows": rows, "dtype": keys.dtype}
+    shared: dict[str, Any] = {"rows": rows, "dtype": keys.dtype}
     builder.dispatch(
         "sort/tiles.wgsl",
         "sort_tiles",
         reads={"keys": Port(keys)},
         writes=runs,
-        groups=ceil_div(rows * tiles * tile, capacity),
+        groups=ceil_div(rows * tiles * tile, _LARGEST_TILE),
+        workgroup=_LARGEST_TILE // 8,
         length=length,
         tile=tile,
         tiles=tiles,
-        capacity=capacity,
+        capacity=_LARGEST_TILE,
         kept=minimum(count, span),
         largest=monoid("min", keys.dtype).identity,
         is_last=is_last,
@@ -151,8 +151,10 @@ def _emit_sort(builder: Builder, target: Operand, keys: Operand) -> None:
             reads={"keys": runs["new_keys"], "places": runs["new_places"]},
             writes=merged,
             groups=ceil_div(rows * width, workgroup),
+            workgroup=workgroup,
             length=width,
             ways=ways,
+            together=int(min(max(bounds(ceil_div(length, span))[1], 1), _WAYS)),
             run=minimum(count, span),
             kept=minimum(count, span * ways),
             is_last=is_last,

@@ -1,24 +1,18 @@
 {# y[row, k] = x[row, 0] combined with x[row, 1] and so on up to x[row, k].
-   If `segmented`, it starts afresh wherever keys[row, k] changes; equal keys must be neighbours.
 
    `slices` invocations share a row. Each totals its stretch, learns the total of the stretches
    before it, and goes over its own again. With `by_columns`, neighbours take different rows. #}
 $$ set T = dtype.wgsl
 $$ set rows_per_group = workgroup // slices
 $$ set apart = rows_per_group if by_columns else 1
-struct Total { value: {{ T }}, key: i32 }
 $$ if slices > 1
-var<workgroup> totals: array<Total, {{ workgroup }}>;
+var<workgroup> totals: array<{{ T }}, {{ workgroup }}>;
 $$ endif
 
-fn join(before: Total, after: Total) -> Total {
-    let a = vec4(before.value);
-    let b = vec4(after.value);
-    return Total(select(b, {{ apply(code, dtype, "a", "b") }}, before.key == after.key).x, after.key);
-}
-
-fn element(row: u32, k: u32) -> Total {
-    return Total(x_load(row, k), {{ "keys_load(row, k)" if segmented else "0" }});
+fn join(before: {{ T }}, after: {{ T }}) -> {{ T }} {
+    let a = vec4(before);
+    let b = vec4(after);
+    return ({{ apply(code, dtype, "a", "b") }}).x;
 }
 
 fn run(group: u32, local: u32) {
@@ -26,11 +20,11 @@ fn run(group: u32, local: u32) {
     let row = group * {{ rows_per_group }}u + local {{ "%" if by_columns else "/" }} {{ rows_per_group if by_columns else slices }}u;
     let start = slice * {{ u(stretch) }};
     let end = select(0u, min(start + {{ u(stretch) }}, {{ u(length) }}), row < {{ u(rows) }});
-    let nothing = Total({{ literal(identity, dtype) }}, 0);
+    let nothing = {{ literal(identity, dtype) }};
     var total = nothing;
 $$ if slices > 1
     for (var k = start; k < end; k++) {
-        total = join(total, element(row, k));
+        total = join(total, x_load(row, k));
     }
     totals[local] = total;
     workgroupBarrier();
@@ -48,7 +42,7 @@ $$   endfor
     }
 $$ endif
     for (var k = start; k < end; k++) {
-        total = join(total, element(row, k));
-        y_store(row, k, total.value);
+        total = join(total, x_load(row, k));
+        y_store(row, k, total);
     }
 }

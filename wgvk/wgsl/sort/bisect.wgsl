@@ -1,15 +1,17 @@
-// How many of the sorted keys[row, start:end] are below `key`, or with `or_equal`, not above it.
-fn count_before(row: u32, start: u32, end: u32, key: {{ dtype.wgsl }}, or_equal: bool) -> u32 {
-    var low = start;
-    var high = end;
-    while low < high {
-        let middle = (low + high) / 2u;
-        let other = keys_load(row, middle);
-        if key > other || (or_equal && key == other) {
-            low = middle + 1u;
-        } else {
-            high = middle;
-        }
+{# For each of several sorted runs, keys[row, startN:][:lengthN], sets countN to how many of its
+   keys are below `key`, or with or_equalN, not above it. The searches wait for memory together. #}
+$$ macro bisect(runs, longest)
+$$   for n in range(runs)
+    var count{{ n }} = 0u;
+$$   endfor
+    for (var step = 1u << firstLeadingBit({{ u(longest) }} | 1u); step > 0u; step /= 2u) {
+$$   for n in range(runs)
+        let exists{{ n }} = count{{ n }} + step <= length{{ n }};
+        let other{{ n }} = keys_load(row, select(0u, start{{ n }} + count{{ n }} + step - 1u, exists{{ n }}));
+$$   endfor
+$$   for n in range(runs)
+        let is_before{{ n }} = (key > other{{ n }}) | (or_equal{{ n }} & (key == other{{ n }}));
+        count{{ n }} += select(0u, step, exists{{ n }} & is_before{{ n }});
+$$   endfor
     }
-    return low - start;
-}
+$$ endmacro

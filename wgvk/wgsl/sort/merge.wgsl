@@ -1,6 +1,6 @@
 {# Merges each `ways` sorted runs of `run` elements, and stores the first `kept` of the result.
    An element finds its own rank, by counting those that come before it in each other run. #}
-$$ include "sort/bisect.wgsl"
+$$ from "sort/bisect.wgsl" import bisect with context
 
 fn run(group: u32, local: u32) {
     let item = group * {{ workgroup }}u + local;
@@ -14,11 +14,17 @@ fn run(group: u32, local: u32) {
     let merged = own / {{ ways }}u;
     let last = min((merged + 1u) * {{ ways }}u - 1u, ({{ u(length) }} - 1u) / {{ u(run) }});
     var rank = at % {{ u(run) }};
-    for (var other = merged * {{ ways }}u; other <= last && rank < {{ u(kept) }}; other++) {
-        if other != own {
-            let start = other * {{ u(run) }};
-            rank += count_before(row, start, min(start + {{ u(run) }}, {{ u(length) }}), key, own > other);
-        }
+    for (var first = merged * {{ ways }}u; first <= last && rank < {{ u(kept) }}; first += {{ together }}u) {
+$$ for n in range(together)
+        let start{{ n }} = (first + {{ n }}u) * {{ u(run) }};
+        let is_other{{ n }} = first + {{ n }}u <= last && first + {{ n }}u != own;
+        let length{{ n }} = select(0u, min({{ u(run) }}, {{ u(length) }} - start{{ n }}), is_other{{ n }});
+        let or_equal{{ n }} = own > first + {{ n }}u;
+$$ endfor
+{{ bisect(together, run) }}
+$$ for n in range(together)
+        rank += count{{ n }};
+$$ endfor
     }
     if rank < {{ u(kept) }} {
         let to = merged * {{ u(kept) }} + rank;

@@ -1,20 +1,13 @@
 {# Sorts each tile of each row by a bitonic network, and stores its first `kept` elements.
    `tile` is a power of two, and a workgroup takes as many tiles as fill its `capacity`.
+   An invocation holds eight elements at a time, and takes them through three steps.
    Equal keys are ordered by their places, which makes the sort stable. #}
 var<workgroup> tile_keys: array<{{ dtype.wgsl }}, {{ capacity }}>;
 var<workgroup> tile_places: array<u32, {{ capacity }}>;
 
-fn put_in_order(low: u32, high: u32) {
-    let a = tile_keys[low];
-    let b = tile_keys[high];
-    let place_a = tile_places[low];
-    let place_b = tile_places[high];
-    if a > b || (a == b && place_a > place_b) {
-        tile_keys[low] = b;
-        tile_keys[high] = a;
-        tile_places[low] = place_b;
-        tile_places[high] = place_a;
-    }
+// Where a cell lies, so that neighbouring invocations hit different banks at any stride.
+fn spread(cell: u32) -> u32 {
+    return cell ^ (cell / 8u % 32u);
 }
 
 // The row that a cell of the workgroup belongs to, the tile in that row, and the cell in that tile.
@@ -31,31 +24,50 @@ fn run(group: u32, local: u32) {
         if at.x < {{ u(rows) }} && place < {{ u(length) }} {
             key = keys_load(at.x, place);
         }
-        tile_keys[cell] = key;
-        tile_places[cell] = place;
+        tile_keys[spread(cell)] = key;
+        tile_places[spread(cell)] = place;
     }
     workgroupBarrier();
-    for (var sorted = 1u; sorted < {{ u(tile) }}; sorted *= 2u) {
-        for (var gap = sorted; gap > 0u; gap /= 2u) {
-            // The first step mirrors one run onto the other, so that all steps sort upwards.
-            let partner = select(gap, 2u * gap - 1u, gap == sorted);
-$$ for first in range(0, capacity // 2, workgroup)
-            {
-                let pair = {{ first }}u + local;
-                let low = 2u * pair - (pair & (gap - 1u));
-                put_in_order(low, low ^ partner);
+    for (var size = 2u; size <= {{ u(tile) }}; size *= 2u) {
+        let falling_bit = size % {{ u(tile) }};
+        for (var gap = size / 2u; gap > 0u; gap /= 8u) {
+            let stride = max(gap / 4u, 1u);
+            let first = 8u * local - 7u * (local & (stride - 1u));
+$$ for i in range(8)
+            let cell{{ i }} = first + {{ i }}u * stride;
+            var key{{ i }} = tile_keys[spread(cell{{ i }})];
+            var place{{ i }} = tile_places[spread(cell{{ i }})];
+$$ endfor
+$$ for apart in (4, 2, 1)
+            if {{ apart }}u <= gap {
+$$   for a in range(8) if (a // apart) is even
+$$     set b = a + apart
+                {
+                    let is_after = (key{{ a }} > key{{ b }}) | ((key{{ a }} == key{{ b }}) & (place{{ a }} > place{{ b }}));
+                    let swaps = is_after != ((cell{{ a }} & falling_bit) != 0u);
+$$     for name in ("key", "place")
+                    let low_{{ name }} = select({{ name }}{{ a }}, {{ name }}{{ b }}, swaps);
+                    {{ name }}{{ b }} = select({{ name }}{{ b }}, {{ name }}{{ a }}, swaps);
+                    {{ name }}{{ a }} = low_{{ name }};
+$$     endfor
+                }
+$$   endfor
             }
+$$ endfor
+$$ for i in range(8)
+            tile_keys[spread(cell{{ i }})] = key{{ i }};
+            tile_places[spread(cell{{ i }})] = place{{ i }};
 $$ endfor
             workgroupBarrier();
         }
     }
     for (var cell = local; cell < {{ capacity }}u; cell += {{ workgroup }}u) {
         let at = locate(group, cell);
-        if at.x < {{ u(rows) }} && at.z < {{ u(kept) }} && tile_places[cell] < {{ u(length) }} {
+        if at.x < {{ u(rows) }} && at.z < {{ u(kept) }} && tile_places[spread(cell)] < {{ u(length) }} {
             let to = at.y * {{ u(kept) }} + at.z;
-            new_places_store(at.x, to, i32(tile_places[cell]));
+            new_places_store(at.x, to, i32(tile_places[spread(cell)]));
 $$ if not is_last
-            new_keys_store(at.x, to, tile_keys[cell]);
+            new_keys_store(at.x, to, tile_keys[spread(cell)]);
 $$ endif
         }
     }
