@@ -2,17 +2,30 @@
 
 import enum
 import inspect
+import re
 from pathlib import Path
 
 import wgvk
+from wgvk.compiler.profile import KernelTime, Profile
+from wgvk.fx.verify import Verdict
+from wgvk.graph.querypool import QueryPool
+from wgvk.tuning import Tuned
 
 PAGE = Path(__file__).parent.parent / "docs" / "api.md"
 HEAD = """# API reference
 
 <!-- Written by scripts/api_reference.py. -->
 
-Everything here is importable from `wgvk`. `help()` gives each name's whole docstring.
-[The PyTorch device](device.md) lists `wgvk.torch`, and `wgvk --help` the command.
+The functions and classes are importable from `wgvk`, except for the last five, which only come as
+results. [The PyTorch device](device.md) lists `wgvk.torch`, and `wgvk --help` the command.
+"""
+RESULTS = [Profile, KernelTime, Verdict, Tuned, QueryPool]
+# Methods through which wgvk's layers reach each other.
+INTERNAL = """
+    add_described_tensor add_staged_tensor allocations borrowed check_fits checked_for_half
+    count_uses fetch_command fit_staging fixed_values instrument keep_spare link_staging mark_part
+    note_run of over pipeline place_scratch queue redeclare remember_plan rewritten send_command
+    start_compiling transfers unpack unsent_bytes value
 """
 
 
@@ -22,8 +35,9 @@ def is_ours(thing):
 
 def members(owner):
     """The public functions and properties of a class or of the package."""
-    names = wgvk.__all__ if owner is wgvk else [name for name in dir(owner) if name[0] != "_"]
-    found = ((name, getattr(owner, name)) for name in names)
+    names = wgvk.__all__ if owner is wgvk else dir(owner)
+    public = (n for n in names if (n[0] != "_" or n == "__call__") and n not in INTERNAL.split())
+    found = ((name, getattr(owner, name)) for name in public)
     return [
         (name, x)
         for name, x in found
@@ -33,31 +47,40 @@ def members(owner):
 
 def classes():
     found = (getattr(wgvk, name) for name in wgvk.__all__)
-    return [x for x in found if inspect.isclass(x) and is_ours(x)]
+    return [x for x in found if inspect.isclass(x) and is_ours(x)] + RESULTS
 
 
 def call(name, thing):
-    if isinstance(thing, property | enum.EnumType) or thing is wgvk.Error:
+    if isinstance(thing, property | enum.EnumType) or thing in (wgvk.Error, wgvk.Program):
         return name
-    parameters = (
-        p for p in inspect.signature(thing).parameters.values() if p.name not in ("self", "table")
-    )
-    marks = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
-    texts = (
-        marks.get(p.kind, "") + p.name + "=" * (p.default is not p.empty)
-        for p in parameters
-        if p.name[0] != "_"
-    )
-    return f"{name}({', '.join(texts)})"
+    parameters = [
+        p.replace(annotation=p.empty)
+        for p in inspect.signature(thing).parameters.values()
+        if p.name not in ("self", "table")
+    ]
+    return name + re.sub(r"<(\w+\.\w+): \d+>", r"\1", str(inspect.Signature(parameters)))
 
 
 def summary(thing):
-    return " ".join((inspect.getdoc(thing) or "").split("\n\n")[0].split())
+    """A docstring on one line, for a table's cell, with a break before each argument."""
+    text = (inspect.getdoc(thing) or "").partition("Example:")[0].replace("|", "\\|")
+    text = re.sub(r"(?m)^(Args|Attributes|Returns):$", "", text)
+    return " ".join(re.sub(r"(?m)^    (\w+):", r"<br>`\1`:", text).split())
 
 
 def table(owner):
     rows = [f"| `{call(name, x)}` | {summary(x)} |\n" for name, x in members(owner)]
     return "\n| Name | |\n|---|---|\n" + "".join(rows) if rows else ""
+
+
+def errors():
+    kinds = (x for x in vars(wgvk.errors).values() if inspect.isclass(x) and x is not wgvk.Error)
+    rows = (
+        f"| `{x.__name__}` | `{next(b for b in x.__mro__ if not is_ours(b)).__name__}` "
+        f"| {summary(x)} |\n"
+        for x in kinds
+    )
+    return "\n| In `wgvk.errors` | Also a | |\n|---|---|---|\n" + "".join(rows)
 
 
 def render():
@@ -66,7 +89,7 @@ def render():
         values = ", ".join(f"`{name}`" for name in getattr(kind, "__members__", ()))
         name = kind.__name__
         text += f"\n## {name}\n\n`{call(name, kind)}`: {summary(kind)} {values}".rstrip()
-        text += f"\n{table(kind)}"
+        text += f"\n{errors() if kind is wgvk.Error else table(kind)}"
     return text
 
 

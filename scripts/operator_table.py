@@ -24,10 +24,11 @@ def render():
     for operator in wgvk.list_operators():
         module = getattr(operator.function, "func", operator.function).__module__
         if module.startswith("wgvk."):
-            families[module].append(operator.name.removeprefix("aten.").removesuffix(".default"))
+            family = module.removeprefix("wgvk.ops.").replace(".", ": ")
+            families[family].append(operator.name.removeprefix("aten.").removesuffix(".default"))
     rows = (
-        f"| {module.rpartition('.')[2]} | {', '.join(f'`{name}`' for name in names)} |\n"
-        for module, names in sorted(families.items())
+        f"| {family} | {', '.join(f'`{name}`' for name in names)} |\n"
+        for family, names in sorted(families.items())
     )
     return HEAD + "".join(rows)
 

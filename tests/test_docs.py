@@ -13,8 +13,12 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(page):
-    return re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text())
+# The other lines in shell blocks install things, or are what test_examples.py and CI run.
+COMMANDS = re.compile(r"(?m)^wgvk ([^#\n]*)")
+
+
+def blocks(page, language="python"):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
 
 
 @pytest.mark.slow
@@ -32,6 +36,10 @@ def test_the_code_on_a_page_runs(page, tmp_path, request):
     (tmp_path / "page.py").write_text(code)
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+    for arguments in COMMANDS.findall("".join(blocks(page, "sh"))):
+        command = [sys.executable, "-m", "wgvk", *arguments.split()]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0 or "no timestamp" in done.stderr, done.stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

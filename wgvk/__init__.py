@@ -53,6 +53,8 @@ from wgvk.tensor.transfer import transfer_cpu_to_vulkan, transfer_vulkan_to_cpu
 from wgvk.tensor.vtensor import vTensor
 from wgvk.tuning import tune
 
+__version__ = "0.1.0"
+
 __all__ = [
     "BlitNode",
     "ComputeGraph",

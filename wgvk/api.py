@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from wgvk.compiler.model import Model
 from wgvk.compiler.passes import optimise
+from wgvk.compiler.passes.precision import check_precision
 from wgvk.compiler.program import Program
 from wgvk.errors import ArgumentError, ArgumentTypeError
-from wgvk.gpu.context import Context, get_context
+from wgvk.gpu.context import Context, context_or_default
 
 if TYPE_CHECKING:
     from wgvk.fx.verify import Verdict
@@ -33,9 +34,8 @@ def compile(
             too, and stores weights and most activations as halves. Neither changes the dtypes of
             the inputs and outputs.
     """
-    if precision not in (None, "fp32", "fp16"):
-        raise ArgumentError(f"precision must be None, 'fp32' or 'fp16', not {precision!r}")
-    context = context or get_context()
+    check_precision(precision)
+    context = context_or_default(context)
     if isinstance(module, Program):
         if args or kwargs or dynamic_shapes:
             raise ArgumentError("a Program declares its own inputs; pass no examples with it")

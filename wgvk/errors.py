@@ -47,6 +47,10 @@ class FileError(Error, ValueError):
     """A model's file is damaged, incomplete or of another kind."""
 
 
+class MissingWeightsError(FileError):
+    """A .pte file's weights are in a .ptd file that has not been given."""
+
+
 class AccessError(Error, OSError):
     """A file cannot be opened or written."""
 

@@ -12,11 +12,11 @@ from wgvk.compiler.passes import optimise
 from wgvk.compiler.passes.dead_code import remove_dead_code
 from wgvk.compiler.program import Program
 from wgvk.errors import AccessError, ArgumentError, Error, FileError
-from wgvk.gpu.context import Context, get_context
+from wgvk.files import FilePath, map_file, name_of
+from wgvk.gpu.context import Context, context_or_default
 from wgvk.gpu.workers import workers
 from wgvk.pte.container import Container, is_ptd, is_pte
 from wgvk.pte.method import import_method
-from wgvk.tensor.files import FilePath, map_file, name_of
 
 _OTHER_KINDS = {
     b"PK": "it is a zip archive, as torch.save and torch.export.save write; use wgvk.compile",
@@ -39,7 +39,7 @@ def load(
         data: The .ptd file or files that hold a .pte file's weights.
         as_exported: Runs a .pte file's operators one by one, in its storages and layouts.
     """
-    opening = workers().submit(lambda: context or get_context())  # the driver takes a while
+    opening = workers().submit(context_or_default, context)  # the driver takes a while
     file = ModelFile(path, data, as_exported)
     context = opening.result()
 

@@ -12,6 +12,7 @@ from wgvk.compiler.program import Program
 from wgvk.compiler.residents import Residents
 from wgvk.compiler.runner import Runner
 from wgvk.compiler.signature import made_up_arguments
+from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.gpu.tunings import write_tunings
 from wgvk.graph.nodes import OperatorNode
 from wgvk.progress import tracked
@@ -42,6 +43,10 @@ def tune(model: Model, candidates: int = 12) -> Tuned:
     A round runs the whole model with the next candidate for each product, and counts only if its
     results are those of the default schedules.
     """
+    if not isinstance(model, Model):
+        raise ArgumentTypeError(f"tune takes a wgvk.Model, not {type(model).__name__}")
+    if not isinstance(candidates, int) or candidates < 1:
+        raise ArgumentError(f"there must be at least one candidate, not {candidates!r}")
     program, context = model.program, model.graph.context
     in_use, residents = context.traits.tunings, Residents(context)
     before = dict(in_use)
@@ -68,7 +73,7 @@ def tune(model: Model, candidates: int = 12) -> Tuned:
         in_use.update(before)
     write_tunings(context.adapter, winners)
     improved = sum(winners[key] != x[0] for key, x in default.choices.items())
-    return Tuned(default.wall_ms, final.wall_ms, len(winners), improved)
+    return Tuned(default.wall_ms, (final if improved else default).wall_ms, len(winners), improved)
 
 
 def _try(program: Program, residents: Residents, tunings: Mapping[str, tuple[int, ...]]) -> _Trial:

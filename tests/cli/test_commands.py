@@ -1,5 +1,6 @@
 """`wgvk run`, `inspect`, `profile` and `tune`."""
 
+import collections
 import json
 import os
 import subprocess
@@ -46,7 +47,8 @@ def wgvk_command(capsys):
 def test_run_takes_inputs_in_order_or_by_name(wgvk_command):
     np.savez("named.npz", x=X)
     np.savez("ordered.npz", X, IDS)
-    for inputs in ("x.npy -v ids.npy", "ids.npy named.npz", "ordered.npz"):
+    np.savez("swapped.npz", arr_1=IDS, arr_0=X, spare=Y)
+    for inputs in ("x.npy -v ids.npy", "ids.npy named.npz", "ordered.npz", "swapped.npz"):
         assert wgvk_command(f"run model.wgvk -o out.npz {inputs}")[0] == 0
         saved = np.load("out.npz")
         assert np.allclose(saved["y"], Y, atol=1e-5) and (saved[ODD] == WEIGHT[IDS]).all()
@@ -77,7 +79,14 @@ def test_expect_sets_the_exit_status(wgvk_command, expected, options, status):
     [
         ("run model.wgvk x.npy", "inputs are ['x', 'file'], and there are 1 without a name"),
         ("run model.wgvk ids.npy x.npy", "x must be float32, not int64"),
-        ("run model.wgvk x.npy ids.npy wrong.npz", "there are 'z'"),
+        ("run model.wgvk x.npy wrong.npz", "there are 'z', 1 without"),
+        ("run model.wgvk x.npy ids.npy --expect wrong.npz", "there are 'z'"),
+        ("run model.wgvk x.npy ids.npy --expect=", "No such file"),
+        ("run model.wgvk x.npy ids.npy -o=", "is no file"),
+        ("run model.wgvk x.npy ids.npy --expect weights.pt", "other things than arrays"),
+        ("tune model.wgvk --candidates 0", "at least one"),
+        ("inspect model.wgvk --method decode", "only the methods"),
+        ("inspect model.wgvk --dot --json", "exclude each other"),
         ("run model.wgvk x.npy absent.npy", "absent.npy"),
         ("run model.wgvk x.npy objects.npy", "pickled objects"),
         ("run model.wgvk x.npy cut.npy", "cannot read 'cut.npy'"),
@@ -92,11 +101,28 @@ def test_expect_sets_the_exit_status(wgvk_command, expected, options, status):
 )
 def test_mistakes_get_one_line(wgvk_command, arguments, complaint):
     np.savez("wrong.npz", z=X)
+    torch.save({}, "weights.pt")
     np.save("objects.npy", np.array([{}]))
     np.save("cut.npy", IDS)
     os.truncate("cut.npy", 135)
     status, printed = wgvk_command(arguments)
     assert status == 1 and complaint in printed and printed.count("\n") == 1
+
+
+def test_a_lone_array_of_floats_suits_a_bfloat16_input(wgvk_command):
+    x = torch.cat([randn(99), torch.tensor([torch.nan, -torch.inf, 1 + 2**-8, 3.4e38])])
+    wgvk.compile(Function(torch.Tensor.float), (x.bfloat16(),)).save("widen.wgvk")
+    np.savez("any.npz", whatever=x)
+    assert wgvk_command("run widen.wgvk any.npz -o OUT.NPY")[0] == 0
+    np.testing.assert_array_equal(np.load("OUT.NPY"), x.bfloat16().float())
+
+
+def test_a_profile_names_the_layer():
+    if "timestamp-query" not in wgvk.get_context().traits.features:
+        pytest.skip("the adapter has no timestamps")
+    module = torch.nn.Sequential(collections.OrderedDict(head=torch.nn.Linear(5, 4)))
+    kernel = wgvk.compile(module, (X,)).profile(X).kernels[-1]
+    assert kernel.source.endswith("(in head)") and kernel.results == "float32[3, 4]"
 
 
 def test_profile_and_tune(wgvk_command, monkeypatch):
@@ -119,6 +145,7 @@ def test_inspect_a_saved_model(wgvk_command):
     assert method["inputs"][0] == {"name": "x", "dtype": "float32", "sizes": ["rows", 5]}
     assert (method["dynamic_sizes"], method["weights"]["bytes"]) == ({"rows": "1 to 9"}, 160)
     assert "aten.linear.default: 1" in wgvk_command("inspect model.wgvk")[1]
+    assert "float32[rows, 4] BUFFER WIDTH_PACKED" in wgvk_command("inspect model.wgvk --dot")[1]
     assert r'label="a \"b\"\\\\x1b[2J"' in wgvk_command("inspect model.wgvk --dot")[1]
 
 
@@ -140,4 +167,5 @@ def test_inspect_a_pte_without_a_gpu(tmp_path, wgvk_command):
     np.save("ref.npy", module(randn(1, 2, 3, 3)).detach())
     assert wgvk_command(f"run {path} image.npy --as-exported --expect ref.npy")[0] == 0
     path.write_bytes(path.read_bytes().replace(b"cumsum", b"cumsun"))
-    assert "the operator 'aten::cumsun.out'" in wgvk_command(f"inspect {path}")[1]
+    printed = wgvk_command(f"inspect {path}")[1]
+    assert "the operator 'aten::cumsun.out'" in printed and "arg0: float32[1, 2, 3, 3]" in printed

@@ -5,8 +5,8 @@ import warnings
 import pytest
 import torch
 
+from wgvk.files import map_file
 from wgvk.pte.container import Container
-from wgvk.tensor.files import map_file
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")

@@ -69,6 +69,12 @@ def test_a_channels_last_constant_and_input(tmp_path):
     assert_matches(wgvk.load(write_pte(tmp_path, module, (x,), delegate=False))(x), module(x))
 
 
+def test_a_width_that_only_a_product_fixes_is_static(tmp_path):
+    shapes = ({0: Dim("batch", max=4)},)
+    path = write_pte(tmp_path, mlp(), (randn(2, 7),), {}, shapes, options=DYNAMIC)
+    assert wgvk.load(path).program.inputs[0].sizes[1] == 7
+
+
 @both_ways
 def test_dynamic_sizes_are_told_from_fixed_ones(tmp_path, as_exported, context):
     class Pooled(nn.Module):

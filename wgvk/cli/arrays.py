@@ -9,8 +9,9 @@ import numpy as np
 
 from wgvk.compiler.program import Program, Value
 from wgvk.errors import ArgumentError, FileError
-from wgvk.layout.dtypes import Array
-from wgvk.tensor.files import accessing, replacing
+from wgvk.files import accessing, replacing
+from wgvk.layout.dtypes import Array, ScalarType
+from wgvk.tensor.host import HostTensor, to_bfloat16
 from wgvk.trees import Record, map_leaves
 
 
@@ -23,13 +24,17 @@ def read_arrays(path: str) -> list[tuple[str | None, Array]]:
         except Exception as error:  # NumPy passes on whatever its parsers raise
             problem = "it holds pickled objects, or is neither" if "pickle" in str(error) else error
             raise FileError(f"cannot read {path!r} as .npy or .npz: {problem}") from None
-    return [(None if re.fullmatch(r"arr_\d+", name) else name, x) for name, x in named]
+    if not all(isinstance(x, np.ndarray) for _, x in named):
+        raise FileError(f"{path!r} is a zip archive of other things than arrays")
+    numbered = {int(name[4:]): x for name, x in named if re.fullmatch(r"arr_\d+", name)}
+    others = [(name, x) for name, x in named if not re.fullmatch(r"arr_\d+", name)]
+    return [*((None, numbered[number]) for number in sorted(numbered)), *others]
 
 
 def write_arrays(path: str, arrays: Mapping[str, Array]) -> None:
     """A .npz file, or for a path that ends in .npy, the only array."""
     with replacing(path) as temporary, temporary.open("wb") as file:
-        if path.endswith(".npy"):
+        if path.lower().endswith(".npy"):
             return np.save(file, next(iter(arrays.values())))
         with zipfile.ZipFile(file, "w") as archive:  # `savez` reserves some names
             for name, array in arrays.items():
@@ -53,14 +58,19 @@ def named_leaves(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 def match_arrays(
     names: Sequence[str], arrays: Sequence[tuple[str | None, Array]], role: str
 ) -> dict[str, Array]:
-    """An array for each name: its namesake, or else the next of those that have no name."""
+    """An array for each name: its namesake, or else the next of those that have no name.
+
+    Arrays with other names may be there too. A lone array suits a lone name, whatever its own.
+    """
+    if len(names) == len(arrays) == 1:
+        return {names[0]: arrays[0][1]}
     given = [name for name, _ in arrays if name is not None]
     by_name, unnamed = dict(arrays), [array for name, array in arrays if name is None]
     missing = [name for name in names if name not in by_name]
-    if len(missing) != len(unnamed) or len(set(given) & set(names)) != len(given):
-        found = ", ".join([*map(repr, given), *[f"{len(unnamed)} without a name"] * bool(unnamed)])
+    if len(missing) != len(unnamed) or any(given.count(name) > 1 for name in names):
+        found = [*map(repr, given), *([f"{len(unnamed)} without a name"] if unnamed else [])]
         raise ArgumentError(
-            f"the model's {role} are {list(names)}, and there are {found or 'none'}"
+            f"the model's {role} are {list(names)}, and there are {', '.join(found) or 'none'}"
         )
     by_name.update(zip(missing, unnamed, strict=True))
     return {name: by_name[name] for name in names}
@@ -71,5 +81,11 @@ def read_arguments(program: Program, paths: Sequence[str]) -> dict[str, Any]:
     names = {x: name for name, x in named_leaves(program.parameters) if isinstance(x, Value)}
     arrays = [array for path in paths for array in read_arrays(path)]
     matched = match_arrays(list(names.values()), arrays, "inputs")
-    arguments: dict[str, Any] = map_leaves(lambda x: matched[names[x]], program.parameters, Value)
+
+    def argument(value: Value) -> Array | HostTensor:
+        array = matched[names[value]]
+        is_for_bfloat16 = value.dtype is ScalarType.BFloat16 and array.dtype.name == "float32"
+        return to_bfloat16(array) if is_for_bfloat16 else array  # which NumPy cannot save
+
+    arguments: dict[str, Any] = map_leaves(argument, program.parameters, Value)
     return arguments

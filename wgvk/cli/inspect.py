@@ -7,11 +7,12 @@ from typing import Any
 from wgvk.cli import options
 from wgvk.cli.arrays import named_leaves
 from wgvk.cli.dot import draw
+from wgvk.cli.output import print_json
 from wgvk.compiler.program import Program, Value
-from wgvk.errors import FileError, MissingMethodError, UnsupportedError
+from wgvk.errors import ArgumentError, MissingMethodError, MissingWeightsError, UnsupportedError
 from wgvk.layout.symbolic import symbols_in
 from wgvk.loading import ModelFile
-from wgvk.pte.survey import survey
+from wgvk.pte.survey import declared, survey
 from wgvk.terminal import printable
 
 _TITLES = {"cpu_operators": "left to the CPU on a phone"}
@@ -26,16 +27,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     file = ModelFile(arguments.model, arguments.data, as_exported=None)
+    if arguments.dot and arguments.json:
+        raise ArgumentError("--dot and --json exclude each other")
+    chosen = "forward" if arguments.method is None and arguments.dot else arguments.method
     with file.blame():
-        if arguments.dot:
-            if arguments.method not in file.builders:
-                raise MissingMethodError(f"it has only the methods {list(file.builders)}")
-            return print(draw(file.builders[arguments.method](), arguments.method))
-        methods = {name: _describe(file, name) for name in file.builders}
+        if chosen not in (None, *file.builders):
+            raise MissingMethodError(f"it has only the methods {list(file.builders)}")
+        names = list(file.builders) if chosen is None else [chosen]
+        drawing = draw(file.builders[chosen](), chosen) if arguments.dot else None
+        methods = {} if drawing else {name: _describe(file, name) for name in names}
+    if drawing:
+        return print(drawing)
     if arguments.json:
-        return options.print_json(
-            {"format": "pte" if file.container else "wgvk", "methods": methods}
-        )
+        return print_json({"format": "pte" if file.container else "wgvk", "methods": methods})
     for name, method in methods.items():
         print(printable(f"method {name!r}"))
         for key, entries in method.items():
@@ -46,15 +50,16 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _describe(file: ModelFile, name: str) -> dict[str, Any]:
-    found = survey(file.container, name) if file.container else {"unsupported": []}
+    found: dict[str, Any] = survey(file.container, name) if file.container else {"unsupported": []}
     try:
         program = file.builders[name]()
-    except UnsupportedError as error:
-        return found | {"unsupported": found["unsupported"] or [str(error)]}
-    except FileError as error:
-        if ".ptd" not in str(error):
-            raise
-        return found | {"unsupported": [str(error)]}
+    except (UnsupportedError, MissingWeightsError) as error:
+        key = "missing" if isinstance(error, MissingWeightsError) else "unsupported"
+        found[key] = found.get(key) or [str(error)]
+        if not file.container:
+            return found
+        inputs, outputs = declared(file.container, name)
+        return {"inputs": _tensors(inputs), "outputs": _tensors(outputs), **found}
     operators = dict(Counter(node.op for node in program.nodes).most_common())
     return {
         "inputs": _tensors(program.parameters),

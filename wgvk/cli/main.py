@@ -6,8 +6,8 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from importlib.metadata import version
 
+import wgvk
 from wgvk.cli import info, inspect, profile, run, translate, tune
 from wgvk.errors import Error
 from wgvk.terminal import printable
@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs one subcommand, and returns the exit status."""
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(prog="wgvk", description="Runs models on any Vulkan GPU.")
-    parser.add_argument("--version", action="version", version=version("wgvk"))
+    parser.add_argument("--version", action="version", version=wgvk.__version__)
     subcommands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, module in _COMMANDS.items():
         subparser = subcommands.add_parser(name, help=module.__doc__, description=module.__doc__)

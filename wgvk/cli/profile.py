@@ -5,7 +5,8 @@ import json
 
 from wgvk.cli import options
 from wgvk.cli.arrays import read_arguments
-from wgvk.tensor.files import replacing
+from wgvk.cli.output import print_json, refuse_overwriting
+from wgvk.files import replacing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,15 +16,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    options.refuse_overwriting(arguments, arguments.trace)
+    refuse_overwriting(arguments, arguments.trace)
     model = options.load_model(arguments)
     profile = model.profile(
         **read_arguments(model.program, arguments.inputs) if arguments.inputs else {}
     )
-    if arguments.trace:
+    if arguments.trace is not None:
         with replacing(arguments.trace) as temporary:
             temporary.write_text(json.dumps(profile.trace()))
     if arguments.json:
-        options.print_json(profile.as_dict())
+        print_json(profile.as_dict())
     else:
         print(profile)

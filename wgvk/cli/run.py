@@ -7,6 +7,7 @@ import numpy as np
 
 from wgvk.cli import options
 from wgvk.cli.arrays import match_arrays, named_leaves, read_arguments, read_arrays, write_arrays
+from wgvk.cli.output import print_json, refuse_overwriting
 from wgvk.errors import ArgumentError
 from wgvk.layout.dtypes import Array
 from wgvk.terminal import printable
@@ -30,15 +31,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> bool:
-    options.refuse_overwriting(arguments, arguments.output)
+    refuse_overwriting(arguments, arguments.output)
     model = options.load_model(arguments)
     inputs = read_arguments(model.program, arguments.inputs)
     names = [name for name, _ in named_leaves(model.program.result)]
-    if len(names) != 1 and (arguments.output or "").endswith(".npy"):
+    if len(names) != 1 and (arguments.output or "").lower().endswith(".npy"):
         raise ArgumentError(f"a .npy file holds one array, and the results are {names}; use .npz")
-    expected = _read_expected(arguments.expect, names) if arguments.expect else {}
+    expected = {} if arguments.expect is None else _read_expected(arguments.expect, names)
     results = {name: np.asarray(x) for name, x in named_leaves(model(**inputs))}
-    if arguments.output:
+    if arguments.output is not None:
         write_arrays(arguments.output, results)
 
     rows = [
@@ -48,7 +49,7 @@ def run(arguments: argparse.Namespace) -> bool:
     ]
     matches = all(row.get("matches", True) for row in rows)
     if arguments.json:
-        options.print_json({"outputs": rows} | ({"matches": matches} if expected else {}))
+        print_json({"outputs": rows} | ({"matches": matches} if expected else {}))
     for row in () if arguments.json else rows:
         verdict = (
             f"  {'matches' if row['matches'] else 'DIFFERS'}: {row['detail']}" if expected else ""
@@ -58,10 +59,11 @@ def run(arguments: argparse.Namespace) -> bool:
 
 
 def _read_expected(path: str, names: list[str]) -> dict[str, Array]:
-    """Other arrays may be there too. If no name is an output's, they count in their order."""
+    """If there is an array for each output, and none has an output's name, they count in order."""
     arrays = read_arrays(path)
-    known = [(name, array) for name, array in arrays if name in names]
-    return match_arrays(names, known or [(None, array) for _, array in arrays], "outputs")
+    if len(arrays) == len(names) and not any(name in names for name, _ in arrays):
+        arrays = [(None, array) for _, array in arrays]
+    return match_arrays(names, arrays, "outputs")
 
 
 def _compare(got: Array, want: Array, arguments: argparse.Namespace) -> dict[str, Any]:
@@ -77,7 +79,7 @@ def _compare(got: Array, want: Array, arguments: argparse.Namespace) -> dict[str
     else:
         wrong = int((got != want).sum())
     error = float(errors.max(initial=0))
-    detail = f"largest error {error:.3g}" + f", {wrong} of {got.size} beyond the tolerance" * bool(
-        wrong
-    )
+    detail = f"largest error {error:.3g}"
+    if wrong:
+        detail += f", {wrong} of {got.size} beyond the tolerance"
     return {"matches": not wrong, "largest_error": error, "mismatches": wrong, "detail": detail}

@@ -3,6 +3,7 @@
 import argparse
 
 from wgvk.cli import options
+from wgvk.cli.output import print_json
 from wgvk.gpu.tunings import tunings_path
 from wgvk.terminal import printable
 from wgvk.tuning import tune
@@ -17,8 +18,9 @@ def run(arguments: argparse.Namespace) -> None:
     model = options.load_model(arguments)
     tuned, path = tune(model, arguments.candidates), str(tunings_path(model.graph.context.adapter))
     if arguments.json:
-        options.print_json({**tuned._asdict(), "file": path})
+        print_json({**tuned._asdict(), "file": path})
     else:
         print(f"{tuned.improved} of {tuned.problems} products have a faster schedule.")
-        print(f"A call took {tuned.default_ms:.3f} ms, and takes {tuned.tuned_ms:.3f} ms.")
+        before = f", and took {tuned.default_ms:.3f} ms" if tuned.improved else ""
+        print(f"A call takes {tuned.tuned_ms:.3f} ms{before}.")
         print(f"The schedules are in {printable(path)}")

@@ -33,6 +33,7 @@ class Placer:
         """Warns of the replacements, if there were any."""
         if self._replaced:
             lines = (
-                f"  {text}" + f" ({n} tensors)" * (n > 1) for text, n in self._replaced.items()
+                f"  {text} ({n} tensors)" if n > 1 else f"  {text}"
+                for text, n in self._replaced.items()
             )
             warnings.warn("\n".join(["these tensors are buffers in wgvk:", *lines]), stacklevel=2)

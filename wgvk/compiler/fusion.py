@@ -7,7 +7,7 @@ and any views. Traced as one function, it becomes that kernel with the rest in i
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from weakref import WeakKeyDictionary
 from wgvk.compiler.program import Node, Program, Value
 from wgvk.graph.registry import as_results, get_operator
 from wgvk.layout.dtypes import ScalarType
+from wgvk.layout.meta import TensorMeta
 from wgvk.layout.symbolic import surely_less
 from wgvk.shaders.operands import Deferred, Operand, Stored, View
 from wgvk.trees import map_leaves
@@ -67,6 +68,11 @@ class Group:
         inner = {value for node in self.nodes for value in node.outputs}
         read = (value for node in self.nodes for value in node.inputs)
         return [value for value in dict.fromkeys(read) if value not in inner]
+
+    def operands(self, metas: Iterable[TensorMeta], program: Program) -> dict[Value, Stored]:
+        """Stand-ins for the inputs, stored like this."""
+        placed = enumerate(zip(self.inputs, metas, strict=True))
+        return {x: Stored(slot, meta, x in program.constants) for slot, (x, meta) in placed}
 
 
 class _Use(NamedTuple):

@@ -22,7 +22,6 @@ from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.meta import TensorMeta
 from wgvk.progress import tracked
 from wgvk.shaders.builder import is_patch_of
-from wgvk.shaders.operands import Stored
 from wgvk.shaders.placement import place, working_type
 from wgvk.tensor.host import HostTensor
 from wgvk.trees import leaves
@@ -117,10 +116,7 @@ class _Lowering:
 
     def _place_results(self, at: int, group: Group, function: Fused) -> None:
         program, refs = self._program, self._refs
-        operands = {
-            x: Stored(slot, self._meta_of(x), x in program.constants)
-            for slot, x in enumerate(group.inputs)
-        }
+        operands = group.operands(map(self._meta_of, group.inputs), program)
         results = function(*operands.values())
         for value, result, narrowed in zip(group.outputs, results, function.narrowed, strict=True):
             if state := self._state_of.get(value):

@@ -12,11 +12,11 @@ from wgvk.compiler.profile import Profile, profile
 from wgvk.compiler.program import Program
 from wgvk.compiler.signature import Signature, made_up_arguments
 from wgvk.compiler.stream import stream
+from wgvk.files import FilePath
 from wgvk.gpu.context import Context, get_context
 from wgvk.gpu.forks import check_process
 from wgvk.graph.graph import ComputeGraph
 from wgvk.layout.dtypes import Array
-from wgvk.tensor.files import FilePath
 
 Rebuild = Callable[[Any], Any]
 

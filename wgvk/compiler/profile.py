@@ -17,6 +17,7 @@ class KernelTime(NamedTuple):
 
     kernel: str
     operators: str
+    results: str  # their dtypes and sizes
     source: str
     node: int  # among the graph's execute nodes
     microseconds: float
@@ -25,10 +26,12 @@ class KernelTime(NamedTuple):
 
     @property
     def gb_per_s(self) -> float:
+        """Counting each element that it reads or writes once."""
         return self.bytes / max(self.microseconds, 1e-3) / 1e3
 
     @property
     def gflop_per_s(self) -> float:
+        """Counting only the arithmetic of products."""
         return self.flops / max(self.microseconds, 1e-3) / 1e3
 
 
@@ -52,15 +55,12 @@ class Profile:
         lines = [
             f"{self.wall_ms:.3f} ms a call on {self.adapter}; "
             f"{len(self.kernels)} kernels take {self.gpu_ms:.3f} ms",
-            f"{'us':>10} {'GB/s':>8} {'GFLOP/s':>8}  kernel (operators) at source",
+            f"{'us':>10} {'GB/s':>8} {'GFLOP/s':>8}  kernel (operators) -> results at source",
         ]
         for k in sorted(self.kernels, key=lambda kernel: -kernel.microseconds):
             rate = f"{k.gflop_per_s:8.1f}" if k.flops else " " * 8
-            text = (
-                k.kernel
-                + f" ({k.operators})" * (k.operators != k.kernel)
-                + f" at {k.source}" * bool(k.source)
-            )
+            text = k.kernel if k.operators == k.kernel else f"{k.kernel} ({k.operators})"
+            text += f" -> {k.results} at {k.source}" if k.source else f" -> {k.results}"
             lines.append(f"{k.microseconds:10.1f} {k.gb_per_s:8.1f} {rate}  {printable(text)}")
         return "\n".join(lines)
 
@@ -107,10 +107,10 @@ def profile(runner: Runner, args: Sequence[Any], kwargs: Mapping[str, Any]) -> P
             if cost
             else (0, 0)
         )
-        first = KernelTime(command.name, node.name, node.source, node_id, 0, *counts)
-        known = kernels.setdefault(
-            (node_id, id(cost)), first
-        )  # a long dispatch has several launches
+        results = ", ".join(f"{y.dtype}{list(y.sizes)}" for y in node.writes)
+        first = KernelTime(command.name, node.name, results, node.source, node_id, 0, *counts)
+        # A long dispatch has several launches.
+        known = kernels.setdefault((node_id, id(cost)), first)
         kernels[node_id, id(cost)] = known._replace(
             microseconds=known.microseconds + statistics.median(times) / 1e3
         )

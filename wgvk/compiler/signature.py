@@ -12,7 +12,7 @@ from wgvk.layout.guards import check_guards
 from wgvk.layout.symbolic import Expr, Symbols, substitute, symbols_in
 from wgvk.tensor import foreign
 from wgvk.tensor.copy import from_vulkan
-from wgvk.tensor.host import HostTensor, as_host
+from wgvk.tensor.host import HostTensor, as_host, to_bfloat16
 from wgvk.tensor.vtensor import vTensor
 from wgvk.trees import leaves, map_leaves
 
@@ -132,9 +132,9 @@ def made_up_arguments(program: Program) -> dict[str, Any]:
         if not dtype.is_floating_point:
             return HostTensor(np.full(sizes, dtype is ScalarType.Bool, dtype.numpy), dtype)
         floats = np.asarray(rng.random(sizes, np.float32))
-        is_truncated = dtype is ScalarType.BFloat16
-        array = floats.view(np.uint32) >> 16 if is_truncated else floats
-        return HostTensor(np.array(array, dtype.numpy), dtype)
+        if dtype is ScalarType.BFloat16:
+            return to_bfloat16(floats)
+        return HostTensor(floats.astype(dtype.numpy), dtype)
 
     made = {value: make(value) for value in program.inputs}
     for name, (value, position) in program.readings.items():

@@ -1,1 +1,1 @@
-"""The PyTorch front end. No other part of wgvk imports torch."""
+"""The front ends for `torch.export` and `torch.compile`."""

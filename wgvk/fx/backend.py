@@ -15,12 +15,13 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch.fx import GraphModule, Node, map_arg
 
+from wgvk.compiler.passes.precision import check_precision
 from wgvk.errors import ArgumentError, Error
 from wgvk.fx.calls import SYMBOLIC, name_of
 from wgvk.fx.export import decompositions
 from wgvk.fx.segments import Segment
 from wgvk.fx.weights import Weights
-from wgvk.gpu.context import Context, get_context
+from wgvk.gpu.context import Context, context_or_default
 
 
 def backend(
@@ -28,12 +29,10 @@ def backend(
 ) -> Any:
     """The backend. `options` may hold `precision` and `context`, as for `wgvk.compile`."""
     options = dict(options or {})
-    precision, context = (
-        options.pop("precision", None),
-        options.pop("context", None) or get_context(),
-    )
-    if options or precision not in (None, "fp32", "fp16"):
-        raise ArgumentError("wgvk's options are context, and precision: None, 'fp32' or 'fp16'")
+    check_precision(precision := options.pop("precision", None))
+    context = context_or_default(options.pop("context", None))
+    if options:
+        raise ArgumentError(f"wgvk's options are context and precision, not {', '.join(options)}")
 
     def forward(aten_graph: GraphModule, _: Any) -> Any:
         return make_boxed_func(_Runner(aten_graph, context, precision))
@@ -100,7 +99,8 @@ class _Runner:
                 except Error:
                     in_pytorch[name_of(node)] = None
             if is_computed or node.op == "output":
-                steps += [segment] * segment.finish(self._context)
+                if segment.finish(self._context):
+                    steps.append(segment)
                 segment = Segment(self._placeholders, constants, self._precision)
             steps.append(node)
         in_pytorch.pop("getitem", None)

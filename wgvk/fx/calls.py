@@ -1,6 +1,7 @@
 """Adds the calls of an ATen FX graph to a Program."""
 
 import operator
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -16,7 +17,7 @@ from wgvk.graph.registry import has_operator
 from wgvk.layout.dtypes import convert_dtype, dtype_numbered
 from wgvk.layout.symbolic import Symbols
 
-_TORCH_FOLDER = str(Path(torch.__file__).parent)
+_TORCH_FOLDER = f"{Path(torch.__file__).parent}{os.sep}"
 # What these assert about sizes is among the guards of the graph's shape environment too.
 _CHECKS = ("aten._assert_tensor_metadata.", "aten.sym_constrain_range", "aten._assert_scalar.")
 _TAKE_DYNAMIC_FLOATS = {f"aten.{name}.Tensor" for name in ("add", "sub", "mul", "div")}
@@ -135,7 +136,7 @@ def default_of(parameter: Any) -> Any:
 
 
 def source_of(node: Node) -> str:
-    """The innermost line outside PyTorch that led to a node."""
+    """The innermost line outside PyTorch that led to a node, and the submodule that it is in."""
     frames = re.findall(
         r'File "(.*)", line (\d+), in .*\n(?!\s*File ")(.*)', node.stack_trace or ""
     )
@@ -143,4 +144,6 @@ def source_of(node: Node) -> str:
     if not own:
         return f"the graph's node {node.name}"
     path, line, code = own[-1]
-    return f"{path}:{line}: {code.strip()}".rstrip(": ")
+    source = f"{path}:{line}: {code.strip()}".rstrip(": ")
+    layers = [name for name, _ in (node.meta.get("nn_module_stack") or {}).values() if name]
+    return f"{source} (in {layers[-1]})" if layers else source

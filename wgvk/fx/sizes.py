@@ -13,7 +13,7 @@ from wgvk.errors import ArgumentError, UnsupportedError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import Guard
 from wgvk.layout.symbolic import Size, ceil_div, maximum, minimum, product, surely_less
-from wgvk.ops.coordinates import scaled_size
+from wgvk.ops.images.coordinates import scaled_size
 
 
 class SizeConverter:

@@ -138,5 +138,5 @@ def find_adapter(choice: int | str | None) -> wgpu.GPUAdapter:
         named = wanted == class_of(adapter) or wanted in adapter.info["device"].lower()
         if wanted == str(number) if wanted.isdigit() else named:
             return adapter
-    names = ", ".join(f"{n}: {a.info['device']} ({class_of(a)})" for n, a in enumerate(adapters))
-    raise ArgumentError(f"no adapter matches {wanted!r}; there are {names}")
+    names = ", ".join(f"{a.info['device']} ({n}, {class_of(a)})" for n, a in enumerate(adapters))
+    raise ArgumentError(f"no adapter matches {wanted!r}; the adapters are {names}")

@@ -140,6 +140,13 @@ _default: Context | None = None
 _default_lock = threading.Lock()
 
 
+def context_or_default(context: Context | None) -> Context:
+    """What a `context=` argument stands for."""
+    if not isinstance(context, Context | None):
+        raise ArgumentTypeError(f"context must be a wgvk.Context, not {context!r}")
+    return context or get_context()
+
+
 def get_context() -> Context:
     """The default context, opened on first use."""
     global _default

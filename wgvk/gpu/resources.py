@@ -76,7 +76,10 @@ def check_usable(resource: Buffer | Texture, device: Device) -> None:
             f"the resource must be created with the usage {' | '.join(missing)} too"
         )
     if native.device_of(resource) is not device:
-        raise ArgumentError("the resource belongs to another device; create it on context.device")
+        raise ArgumentError(
+            "the resource belongs to another device; create it on context.device, or pass "
+            "context=wgvk.Context(device=...)"
+        )
     if native.is_destroyed(resource):
         raise ArgumentError("the resource has been destroyed")
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from wgvk.errors import ArgumentError
 from wgvk.gpu.commands import BufferCopy
-from wgvk.gpu.context import Context, get_context
+from wgvk.gpu.context import Context, context_or_default
 from wgvk.gpu.memory import Allocation
 from wgvk.gpu.resources import MAPPABLE, HostBuffer
 from wgvk.gpu.transfer import copy_array, whole_words
@@ -24,7 +24,7 @@ class StagingBuffer:
 
     def __init__(self, dtype: ScalarTypeLike, numel: int, context: Context | None = None) -> None:
         meta = TensorMeta(as_sizes([numel]), convert_dtype(dtype))
-        self.dtype, self.numel, self.context = meta.dtype, int(numel), context or get_context()
+        self.dtype, self.numel, self.context = meta.dtype, int(numel), context_or_default(context)
         self.allocation = Allocation(self.context, meta)
         self.is_direct = self.context.traits.shares_memory
         if self.is_direct:

@@ -11,7 +11,7 @@ import numpy as np
 
 from wgvk.errors import ArgumentError, ArgumentTypeError, OutOfRangeError, StateError
 from wgvk.gpu.commands import Command
-from wgvk.gpu.context import Context, get_context
+from wgvk.gpu.context import Context, context_or_default
 from wgvk.gpu.queue import Recording
 from wgvk.gpu.staging import StagingBuffer
 from wgvk.graph.config import GraphConfig
@@ -61,7 +61,7 @@ class ComputeGraph(TensorTable):
     ) -> None:
         if not isinstance(config, GraphConfig | None):
             raise ArgumentTypeError(f"expected a GraphConfig, not {config!r}")
-        super().__init__(config or GraphConfig(), context or get_context())
+        super().__init__(config or GraphConfig(), context_or_default(context))
         self.prepack_nodes: list[PrepackNode] = []
         self.execute_nodes: list[ExecuteNode] = []
         self.querypool = QueryPool(self.context, self.config.enable_querypool)

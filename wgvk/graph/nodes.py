@@ -14,8 +14,9 @@ from wgvk.graph.values import TensorRef, ValueRef
 from wgvk.layout.guards import Guard, check_guards, collecting_guards
 from wgvk.layout.meta import TensorMeta
 from wgvk.layout.symbolic import Expr, Sizes
-from wgvk.shaders.builder import Builder, Recipe
+from wgvk.shaders.builder import Builder
 from wgvk.shaders.operands import Stored
+from wgvk.shaders.recipe import Recipe
 from wgvk.tensor.launch import Launcher
 from wgvk.tensor.vtensor import vTensor
 from wgvk.trees import leaves, map_leaves

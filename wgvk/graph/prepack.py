@@ -32,6 +32,9 @@ class PrepackNode:
                 f"sizes {list(tensor.sizes)}"
             )
 
+    def __repr__(self) -> str:
+        return f"<PrepackNode {self.name}>"
+
     def encode(self, graph: ComputeGraph) -> None:
         """Reads the data, and queues its upload."""
         tensor = graph.get_tensor(self.packed)

@@ -33,6 +33,10 @@ class QueryPool:
         self.last_run: Sequence[Timed] = ()
         self._results: list[tuple[Timed, ShaderResult]] = []
 
+    def __repr__(self) -> str:
+        state = f"of {len(self._results)} results" if self._timestamps else "that is not enabled"
+        return f"<wgvk.QueryPool {state}>"
+
     def instrument(self, command: Command, node_id: int, timed: list[Timed]) -> list[Command]:
         """`command` between two timestamps, noted in `timed`."""
         if not self._timestamps or not isinstance(command, Launch | TextureCopy):

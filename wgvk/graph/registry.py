@@ -105,7 +105,9 @@ def has_operator(name: str) -> bool:
 def get_operator(name: str) -> Operator:
     """A registered operator."""
     if not has_operator(name):
-        similar = difflib.get_close_matches(_full_name(name), _OPERATORS, cutoff=0.7)
+        stem = _full_name(name).rpartition(".")[0]
+        similar = [known for known in _OPERATORS if known.startswith(f"{stem}.")]
+        similar = similar or difflib.get_close_matches(_full_name(name), _OPERATORS, cutoff=0.7)
         hint = f"; similar are {', '.join(similar)}" if similar else ""
         raise UnsupportedError(f"there is no operator {name!r}{hint}")
     return _OPERATORS[_full_name(name)]

@@ -199,6 +199,9 @@ class TmpTensor:
         self.vref = graph.add_tensor(*description, shared_object_idx=self.sobj_idx)  # type: ignore[misc]
         graph._released[-1:] = []
 
+    def __repr__(self) -> str:
+        return f"<wgvk.TmpTensor {self.vref} in shared object {self.sobj_idx}>"
+
     def __index__(self) -> int:
         return self.vref
 

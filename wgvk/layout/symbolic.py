@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from functools import cached_property, lru_cache
+from typing import NamedTuple, TypeAlias, overload
 
 from wgvk.errors import UnsupportedError
 
@@ -225,6 +225,10 @@ def is_less(a: Size, b: Size) -> Size:
     return minimum(maximum(b - a, 0), 1)
 
 
+@overload
+def ceil_div(size: int, divisor: int) -> int: ...
+@overload
+def ceil_div(size: Size, divisor: Size) -> Size: ...
 def ceil_div(size: Size, divisor: Size) -> Size:
     """`size / divisor`, rounded up."""
     return (size + divisor - 1) // divisor
@@ -335,6 +339,7 @@ def _extreme(kind: str, a: Size, b: Size) -> Size:
     return _atom(Atom(f"{kind}({a}, {b})", kind, (a, b), low, high))
 
 
+@lru_cache(maxsize=4096)
 def _divide(x: Size, d: Size) -> tuple[Size, Size]:
     """Floor division and remainder. A `d` of unknown sign is taken to be a size: not negative.
 

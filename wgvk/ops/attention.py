@@ -9,6 +9,7 @@ from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_equal
 from wgvk.layout.symbolic import Expr, Size, ceil_div, is_less, minimum, product
+from wgvk.ops.kernels.reduce import reduce
 from wgvk.ops.matmul import matmul
 from wgvk.ops.normalization import safe_softmax, softmax
 from wgvk.ops.pointwise import add, eq, exp, log, lt, mul, rsqrt, sub, where
@@ -19,7 +20,6 @@ from wgvk.ops.promotion import (
     require_floats,
     require_one_dtype,
 )
-from wgvk.ops.reduce import reduce
 from wgvk.shaders.builder import Builder, Port
 from wgvk.shaders.operands import Deferred, Fill, Operand, Position, replaced
 
@@ -193,13 +193,13 @@ def visible_keys(bias: Operand) -> Operand:
 
 def choose_team(builder: Builder, heads: Size, queries: int, keys: Size, width: int) -> Team:
     """A CPU's invocations each work alone. A GPU's share the keys until it is busy."""
-    traits, row_groups = builder.traits, -(-queries // 4)
+    traits, row_groups = builder.traits, ceil_div(queries, 4)
     if traits.is_cpu:
         return Team(1, 1, 8)
     across = 8 if width <= 32 else 16
     workgroup = min(128, traits.workgroup_size, traits.workgroup_bytes // 80)
     wanted = traits.busy_invocations // (max(builder.typical(heads), 1) * row_groups * across)
-    blocks = -(-builder.typical(keys) // (4 * across))
+    blocks = ceil_div(builder.typical(keys), 4 * across)
     slices = 1 << max(min(wanted, blocks, workgroup // across), 1).bit_length() - 1
     return Team(across, slices, max(min(workgroup // (across * slices), row_groups), 1))
 

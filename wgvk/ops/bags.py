@@ -6,11 +6,11 @@ from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_at_most
 from wgvk.layout.symbolic import Size
 from wgvk.ops.indexing import embedding, provided, ramp
+from wgvk.ops.kernels.reduce import monoid
+from wgvk.ops.kernels.segments import segment_ranges, segment_totals
 from wgvk.ops.pointwise import div, eq, gt, le, maximum, mul, ne, sub, where
 from wgvk.ops.promotion import as_operand, require_floats
-from wgvk.ops.reduce import monoid
 from wgvk.ops.reduction import all_, as_terms
-from wgvk.ops.segments import segment_ranges, segment_totals
 from wgvk.ops.sort import count_below
 from wgvk.ops.views import cat, require_sizes
 from wgvk.shaders.operands import Fill, Operand

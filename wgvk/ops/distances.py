@@ -7,10 +7,10 @@ from wgvk.graph.registry import operator
 from wgvk.layout.guards import require_equal
 from wgvk.layout.symbolic import Size, maximum
 from wgvk.ops.indexing import ramp, take
+from wgvk.ops.kernels.reduce import reduce
 from wgvk.ops.math import power
 from wgvk.ops.pointwise import absolute, add, mul, sqrt, sub
 from wgvk.ops.promotion import pointwise, require_floats, require_one_dtype, widened
-from wgvk.ops.reduce import reduce
 from wgvk.ops.sort import count_below
 from wgvk.shaders.operands import Operand, Position
 

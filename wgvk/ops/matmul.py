@@ -5,8 +5,8 @@ from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_equal
 from wgvk.layout.symbolic import product, surely_less
-from wgvk.ops.gemm import emit_gemm
-from wgvk.ops.gemv import RmsNorm, emit_gemv
+from wgvk.ops.kernels.gemm import emit_gemm
+from wgvk.ops.kernels.gemv import RmsNorm, emit_gemv
 from wgvk.ops.normalization import rms_norm
 from wgvk.ops.pointwise import add, mul
 from wgvk.ops.promotion import Scalar, broadcast_sizes, promote_types, require_one_dtype

@@ -8,9 +8,9 @@ from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_at_most, wrap_dim
 from wgvk.layout.symbolic import flatten, product
+from wgvk.ops.kernels.reduce import monoid, reduce
 from wgvk.ops.pointwise import div, eq, isnan, where
 from wgvk.ops.promotion import pointwise, require_floats, widened
-from wgvk.ops.reduce import monoid, reduce
 from wgvk.shaders.operands import Operand, Position
 
 Dims: TypeAlias = Sequence[int] | int | None

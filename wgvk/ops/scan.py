@@ -5,9 +5,9 @@ from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import wrap_dim
 from wgvk.layout.symbolic import ceil_div, maximum, product
 from wgvk.ops.indexing import at_least_1d
+from wgvk.ops.kernels.reduce import Monoid, monoid
 from wgvk.ops.pointwise import gt, lt, mul, sub, where
 from wgvk.ops.promotion import pointwise
-from wgvk.ops.reduce import Monoid, monoid
 from wgvk.ops.reduction import accumulating
 from wgvk.shaders.builder import Builder, Port
 from wgvk.shaders.operands import Deferred, Operand, Pointwise

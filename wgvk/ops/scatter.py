@@ -26,7 +26,9 @@ from wgvk.ops.indexing import (
     take,
     take_or,
 )
-from wgvk.ops.patch import patch
+from wgvk.ops.kernels.put import patch
+from wgvk.ops.kernels.reduce import monoid, reduce
+from wgvk.ops.kernels.segments import segment_ends, segment_ranges, segment_totals
 from wgvk.ops.pointwise import add, div, eq, gt, maximum, mul, sub, where
 from wgvk.ops.promotion import (
     Scalar,
@@ -36,10 +38,8 @@ from wgvk.ops.promotion import (
     pointwise,
     require_one_dtype,
 )
-from wgvk.ops.reduce import monoid, reduce
 from wgvk.ops.reduction import as_terms
 from wgvk.ops.scan import scan
-from wgvk.ops.segments import segment_ends, segment_ranges, segment_totals
 from wgvk.ops.sort import count_below, ordering
 from wgvk.ops.views import require_sizes
 from wgvk.shaders.operands import Lookup, Operand, Overlay, Position, replaced

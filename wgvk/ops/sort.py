@@ -12,9 +12,9 @@ from wgvk.layout.guards import require_at_most, wrap_dim
 from wgvk.layout.meta import TensorMeta
 from wgvk.layout.symbolic import Size, bounds, ceil_div, is_less, minimum, product
 from wgvk.ops.indexing import at_least_1d, ramp, take
+from wgvk.ops.kernels.reduce import monoid, reduce
 from wgvk.ops.pointwise import add, isnan, where
 from wgvk.ops.promotion import pointwise
-from wgvk.ops.reduce import monoid, reduce
 from wgvk.shaders.builder import Builder, Port
 from wgvk.shaders.operands import Deferred, Fill, Operand, Pointwise, replaced
 

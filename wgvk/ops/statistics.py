@@ -4,9 +4,9 @@ import math
 
 from wgvk.graph.registry import operator
 from wgvk.layout.symbolic import product
+from wgvk.ops.kernels.reduce import reduce
 from wgvk.ops.pointwise import div, gt, mul, sqrt, sub, where
 from wgvk.ops.promotion import Scalar, as_operand, require_floats, widened
-from wgvk.ops.reduce import reduce
 from wgvk.ops.reduction import Dims, mean, reduced_dims
 from wgvk.shaders.operands import Operand
 

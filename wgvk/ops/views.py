@@ -9,7 +9,7 @@ from wgvk.graph.registry import operator
 from wgvk.layout.guards import require_at_most, require_equal, wrap_dim
 from wgvk.layout.meta import as_sizes
 from wgvk.layout.symbolic import Size, Sizes, ceil_div, is_less, maximum, minimum, product
-from wgvk.ops.patch import patch
+from wgvk.ops.kernels.put import patch
 from wgvk.ops.pointwise import eq, where
 from wgvk.ops.promotion import Scalar, as_operand, promote_types
 from wgvk.shaders.operands import Operand, Overlay, Position, replaced

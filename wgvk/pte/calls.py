@@ -9,7 +9,7 @@ from wgvk.errors import FileError, UnsupportedError
 from wgvk.graph.registry import get_operator
 from wgvk.layout.dtypes import Array, ScalarType, dtype_numbered
 from wgvk.layout.symbolic import Expr, Size, symbols_in
-from wgvk.ops.caches import positions
+from wgvk.ops.executorch.caches import positions
 from wgvk.pte.dynamic import Dims
 from wgvk.pte.numbers import Ratio, calculate, is_arithmetic
 from wgvk.trees import leaves, map_leaves

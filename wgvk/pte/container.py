@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wgvk.errors import FileError, UnsupportedError
+from wgvk.errors import FileError, MissingWeightsError, UnsupportedError
+from wgvk.files import FilePath, map_file, name_of, require_unchanged
 from wgvk.layout.dtypes import Array, ScalarType
 from wgvk.layout.meta import MAX_BUFFER_RANK
 from wgvk.pte import schema
 from wgvk.pte.tables import item, part, unpack
-from wgvk.tensor.files import FilePath, map_file, name_of, require_unchanged
 
 VULKAN = "VulkanBackend"
 _IN_NAMED_DATA = 2**64 - 1
@@ -130,10 +130,9 @@ class Container:
             self._unverified.remove(key)
         found = self._named.get(key, self._external.get(key))
         if found is None:
-            advice = (
-                "none of the .ptd files has it" if self._files[1:] else "pass its .ptd as data="
-            )
-            raise FileError(f"its weight {key!r} is in another file; {advice}")
+            advice = "pass its .ptd as data= or --data"
+            advice = "none of the .ptd files has it" if self._files[1:] else advice
+            raise MissingWeightsError(f"its weight {key!r} is in another file; {advice}")
         return found
 
     def _array(

@@ -36,7 +36,9 @@ class DelegateFrame(Frame):
 
         for inner, number in zip(graph.inputs, self._used(outer, given), strict=True):
             self._receive(inner, outer.get(number))
-        for name, (*arguments, last) in self._chain:
+        source = self.calls.source
+        for at, (name, (*arguments, last)) in enumerate(self._chain):
+            self.calls.source = f"{source}, call {at} of its delegate"
             if name != _PREPACK or (
                 self.program.placements is not None and last not in self._mutable
             ):

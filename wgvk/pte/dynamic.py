@@ -10,7 +10,7 @@ from itertools import combinations, product
 
 from wgvk.compiler.program import Program
 from wgvk.layout.guards import Guard
-from wgvk.layout.symbolic import Size, substitute, symbol, symbols_in, terms_of
+from wgvk.layout.symbolic import Size, bounds, substitute, symbol, symbols_in, terms_of
 
 _MOST_UNKNOWNS = 5
 
@@ -27,10 +27,10 @@ class Dims:
         self._known: dict[str, int | str] = {}
         self._undecided: set[Size] = set()
 
-    def declare(self, program: Program, name: str, bounds: Sequence[int]) -> list[Size]:
+    def declare(self, program: Program, name: str, largest: Sequence[int]) -> list[Size]:
         """The sizes of the input `name`."""
         sizes: list[Size] = []
-        for dim, bound in enumerate(bounds):
+        for dim, bound in enumerate(largest):
             size: int | str = f"{name}_dim{dim}" if bound > 1 else bound
             while size in self._known:
                 size = self._known[str(size)]
@@ -43,7 +43,7 @@ class Dims:
     def learn_from(self, guards: Iterable[Guard]) -> None:
         """Looks for an equation that only one size, or only equal sizes, can satisfy."""
         slacks = dict.fromkeys(guard.slack for guard in guards)
-        for zero in (slack for slack in slacks if -slack in slacks):
+        for zero in (slack for slack in slacks if -slack in slacks or bounds(slack)[1] == 0):
             self.require_zero(zero)
 
     def require_zero(self, zero: Size) -> None:
@@ -54,15 +54,15 @@ class Dims:
         if not is_simple or not all(atom.text in self._bounds for atom in atoms):
             return
         self._undecided.add(zero)
-        bounds = {atom.text: self._bounds[atom.text] for atom in atoms}
-        found = list(_solutions(zero, bounds))
+        largest = {atom.text: self._bounds[atom.text] for atom in atoms}
+        found = list(_solutions(zero, largest))
         facts: dict[str, int | str] = {
-            b: a for a, b in combinations(bounds, 2) if all(x[a] == x[b] for x in found)
+            b: a for a, b in combinations(largest, 2) if all(x[a] == x[b] for x in found)
         }
         facts |= {
-            name: bound for name, bound in bounds.items() if all(x[name] == bound for x in found)
+            name: bound for name, bound in largest.items() if all(x[name] == bound for x in found)
         }
-        if facts and bounds in found:
+        if facts and largest in found:
             self._known |= facts
             raise Restart
 
@@ -74,11 +74,11 @@ class Dims:
                 raise Restart
 
 
-def _solutions(zero: Size, bounds: dict[str, int]) -> Iterator[dict[str, int]]:
+def _solutions(zero: Size, largest: dict[str, int]) -> Iterator[dict[str, int]]:
     """Solves for each size in turn, with the others at and near the ends of their ranges."""
-    for name, bound in bounds.items():
-        others = [other for other in bounds if other != name]
-        for values in product(*({1, 2, bounds[x] - 1, bounds[x]} for x in others)):
+    for name, bound in largest.items():
+        others = [other for other in largest if other != name]
+        for values in product(*({1, 2, largest[x] - 1, largest[x]} for x in others)):
             given = dict(zip(others, values, strict=True))
             start, after = (int(substitute(zero, {**given, name: k})) for k in (0, 1))
             for size in {1, bound, start // (start - after or 1)}:

@@ -124,7 +124,7 @@ class _MethodFrame(Frame):
         plan, program, tensors = self._plan, self.program, {}
         calls = (call for call in instructions(plan) if hasattr(call, "args"))
         read = {member for call in calls for n in call.args for member in self.members(n)}
-        for at, (name, number) in enumerate(zip(_input_names(plan), plan.inputs, strict=True)):
+        for at, (name, number) in enumerate(zip(input_names(plan), plan.inputs, strict=True)):
             entry = self.entry(number)
             if isinstance(entry, schema.Tensor):
                 sizes: Any = checked_sizes(entry.sizes)
@@ -180,7 +180,7 @@ def _overlap(a: Table, b: Table) -> bool:
     return memory == other and max(start, other_start) < min(end, other_end)
 
 
-def _input_names(plan: schema.Plan) -> list[str]:
+def input_names(plan: schema.Plan) -> list[str]:
     """Only the names of keyword arguments are in the file."""
     names = [f"arg{at}" for at in range(len(plan.inputs))]
     if plan.containers and plan.containers.inputs:

@@ -3,10 +3,26 @@
 from collections import Counter
 from typing import Any
 
+from wgvk.compiler.program import Value
 from wgvk.pte import schema
 from wgvk.pte.container import VULKAN, Container
-from wgvk.pte.method import instructions, unsupported
+from wgvk.pte.method import input_names, instructions, unsupported
 from wgvk.pte.tables import item
+
+
+def declared(container: Container, name: str) -> tuple[dict[str, Value], list[Value]]:
+    """A method's input and output tensors at their largest sizes, even if wgvk cannot run it."""
+    plan = container.methods[name]
+
+    def tensors(numbers: list[int]) -> list[Value | None]:
+        entries = (item(plan.values, number, "value").content for number in numbers)
+        return [
+            Value(tuple(x.sizes), x.dtype) if isinstance(x, schema.Tensor) else None
+            for x in entries
+        ]
+
+    inputs = zip(input_names(plan), tensors(plan.inputs), strict=True)
+    return {name: x for name, x in inputs if x}, list(filter(None, tensors(plan.outputs)))
 
 
 def survey(container: Container, name: str) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from wgvk.errors import UnsupportedError
@@ -27,7 +27,8 @@ from wgvk.shaders.operands import (
     Variable,
     View,
 )
-from wgvk.shaders.placement import place, working_type
+from wgvk.shaders.placement import buffer_for, place, working_type
+from wgvk.shaders.recipe import Recipe
 from wgvk.shaders.traversal import traverse
 
 _Schedule = TypeVar("_Schedule", bound=tuple[int, ...])
@@ -39,24 +40,6 @@ class Port(NamedTuple):
 
     operand: Operand
     lanes: int | None = None
-
-
-@dataclass
-class Recipe:
-    """How to compute something, in terms of numbered slots of memory."""
-
-    dispatches: list[Dispatch] = field(default_factory=list)
-    scratch: dict[int, TensorMeta] = field(default_factory=dict)
-    # Constants rearranged for their kernels: made once, by their own dispatches, and kept.
-    packed: dict[int, tuple[TensorMeta, list[Dispatch]]] = field(default_factory=dict)
-    # The recipe suits dynamic sizes only while none of these is negative.
-    assumptions: list[Size] = field(default_factory=list)
-    # For each problem that `wgvk tune` can time, its schedules, the likeliest first.
-    choices: dict[str, Sequence[tuple[int, ...]]] = field(default_factory=dict)
-
-    @property
-    def all_dispatches(self) -> list[Dispatch]:
-        return [*(d for _, packing in self.packed.values() for d in packing), *self.dispatches]
 
 
 class Builder:
@@ -127,7 +110,7 @@ class Builder:
         if self.can_store(rows(target), lanes):
             yield Port(rows(target), lanes)
         else:
-            meta = place(target.sizes, target.dtype, target.rank - 1, self.traits, textures=False)
+            meta = buffer_for(target.sizes, target.dtype, target.rank - 1)
             yield Port(rows(temporary := self.scratch(meta).reshape(*target.sizes)), lanes)
             self.assign(target, temporary)
 
@@ -243,7 +226,7 @@ class Builder:
 
         def detour(key: str) -> None:
             dest, lanes = writes[key]
-            meta = place(dest.sizes, dest.dtype, lanes, self.traits, textures=False)
+            meta = buffer_for(dest.sizes, dest.dtype, lanes)
             writes[key] = Port(self.scratch(meta), lanes)
             detours.append((dest, writes[key].operand))
 
@@ -408,7 +391,7 @@ class Builder:
         if len(textures) < self.traits.texture_bindings:
             return False
         texture = textures[0]  # there may be more bindings for buffers
-        meta = place(texture.sizes, texture.dtype, texture.lanes, self.traits, textures=False)
+        meta = buffer_for(texture.sizes, texture.dtype, texture.lanes)
         self.assign(copy := self.scratch(meta).reshape(*texture.sizes), texture, "copy")
         self._replacements[texture] = copy
         return True

@@ -17,24 +17,25 @@ def working_type(dtype: ScalarType) -> ScalarType:
 
 
 def place(
-    sizes: Sequence[Size],
-    dtype: ScalarType,
-    lanes: int | None,
-    traits: Traits,
-    textures: bool = True,
+    sizes: Sequence[Size], dtype: ScalarType, lanes: int | None, traits: Traits
 ) -> TensorMeta:
     """A tensor that gives four elements along the dim `lanes` in one access, if that is not None.
 
     A CPU loads from textures many times faster than from buffers, so it gets one wherever the
     tensor fits at its largest. GPUs get buffers.
     """
-    sizes = tuple(sizes)
+    buffer = buffer_for(sizes, dtype, lanes)
+    if not traits.is_cpu or lanes is None or sizes[lanes] == 1:
+        return buffer
+    return texture_for(buffer.sizes, dtype, buffer.packed_dim, traits) or buffer
+
+
+def buffer_for(sizes: Sequence[Size], dtype: ScalarType, lanes: int | None) -> TensorMeta:
+    """What `place` gives on a GPU."""
     if lanes is None or sizes[lanes] == 1:
-        return TensorMeta(sizes, dtype)
-    packed_dim = len(sizes) - 1 - lanes
-    if textures and traits.is_cpu and (meta := texture_for(sizes, dtype, packed_dim, traits)):
-        return meta
-    return TensorMeta(sizes, dtype, packed_dim=packed_dim, padded=sizes[lanes] % 4 != 0)
+        return TensorMeta(tuple(sizes), dtype)
+    is_ragged = sizes[lanes] % 4 != 0
+    return TensorMeta(tuple(sizes), dtype, packed_dim=len(sizes) - 1 - lanes, padded=is_ragged)
 
 
 def texture_for(

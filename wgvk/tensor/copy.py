@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from wgvk.errors import ArgumentError, ArgumentTypeError
-from wgvk.gpu.context import Context, get_context
+from wgvk.gpu.context import Context, context_or_default
 from wgvk.gpu.memory import Allocation
 from wgvk.layout.dtypes import Array, ScalarType
 from wgvk.layout.meta import GPUMemoryLayout, StorageType, TensorMeta
@@ -51,7 +51,7 @@ def to_vulkan(
     format = MemoryFormat.ChannelsLast if _is_channels_last(host.array) else MemoryFormat.Contiguous
     layout = get_gpu_memory_layout(storage_type, format)
     meta = make_meta(host.array.shape, host.dtype, storage_type, layout)
-    tensor = vTensor.over(Allocation.recycled(context or get_context(), meta), meta)
+    tensor = vTensor.over(Allocation.recycled(context_or_default(context), meta), meta)
     upload(host, tensor)
     return tensor
 
@@ -68,7 +68,10 @@ def copy_(dst: _Tensor, src: Any) -> _Tensor:
     """Copies to, from or within the GPU, converting the dtype, and returns `dst`."""
     if isinstance(dst, vTensor) and isinstance(src, vTensor):
         if dst.context is not src.context:
-            raise ArgumentError("Vulkan copy_: the tensors belong to different contexts")
+            raise ArgumentError(
+                "Vulkan copy_: the tensors belong to different contexts; give tensors and models "
+                "the same context="
+            )
         _check_sizes(dst.sizes, src.sizes)
         _pass_quantization(dst, src.dtype, (src.scale, src.zero_point) if src.scale else None)
         copy_on_gpu(dst.allocation, dst.meta, src.allocation, src.meta, "copy")

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from wgvk.errors import ArgumentError, ArgumentTypeError
-from wgvk.gpu.context import Context, get_context
+from wgvk.gpu.context import Context, context_or_default
 from wgvk.gpu.memory import Allocation
 from wgvk.gpu.resources import Buffer, Texture, check_usable
 from wgvk.layout.dtypes import ScalarType, ScalarTypeLike, convert_dtype
@@ -25,7 +25,7 @@ def wrap_resource(
     By default a texture of extents (x, y, z) is channels-packed with sizes [4 * z, y, x], and a
     buffer is a vector of float32. An rgba8unorm texture holds float32 values from 0 to 1.
     """
-    context = context or get_context()
+    context = context_or_default(context)
     check_usable(resource, context.device)
     if isinstance(resource, Buffer):
         dtype = ScalarType.Float if dtype is None else convert_dtype(dtype)

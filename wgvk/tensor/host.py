@@ -79,6 +79,13 @@ def to_numpy(array: Array, dtype: ScalarType) -> Array:
     return widened.view(np.float32)
 
 
+def to_bfloat16(floats: Array) -> HostTensor:
+    """Rounds to nearest even."""
+    bits = np.where(np.isnan(floats), np.nan, floats).astype(np.float32).view(np.uint32)
+    rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+    return HostTensor(np.asarray(rounded, np.uint16), ScalarType.BFloat16)
+
+
 def to_torch(array: Array, dtype: ScalarType) -> Any:
     """What a torch user gets for these elements."""
     torch = sys.modules["torch"]

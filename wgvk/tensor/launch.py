@@ -9,7 +9,7 @@ from wgvk.gpu.context import Context
 from wgvk.gpu.memory import Allocation
 from wgvk.gpu.native import BufferRange
 from wgvk.gpu.resources import Buffer
-from wgvk.layout.symbolic import Symbols
+from wgvk.layout.symbolic import Symbols, ceil_div
 from wgvk.shaders.module import Dispatch
 
 Slots = Mapping[int, Allocation] | Sequence[Allocation]
@@ -32,7 +32,7 @@ class Launcher:
         if not groups:
             return []
         limit = self._context.traits.workgroups_per_axis
-        rows = -(-groups // limit)
+        rows = ceil_div(groups, limit)
         if rows > limit or groups * dispatch.workgroup > 1 << 32:
             raise UnsupportedError(f"the kernel {dispatch.name!r} needs {groups:,} workgroups")
         values = [symbols.evaluate(size) & 0xFFFFFFFF for size in dispatch.sizes]
@@ -58,7 +58,7 @@ class Launcher:
 
         most = groups * self._context.traits.work_per_submit // work
         if most >= groups or not dispatch.is_divisible:
-            return [launch((-(-groups // rows), rows, 1), work)]
+            return [launch((ceil_div(groups, rows), rows, 1), work)]
         parts, step = [], min(max(most, 1), limit)
         for first in range(0, groups, step):
             values[-1], count = first, min(step, groups - first)

@@ -38,6 +38,9 @@ class MemoryMap:
         self._buffer, self._writes = buffer, bool(access & MemoryAccessType.WRITE)
         self._elements: Array | None = None
 
+    def __repr__(self) -> str:
+        return f"<wgvk.MemoryMap of {self.nbytes} bytes>"
+
     def __enter__(self) -> MemoryMap:
         elements = np.empty(self._buffer.numel, self._buffer.dtype.numpy)
         self._buffer.read(elements)

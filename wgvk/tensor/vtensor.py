@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from wgvk.errors import ArgumentError, ArgumentTypeError
-from wgvk.gpu.context import Context, get_context
+from wgvk.gpu.context import Context, context_or_default
 from wgvk.gpu.memory import Allocation
 from wgvk.gpu.resources import Buffer, Texture
 from wgvk.layout.dtypes import ScalarType, ScalarTypeLike, convert_dtype
@@ -60,7 +60,7 @@ class vTensor:
         context: Context | None = None,
     ) -> None:
         meta = make_meta(sizes, dtype, storage_type, memory_layout)
-        self._attach(Allocation(context or get_context(), meta), meta, Symbols())
+        self._attach(Allocation(context_or_default(context), meta), meta, Symbols())
         if scale is not None:
             self.set_quantization(scale, zero_point)
 

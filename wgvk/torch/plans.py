@@ -10,10 +10,11 @@ from wgvk.fx.calls import default_of
 from wgvk.layout.dtypes import ScalarType, convert_dtype
 from wgvk.layout.meta import MAX_BUFFER_RANK
 from wgvk.layout.symbolic import Symbols
-from wgvk.shaders.builder import Builder, Recipe, is_patch_of
+from wgvk.shaders.builder import Builder, is_patch_of
 from wgvk.shaders.module import Dispatch
 from wgvk.shaders.operands import Operand, Stored
 from wgvk.shaders.placement import place
+from wgvk.shaders.recipe import Recipe
 from wgvk.tensor.launch import Launcher
 from wgvk.torch.pool import Layout, Pool
 from wgvk.torch.tensors import (

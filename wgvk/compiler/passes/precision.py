@@ -3,8 +3,14 @@
 from typing import Any
 
 from wgvk.compiler.program import Program, Value, single
+from wgvk.errors import ArgumentError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.trees import leaves, map_leaves
+
+
+def check_precision(precision: object) -> None:
+    if precision not in (None, "fp32", "fp16"):
+        raise ArgumentError(f"precision must be None, 'fp32' or 'fp16', not {precision!r}")
 
 
 def compute_in_float32(program: Program) -> Program:

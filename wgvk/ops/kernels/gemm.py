@@ -2,9 +2,9 @@
 
 from wgvk.gpu.adapter import LOOP_BUDGET
 from wgvk.layout.symbolic import ceil_div, product, round_up
+from wgvk.ops.kernels.reduce import reduce
+from wgvk.ops.kernels.tiling import rank_tilings
 from wgvk.ops.promotion import widened
-from wgvk.ops.reduce import reduce
-from wgvk.ops.tiling import rank_tilings
 from wgvk.shaders.builder import Builder, Port
 from wgvk.shaders.operands import Deferred, Fill, Operand
 

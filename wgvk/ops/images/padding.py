@@ -6,7 +6,7 @@ from functools import partial
 from wgvk.errors import ArgumentError
 from wgvk.layout.guards import require_at_most
 from wgvk.layout.symbolic import Size, maximum, minimum
-from wgvk.ops.spatial import first_spatial_dim, for_each_rank
+from wgvk.ops.images.spatial import first_spatial_dim, for_each_rank
 from wgvk.shaders.operands import Operand, replaced
 
 

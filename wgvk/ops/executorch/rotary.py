@@ -3,7 +3,7 @@
 from wgvk.graph.registry import Call, Tensor, composite, operator
 from wgvk.layout.guards import require_equal
 from wgvk.layout.symbolic import Size, Sizes
-from wgvk.ops.caches import positions
+from wgvk.ops.executorch.caches import positions
 from wgvk.ops.pointwise import add, mul, neg, where
 from wgvk.ops.promotion import require_floats, widened
 from wgvk.shaders.operands import Operand, Position

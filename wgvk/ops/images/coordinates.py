@@ -11,9 +11,9 @@ from wgvk.errors import ArgumentError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_at_most
 from wgvk.layout.symbolic import Size, is_less, maximum, minimum
+from wgvk.ops.images.spatial import as_kernel, first_spatial_dim
 from wgvk.ops.pointwise import where
 from wgvk.ops.promotion import as_operand, pointwise
-from wgvk.ops.spatial import as_kernel, first_spatial_dim
 from wgvk.shaders.operands import Fill, Operand, Position
 
 # As fine as float32, and small enough for `rescale`.

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from wgvk.graph.registry import operator
 from wgvk.layout.symbolic import Size, product, round_up
-from wgvk.ops.convolution import convolution, convolve
-from wgvk.ops.gemm import emit_gemm
+from wgvk.ops.images.convolution import convolution, convolve
+from wgvk.ops.images.spatial import as_kernel
+from wgvk.ops.images.windows import Window, make_windows, unfold
+from wgvk.ops.kernels.gemm import emit_gemm
+from wgvk.ops.kernels.reduce import reduce
 from wgvk.ops.pointwise import mul
 from wgvk.ops.promotion import require_floats, require_one_dtype, widened
-from wgvk.ops.reduce import reduce
 from wgvk.ops.reduction import sum_
-from wgvk.ops.spatial import as_kernel
 from wgvk.ops.views import require_sizes
-from wgvk.ops.windows import Window, make_windows, unfold
 from wgvk.shaders.builder import Builder
 from wgvk.shaders.operands import Deferred, Operand
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from wgvk.errors import ArgumentError
 from wgvk.layout.guards import require_at_most
 from wgvk.layout.symbolic import Size, Sizes, ceil_div, maximum, minimum
-from wgvk.ops.spatial import per_dim
+from wgvk.ops.images.spatial import per_dim
 from wgvk.shaders.operands import Number, Operand
 
 Ints = Sequence[int] | int

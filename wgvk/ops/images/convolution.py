@@ -6,15 +6,15 @@ from wgvk.errors import ArgumentError
 from wgvk.graph.registry import operator
 from wgvk.layout.guards import require_equal
 from wgvk.layout.symbolic import Size, Sizes, product, round_up
-from wgvk.ops.direct import emit_direct, is_direct
-from wgvk.ops.gemm import emit_gemm
+from wgvk.ops.images.phases import PhaseRun, Phases, interleave
+from wgvk.ops.images.spatial import as_kernel, per_dim
+from wgvk.ops.images.windows import Window, make_windows, unfold
+from wgvk.ops.kernels.direct import emit_direct, is_direct
+from wgvk.ops.kernels.gemm import emit_gemm
 from wgvk.ops.normalization import per_channel
-from wgvk.ops.phases import PhaseRun, Phases, interleave
 from wgvk.ops.pointwise import add
 from wgvk.ops.promotion import promote_types, require_one_dtype
-from wgvk.ops.spatial import as_kernel, per_dim
 from wgvk.ops.views import cat
-from wgvk.ops.windows import Window, make_windows, unfold
 from wgvk.shaders.builder import Builder
 from wgvk.shaders.operands import Deferred, Fill, Operand
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.symbolic import Size, bounds, ceil_div, product
 from wgvk.ops.indexing import ramp
+from wgvk.ops.kernels.reduce import monoid
 from wgvk.ops.pointwise import add, eq, lt, mul, where
-from wgvk.ops.reduce import monoid
 from wgvk.shaders.builder import Builder, Port
 from wgvk.shaders.operands import Deferred, Operand, replaced
 

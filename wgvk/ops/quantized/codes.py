@@ -1,4 +1,4 @@
-"""PyTorch's and torchao's conversions between floats and integer codes, and their parameters.
+"""PyTorch's and torchao's conversions between floats and integer codes.
 
 A Vulkan delegate gives None for every dtype, and has no 64-bit tensors.
 """
@@ -14,26 +14,18 @@ from wgvk.layout.symbolic import Size, Sizes, surely_less
 from wgvk.ops.pointwise import (
     add,
     clamp,
-    gt,
-    maximum,
     mul,
-    neg,
     reciprocal,
-    sub,
-    true_divide,
-    where,
 )
 from wgvk.ops.promotion import Value, integer_range, require_floats, rounded, widened
-from wgvk.ops.reduction import amax, amin
 from wgvk.ops.rounding import round_half_to_even
 from wgvk.ops.views import view
-from wgvk.shaders.operands import Fill, Operand
+from wgvk.shaders.operands import Operand
 
 Char, Int, Float = ScalarType.Char, ScalarType.Int, ScalarType.Float
-_FLOAT_EPS = 2.0**-23
 
 
-class _Blocks:
+class Blocks:
     """Views of a tensor and of its parameters, in which those broadcast over their blocks."""
 
     def __init__(self, sizes: Sizes, block_size: Sequence[Size]) -> None:
@@ -66,12 +58,12 @@ def _tokens(x: Tensor) -> Sizes:
     return *x.sizes[:-1], 1
 
 
-def _given(dtype: ScalarType | None, default: ScalarType) -> ScalarType:
+def given(dtype: ScalarType | None, default: ScalarType) -> ScalarType:
     return default if dtype is None else dtype  # `or` would pass over uint8, which is number 0
 
 
-def _limits(dtype: ScalarType | None, low: int | None, high: int | None) -> tuple[int, int]:
-    codes = integer_range(_given(dtype, Char))
+def code_limits(dtype: ScalarType | None, low: int | None, high: int | None) -> tuple[int, int]:
+    codes = integer_range(given(dtype, Char))
     return codes[0] if low is None else low, codes[-1] if high is None else high
 
 
@@ -154,11 +146,11 @@ def quantize_affine(
     quant_min: int | None = None,
     quant_max: int | None = None,
 ) -> Operand:
-    blocks = _Blocks(x.sizes, block_size)
+    blocks = Blocks(x.sizes, block_size)
     levels = round_half_to_even(_descaled(view(x, blocks.elements), view(scale, blocks.parameters)))
     if zero_point is not None and zero_point.numel != 0:
         levels = add(levels, view(zero_point, blocks.parameters))
-    limits = _limits(output_dtype, quant_min, quant_max)
+    limits = code_limits(output_dtype, quant_min, quant_max)
     return view(_to_codes(levels, *limits, output_dtype), x.sizes)
 
 
@@ -259,7 +251,7 @@ def dequantize_affine(
     quant_max: int | None = None,
     output_dtype: ScalarType | None = None,
 ) -> Tensor:
-    blocks = _Blocks(x.sizes, block_size)
+    blocks = Blocks(x.sizes, block_size)
     codes = call("aten.view", x, blocks.elements)
     y = dequantized(call, codes, scale, zero_point, blocks.parameters, output_dtype)
     return call("aten.view", y, x.sizes)
@@ -278,7 +270,7 @@ def _embedding(
 ) -> Tensor:
     rows, width = weight.sizes[0], int(weight.sizes[-1]) * (1 if packing == "bytes" else 2)
     scales, zero_points = (p and call("aten.view", p, (rows, -1)) for p in (scales, zero_points))
-    group_size, dtype = width // int(scales.sizes[1]), _given(dtype, scales.dtype)
+    group_size, dtype = width // int(scales.sizes[1]), given(dtype, scales.dtype)
     table = call("wgvk.dequantize", weight, scales, zero_points, group_size, packing, dtype)
     return call("aten.embedding", table, indices)
 
@@ -286,84 +278,3 @@ def _embedding(
 for _name, _packing in (("embedding_byte", "bytes"), ("embedding_4bit", "high_first")):
     _names = (f"quantized_decomposed.{_name}.{overload}" for overload in ("default", "dtype"))
     composite(*_names)(partial(_embedding, _packing))
-
-
-def _extent(x: Operand, dims: Sequence[int]) -> tuple[Operand, Operand]:
-    """The least and the greatest of zero and the elements along `dims`, which may be none."""
-    require_floats(x)
-    least, most = (amin(x, dims, True), amax(x, dims, True)) if dims else (x, x)
-    return clamp(least, max=0), clamp(most, min=0)
-
-
-def _step(span: Operand, steps: float, eps: float) -> Operand:
-    return rounded(maximum(true_divide(rounded(span), steps), eps))
-
-
-def _asymmetric(
-    least: Operand, most: Operand, low: int, high: int, eps: float
-) -> tuple[Operand, Operand]:
-    scale = _step(sub(most, least), high - low, eps)
-    return scale, clamp(sub(low, round_half_to_even(true_divide(least, scale))), low, high)
-
-
-def _as_declared(
-    scale: Operand, zero_point: Operand, dtype: ScalarType | None
-) -> tuple[Operand, Operand]:
-    if dtype is None:
-        return scale.to(Float), zero_point.to(Int)
-    return scale.to(ScalarType.Double), zero_point.to(ScalarType.Long)
-
-
-@operator("quantized_decomposed.choose_qparams.tensor")
-def choose_qparams(
-    x: Operand, quant_min: int, quant_max: int, eps: float, dtype: ScalarType | None
-) -> tuple[Operand, Operand]:
-    least, most = _extent(view(x, (-1,)), [0])
-    return _as_declared(*_asymmetric(least, most, quant_min, quant_max, eps), dtype)
-
-
-@operator("quantized_decomposed.choose_qparams_per_token_asymmetric")
-def choose_qparams_per_token_asymmetric(
-    x: Operand, dtype: ScalarType | None
-) -> tuple[Operand, Operand]:
-    (least, most), (low, high) = _extent(x, [-1]), _limits(Char, None, None)
-    scale = _step(sub(most, least), high - low, _FLOAT_EPS)
-    least, most = true_divide(least, scale), true_divide(most, scale)
-    is_from_least = gt(add(add(least, low), add(most, high)), 0)
-    zero_point = where(is_from_least, sub(low, least), sub(high, most))
-    return _as_declared(scale, round_half_to_even(clamp(zero_point, low, high)), dtype)
-
-
-@operator("torchao.choose_qparams_affine")
-def choose_qparams_affine(
-    x: Operand,
-    mapping_type: str,
-    block_size: Sequence[Size],
-    target_dtype: ScalarType | None,
-    quant_min: int | None = None,
-    quant_max: int | None = None,
-    eps: float | None = None,
-    scale_dtype: ScalarType | None = None,
-    zero_point_dtype: ScalarType | None = None,
-    keepdim: bool = False,
-) -> tuple[Operand, Operand]:
-    blocks, (low, high) = _Blocks(x.sizes, block_size), _limits(target_dtype, quant_min, quant_max)
-    if eps is None:
-        eps = 2.0**-14 if x.dtype is ScalarType.Half else 2.0**-126  # the smallest normal number
-    least, most = _extent(view(x, blocks.elements), blocks.inner)
-    if mapping_type == "ASYMMETRIC":
-        scale, zero_point = _asymmetric(least, most, low, high, eps)
-    else:
-        if mapping_type == "SYMMETRIC":
-            scale = _step(maximum(neg(least), most), (high - low) / 2, eps)
-        elif mapping_type == "SYMMETRIC_NO_CLIPPING_ERR":
-            scale = maximum(_step(least, low, eps), _step(most, high, eps))
-        else:
-            raise ArgumentError(f"there is no mapping type {mapping_type!r}")
-        zero_point = Fill(scale.sizes, scale.dtype, int((low + high + 1) / 2))
-    outer = [size for dim, size in enumerate(blocks.elements) if dim not in blocks.inner]
-    sizes = blocks.counts if keepdim else outer
-    return (
-        view(scale, sizes).to(_given(scale_dtype, x.dtype)),
-        view(zero_point, sizes).to(_given(zero_point_dtype, Int)),
-    )

@@ -8,16 +8,16 @@ from functools import partial, reduce
 
 from wgvk.graph.registry import operator
 from wgvk.layout.symbolic import Size
-from wgvk.ops.coordinates import Axis, make_axes
-from wgvk.ops.filters import CUBIC, LINEAR, Filter
+from wgvk.ops.images.coordinates import Axis, make_axes
+from wgvk.ops.images.filters import Filter
+from wgvk.ops.images.resampling import modes, repeat_count, source_places, to_index
+from wgvk.ops.images.spatial import as_kernel
 from wgvk.ops.indexing import along, ramp
+from wgvk.ops.kernels.segments import segment_totals
 from wgvk.ops.pointwise import add, mul
 from wgvk.ops.promotion import require_floats, widened
 from wgvk.ops.reduction import sum_
-from wgvk.ops.resampling import repeat_count, source_places, to_index
-from wgvk.ops.segments import segment_totals
 from wgvk.ops.sort import count_below
-from wgvk.ops.spatial import as_kernel
 from wgvk.ops.views import require_sizes
 from wgvk.shaders.operands import Fill, Operand
 
@@ -83,8 +83,8 @@ def _register(name: str, rank: int, adjoint: Adjoint, aligns: bool) -> None:
     operator(f"aten.{name}_backward")(backward if aligns else nearest_backward)
 
 
-for _rank, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
-    _register(f"upsample_nearest{_rank}d", _rank, partial(_nearest, 0), False)
-    _register(f"_upsample_nearest_exact{_rank}d", _rank, partial(_nearest, 0.5), False)
-    _register(f"upsample_{_linear}{_rank}d", _rank, partial(_interpolated, LINEAR), True)
-_register("upsample_bicubic2d", 2, partial(_interpolated, CUBIC), True)
+for _name, _rank, _mode in modes():
+    if isinstance(_mode, Filter):
+        _register(_name, _rank, partial(_interpolated, _mode), True)
+    else:
+        _register(_name, _rank, partial(_nearest, _mode), False)

@@ -6,11 +6,11 @@ from wgvk.errors import ArgumentError
 from wgvk.graph.registry import operator
 from wgvk.layout.guards import require_equal
 from wgvk.layout.symbolic import Size, Sizes, product
-from wgvk.ops.phases import Phases, interleave
+from wgvk.ops.images.phases import Phases, interleave
+from wgvk.ops.images.spatial import first_spatial_dim, per_dim
+from wgvk.ops.images.windows import Ints, make_windows, unfold
+from wgvk.ops.kernels.reduce import reduce
 from wgvk.ops.promotion import widened
-from wgvk.ops.reduce import reduce
-from wgvk.ops.spatial import first_spatial_dim, per_dim
-from wgvk.ops.windows import Ints, make_windows, unfold
 from wgvk.shaders.operands import Operand
 
 

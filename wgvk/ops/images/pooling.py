@@ -6,11 +6,11 @@ from wgvk.errors import ArgumentError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.meta import as_sizes
 from wgvk.layout.symbolic import Size, Sizes, flatten, is_less, maximum, minimum, product
+from wgvk.ops.images.spatial import first_spatial_dim, for_each_rank, per_dim, rescale
+from wgvk.ops.images.windows import Ints, Window, make_windows, unfold
+from wgvk.ops.kernels.reduce import monoid, reduce
 from wgvk.ops.pointwise import div, eq, isnan, where
 from wgvk.ops.promotion import pointwise, widened
-from wgvk.ops.reduce import monoid, reduce
-from wgvk.ops.spatial import first_spatial_dim, for_each_rank, per_dim, rescale
-from wgvk.ops.windows import Ints, Window, make_windows, unfold
 from wgvk.shaders.operands import Operand, Position
 
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from wgvk.layout.symbolic import Size
-from wgvk.ops.windows import Window
+from wgvk.ops.images.windows import Window
 from wgvk.shaders.operands import Operand
 
 

@@ -71,5 +71,5 @@ def choose_split(vectors: int, k: int, traits: Traits) -> tuple[int, int, int]:
     across = next((count for count in (8, 4) if vectors >= count * cores // 2), 2)
     run = next((r for r in (8, 4, 2) if vectors * k >= 2 * r * traits.busy_invocations), 1)
     workgroup = min(traits.workgroup_size, 512 if run > 2 and vectors < 16 * cores else 256)
-    slices = min(workgroup // across, 1 << (-(-k // (4 * run)) - 1).bit_length())
+    slices = min(workgroup // across, 1 << (ceil_div(k, 4 * run) - 1).bit_length())
     return max(across, 32 // slices), slices, run

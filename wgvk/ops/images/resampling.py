@@ -1,6 +1,6 @@
 """Resizing in any number of spatial dims: nearest, linear and cubic, and antialiased."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -9,13 +9,13 @@ from wgvk.errors import ArgumentError
 from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.symbolic import Size, is_less, maximum
-from wgvk.ops.coordinates import Axis, make_axes
-from wgvk.ops.filters import CATMULL_ROM, CUBIC, LINEAR, Filter, blend
+from wgvk.ops.images.coordinates import Axis, make_axes
+from wgvk.ops.images.filters import CATMULL_ROM, CUBIC, LINEAR, Filter, blend
+from wgvk.ops.images.separable import resize_separably
+from wgvk.ops.images.spatial import as_kernel
 from wgvk.ops.indexing import along, take
 from wgvk.ops.pointwise import add
 from wgvk.ops.promotion import pointwise, require_floats, widened
-from wgvk.ops.separable import resize_separably
-from wgvk.ops.spatial import as_kernel
 from wgvk.shaders.operands import Lookup, Operand, replaced
 
 Resize = Callable[[Operand, Sequence[Axis]], Operand]
@@ -122,10 +122,19 @@ def _register(name: str, rank: int, resize: Resize, aligns: bool) -> None:
     operator(f"aten.{name}.default")(default if aligns else nearest_default)
 
 
-for _rank, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
-    _register(f"upsample_nearest{_rank}d", _rank, partial(nearest, 0), False)
-    _register(f"_upsample_nearest_exact{_rank}d", _rank, partial(nearest, 0.5), False)
-    _register(f"upsample_{_linear}{_rank}d", _rank, partial(interpolate, LINEAR), True)
-_register("upsample_bicubic2d", 2, partial(interpolate, CUBIC), True)
+def modes() -> Iterator[tuple[str, int, Filter | float]]:
+    """The name and rank of each plain way to resize, with its filter or the shift for `nearest`."""
+    for rank, linear in enumerate(("linear", "bilinear", "trilinear"), 1):
+        yield f"upsample_nearest{rank}d", rank, 0
+        yield f"_upsample_nearest_exact{rank}d", rank, 0.5
+        yield f"upsample_{linear}{rank}d", rank, LINEAR
+    yield "upsample_bicubic2d", 2, CUBIC
+
+
+for _name, _rank, _mode in modes():
+    if isinstance(_mode, Filter):
+        _register(_name, _rank, partial(interpolate, _mode), True)
+    else:
+        _register(_name, _rank, partial(nearest, _mode), False)
 _register("_upsample_bilinear2d_aa", 2, partial(resize_separably, LINEAR), True)
 _register("_upsample_bicubic2d_aa", 2, partial(resize_separably, CATMULL_ROM), True)

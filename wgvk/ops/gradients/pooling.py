@@ -7,13 +7,13 @@ from functools import partial
 from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.symbolic import Size, Sizes, ceil_div, flatten, is_less, maximum, minimum
+from wgvk.ops.images.pooling import adaptive_windows, divisors, slide
+from wgvk.ops.images.spatial import first_spatial_dim
+from wgvk.ops.images.windows import Ints, Window
+from wgvk.ops.kernels.reduce import reduce
 from wgvk.ops.pointwise import div, eq, where
-from wgvk.ops.pooling import adaptive_windows, divisors, slide
 from wgvk.ops.promotion import require_floats, widened
-from wgvk.ops.reduce import reduce
-from wgvk.ops.spatial import first_spatial_dim
 from wgvk.ops.views import require_sizes
-from wgvk.ops.windows import Ints, Window
 from wgvk.shaders.operands import Operand, Position, replaced
 
 # Rearranges a value per window into the input's sizes, followed by dims that list the windows

@@ -10,8 +10,8 @@ from wgvk.errors import ArgumentError
 from wgvk.graph.registry import Call, Tensor, composite
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.symbolic import Size, product
-from wgvk.ops.quantization import dequantized
-from wgvk.ops.weight_only import linear_q4gsw, unpadded
+from wgvk.ops.quantized.codes import dequantized
+from wgvk.ops.quantized.weight_only import linear_q4gsw, unpadded
 
 Char, Float = ScalarType.Char, ScalarType.Float
 

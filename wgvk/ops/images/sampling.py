@@ -8,10 +8,10 @@ from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_equal
 from wgvk.layout.symbolic import Size
-from wgvk.ops.filters import CUBIC, LINEAR, blend
+from wgvk.ops.images.filters import CUBIC, LINEAR, blend
+from wgvk.ops.images.spatial import as_kernel, first_spatial_dim
 from wgvk.ops.pointwise import add, eq, mul, where
 from wgvk.ops.promotion import pointwise, require_floats, require_one_dtype, widened
-from wgvk.ops.spatial import as_kernel, first_spatial_dim
 from wgvk.shaders.builder import Builder
 from wgvk.shaders.operands import Lookup, Operand
 

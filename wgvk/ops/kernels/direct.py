@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from wgvk.layout.symbolic import Sizes, ceil_div, index_variable, product, round_up, unflatten
-from wgvk.ops.windows import Window, unfold
+from wgvk.ops.images.windows import Window, unfold
 from wgvk.shaders.builder import Builder, Port
 from wgvk.shaders.operands import Operand
 
@@ -89,4 +89,4 @@ def _span(builder: Builder, y: Operand, window: Window, most: int) -> int:
     """As many neighbours per invocation as leave the adapter busy and waste little at the edge."""
     length, vectors = builder.typical(y.sizes[-2]), builder.typical(y.numel) // 4
     most = min(max(vectors // builder.traits.busy_invocations, 1), most)
-    return min(range(1, most + 1), key=lambda span: -(-length // span) * (span + window.size))
+    return min(range(1, most + 1), key=lambda span: ceil_div(length, span) * (span + window.size))

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from wgvk.gpu.adapter import LOOP_BUDGET
 from wgvk.layout.symbolic import ceil_div, product, round_up
-from wgvk.ops.reduce import Monoid, monoid, reduce
+from wgvk.ops.kernels.reduce import Monoid, monoid, reduce
 from wgvk.shaders.builder import Builder, Port
 from wgvk.shaders.operands import Deferred, Operand, Variable
 

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.symbolic import Size, Sizes, ceil_div, is_less, maximum
-from wgvk.ops.coordinates import Axis
-from wgvk.ops.filters import Filter
-from wgvk.ops.padding import clamped
+from wgvk.ops.images.coordinates import Axis
+from wgvk.ops.images.filters import Filter
+from wgvk.ops.images.padding import clamped
+from wgvk.ops.images.spatial import as_kernel, rescale
+from wgvk.ops.kernels.reduce import reduce
 from wgvk.ops.pointwise import div, mul, where
 from wgvk.ops.promotion import pointwise, require_floats, widened
-from wgvk.ops.reduce import reduce
-from wgvk.ops.spatial import as_kernel, rescale
 from wgvk.shaders.builder import Builder
 from wgvk.shaders.operands import Operand, Position, replaced
 

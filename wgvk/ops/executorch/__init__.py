@@ -1,0 +1,1 @@
+"""Operators of ExecuTorch's own, in terms of ATen's."""

@@ -1,0 +1,1 @@
+"""The gradients that PyTorch has no decomposition for, for training on the device."""

@@ -1,0 +1,1 @@
+"""Operators on images, signals and volumes, and the geometry that they share."""

@@ -1,0 +1,1 @@
+"""The schedules of the kernels that several families of operators share."""

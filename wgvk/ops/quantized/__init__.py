@@ -1,0 +1,1 @@
+"""Operators on integer codes and packed weights."""
