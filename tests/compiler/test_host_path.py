@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -53,6 +54,34 @@ def test_out_is_filled_and_returned(either_class):
     ]:
         with pytest.raises(wgvk.Error, match=complaint):
             model(ids(4), out=out)
+
+
+def test_out_is_matched_by_key_and_checked_before_the_state_changes(context):
+    model, rows, odd = lookup(context, counts=True), np.zeros((4, 5), "f"), np.zeros(4, bool)
+    foreign = wgvk.vTensor([4, 5], context=get_test_context("integrated"))
+    with pytest.raises(TypeError, match="out has the keys"):
+        model(ids(4), out={"rows": rows, "even": odd})
+    with pytest.raises(ValueError, match="different contexts"):
+        model(ids(4), out=(foreign, odd))
+    with pytest.raises(ValueError, match="different contexts"):
+        model(wgvk.to_vulkan(ids(4), context=foreign.context))
+    model(ids(4), out={"odd": odd, "rows": rows})
+    assert (rows == TABLE[ids(4)]).all() and (odd == (ids(4) > 4)).all()
+
+
+def test_threads_share_a_model_through_calls_and_maps(either_class):
+    model = lookup(either_class)
+
+    def work(count):
+        results = [*model.map([ids(count)] * 3), model(ids(count))]
+        return all((result["rows"] == TABLE[ids(count)]).all() for result in results)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(work, range(1, 40)))
+    counter = lookup(either_class, counts=True)
+    with ThreadPoolExecutor(4) as pool:
+        calls = pool.map(lambda _: counter(ids(1))["rows"][0, 0] - TABLE[0, 0], range(40))
+    assert sorted(map(round, calls)) == list(range(40))
 
 
 def test_out_may_be_an_input(either_class):

@@ -26,6 +26,22 @@ class Cache(nn.Module):
         return before, self.rows * self.calls
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.sum() / x.shape[0] ** 2,
+        lambda x: x[:3] * (x.shape[0] ** 3 - 7 * x.shape[0] ** 2),
+        lambda x: x[:3].long() - x.shape[0] * (x.shape[0] - 1) // 2,
+        lambda x: x[:3].long() + (5 - x.shape[0] ** 3),
+        lambda x: (x[:3] * 6e4).half() / x.shape[0],
+    ],
+)
+def test_arithmetic_on_a_dynamic_size_may_pass_32_bits(function):
+    model = wgvk.compile(Function(function), (torch.ones(9),), dynamic_shapes=(({0: Dim.AUTO},),))
+    for length in (5, 1300, 2049, 50_000, 1_000_003):
+        assert_matches(model(torch.ones(length)), function(torch.ones(length)), floor=0)
+
+
 def test_buffers_keep_their_state_until_reset():
     module, length = Cache(), {0: Dim("length", max=6)}
     model = wgvk.compile(

@@ -1,7 +1,8 @@
 """Loads and runs mutations of a model's file: python -m tests.safety.fuzz COUNT FILE...
 
 Each must give a `wgvk.Error` or a model, within a cap on time and memory, and none of its text may
-reach a shader. A .wgvk file is changed inside its JSON and given a right checksum.
+reach a shader, a path that is opened, or code that is run. A .wgvk file is changed inside its JSON
+and given a right checksum.
 """
 
 import json
@@ -104,7 +105,12 @@ def main(count, *names):
         leaks.extend(re.findall(f".*{MARK}.*", shader.source))
         compile_shader(self, device, shader, name)
 
+    def audit(event, args):
+        if event in ("open", "exec", "compile", "import", "os.system", "subprocess.Popen"):
+            leaks.extend(re.findall(f".*{MARK}.*", str(args[0])))
+
     Pipeline.__init__ = watch
+    sys.addaudithook(audit)
     resource.setrlimit(resource.RLIMIT_DATA, (BYTES, BYTES))
     np.seterr(all="ignore")
     for source in map(Path, names):

@@ -52,7 +52,8 @@ def test_a_forked_child_is_told_to_spawn_and_exits_normally(passes):
         warnings.simplefilter("ignore", DeprecationWarning)
         tensor = wgvk.to_vulkan(weight, context=context)
         if os.fork() == 0:
-            for call in (lambda: check(model), lambda: wgvk.from_vulkan(tensor), wgvk.Context):
+            for call in (lambda: check(model), lambda: next(model.map([weight])), model.reset,
+                         lambda: wgvk.from_vulkan(tensor), wgvk.Context):
                 assert "spawn" in refusal(call)
             del model, tensor, context
             sys.exit(7)
@@ -97,11 +98,10 @@ def test_a_lost_device_is_an_error_and_a_new_one_works(passes):
     """)
 
 
-def test_ctrl_c_at_any_line_of_a_call(passes):
-    passes("""
+INTERRUPTS = """
         import itertools, linecache
 
-        def is_interrupted(rows, line):
+        def is_interrupted(line, call, *args):
             lines = itertools.count()
 
             def trace(frame, event, _):
@@ -116,20 +116,69 @@ def test_ctrl_c_at_any_line_of_a_call(passes):
 
             sys.settrace(trace)
             try:
-                check(model, rows, line)
+                call(*args)
             except KeyboardInterrupt:
                 return True
             finally:
                 sys.settrace(None)
 
         sys.unraisablehook = lambda _: None  # an interrupt while a generator is being dropped
-        for sizes, step in ((itertools.repeat(3), 1), (itertools.count(4), 7)):  # 7: memory grows
-            for line, rows in zip(itertools.count(0, step), sizes):
-                if not is_interrupted(rows, line):
+"""
+
+
+def test_ctrl_c_at_any_line_of_a_call(passes):
+    passes(f"""{INTERRUPTS}
+        for way in (model, lambda x: list(model.map([x, x]))[1]):
+            for line in itertools.count():
+                if not is_interrupted(line, check, way, 3, line):
                     break
-                check(model, rows, line + 1)
+                check(way, 3, line + 1)
                 check(model, 3, line + 2)
             assert line > 100
+    """)
+
+
+@pytest.mark.slow
+def test_ctrl_c_at_any_line_while_memory_grows(passes):
+    passes(f"""{INTERRUPTS}
+        for line in itertools.count():
+            check(model, 3, line)  # these commands are kept, with the memory that they use
+            if not is_interrupted(line, check, model, 4 + line):
+                break
+            check(model, 3, line + 1)
+            check(model, 4 + line, 2)
+        assert line > 100
+    """)
+
+
+def test_the_error_of_an_interrupted_call_goes_with_it(passes):
+    passes(f"""{INTERRUPTS}
+        program = wgvk.Program()
+        program.output(program.call("aten.embedding", weight, program.input("i", [1], "int32")))
+        lookup = wgvk.compile(program, context=context)
+        for line in itertools.count():
+            if not is_interrupted(line, refusal, lookup, np.int32([9])):
+                break
+            assert (lookup(np.int32([2])) == weight[2]).all(), line
+        assert line > 100
+    """)
+
+
+@pytest.mark.parametrize("length", [100_000, 1])
+def test_reset_after_the_file_was_overwritten(passes, length, tmp_path):
+    passes(f"""
+        def save(name, first):
+            program = wgvk.Program()
+            state = program.state(first)
+            program.update(state, program.call("aten.neg", state))
+            program.output(program.call("aten.amax", state))
+            wgvk.compile(program).save(name)
+
+        os.chdir({str(tmp_path)!r})
+        save("a.wgvk", np.full(100_000, 5, "f")), save("b.wgvk", np.full({length}, 900, "f"))
+        loaded = wgvk.load("a.wgvk", context=context)
+        open("a.wgvk", "wb").write(open("b.wgvk", "rb").read())
+        assert "has changed" in refusal(loaded.reset) and loaded() == 5
     """)
 
 

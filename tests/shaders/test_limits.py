@@ -1,5 +1,7 @@
 """Device limits are crossed, not hit. Lowered limits make that cheap to show."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -17,6 +19,7 @@ from tests.support import (
     check_op_everywhere,
     get_test_context,
     randn,
+    smallest_context,
 )
 
 
@@ -56,6 +59,36 @@ def test_the_real_binding_limit():
     program = wgvk.Program()
     program.output(program.call("aten.neg", program.input("x", data.shape, data.dtype)))
     assert np.array_equal(wgvk.compile(program)(data), -data)
+
+
+@pytest.mark.slow
+def test_the_real_limits_on_weights_and_workgroups():
+    """GPT-2's embedding, tied to its last layer, within WebGPU's default limits."""
+    table, ids = np.random.default_rng(0).random((50257, 768), "f"), np.int32([50256, 0, 44000])
+    program = wgvk.Program()
+    weight = program.constant(table)
+    rows = program.call("aten.embedding", weight, program.input("ids", [3], "int32"))
+    program.output(program.call("aten.linear", rows, weight))
+    got = wgvk.compile(program, context=smallest_context())(ids)
+    assert_matches(got, torch.from_numpy(table[ids] @ table.T))
+    x = np.resize(np.int8([3, -7, 100]), 70_000_001)
+    program = wgvk.Program()
+    program.output(program.call("aten.neg", program.input("x", x.shape, x.dtype)))
+    model = wgvk.compile(program, context=smallest_context())
+    assert max(math.prod(getattr(c, "grid", ())) for c in model.graph.commands()) > 65_535
+    assert np.array_equal(model(x), -x)
+
+
+def test_a_tensor_past_the_largest_buffer_is_refused_before_any_work():
+    program, context = wgvk.Program(), smallest_context()
+    x = program.input("x", [program.symbol("n", 3), 1])
+    program.output(program.call("aten.mul.Tensor", x, program.call("aten.t", x)))
+    model = wgvk.compile(program, context=context)
+    submits = context.queue.submits
+    with pytest.raises(MemoryError, match=r"sizes \[9000, 9000\] needs .* holds 268,435,456"):
+        model(randn(9000, 1))
+    assert context.queue.submits == submits
+    assert_matches(model(randn(5, 1)), randn(5, 1) * randn(5, 1).T)
 
 
 @pytest.mark.parametrize("adapter_class", ["cpu", "discrete"])

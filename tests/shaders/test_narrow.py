@@ -52,6 +52,21 @@ def test_one_large_value(value):
     is_exact("aten.bitwise_left_shift.Tensor_Scalar", x, 31)
 
 
+@pytest.mark.parametrize("adapter_class", ["cpu", "discrete"])
+def test_products_are_refused(adapter_class):
+    x, geometry = torch.full((4, 4, 4), 50_000), ([1], [0], [1])
+    for call in [
+        ("aten.mm", x[0], x[0]),
+        ("aten.mm", x[0, :1], x[0]),
+        ("aten.matmul", x[0], x[0, 0]),
+        ("aten.convolution", x, x, None, *geometry, False, [0], 1),
+        ("aten.convolution", x, x, None, *geometry, True, [0], 1),
+        ("aten.convolution", x, x[:, :1], None, *geometry, False, [0], 4),
+    ]:
+        with pytest.raises(NotImplementedError, match="shader-int64"):
+            run_program(*call, context=smallest_context(adapter_class))
+
+
 def test_token_ids():
     table = randn(9, 5)
     assert is_exact("aten.embedding", table, torch.tensor([[8, 0, 3]]))

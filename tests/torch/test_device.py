@@ -349,6 +349,16 @@ def test_a_model_takes_and_returns_these_tensors(context, monkeypatch):
     assert_matches([t.cpu() for t in (*got, x)], [*module(host, randn(5, 4)[:, ::2]), host])
 
 
+def test_an_input_that_a_model_changes_may_not_overlap_another(context):
+    module = Function(lambda a, b: a.add_(1) * b)
+    model, x = wgvk.compile(module, (randn(4), randn(4)), context=context), randn(8).to("wgvk")
+    plain = wgvk.to_vulkan(randn(4), context=context)
+    for overlapping in ((x[:4], x[3:7]), (x[::2], x[:4]), (plain, plain)):
+        with pytest.raises(ValueError, match="shares its memory"):
+            model(*overlapping)
+    assert_matches(model(x[:4], x[4:]).cpu(), module(*randn(8).chunk(2)))
+
+
 def test_pooled_memory_may_hold_anything():
     torch.manual_seed(0)
     layers = nn.Conv2d(3, 7, 3), nn.BatchNorm2d(7), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(63, 5)

@@ -1,5 +1,7 @@
 """The methods of one model, each lowered when it is first wanted."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -10,6 +12,7 @@ from wgvk.compiler.residents import Residents
 from wgvk.compiler.runner import Runner
 from wgvk.errors import MissingMethodError, StateError
 from wgvk.gpu.context import Context
+from wgvk.gpu.forks import check_process
 
 T = TypeVar("T")
 
@@ -28,13 +31,18 @@ class Bundle:
         context: Context,
         blame: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> None:
-        self.names, self.context, self.lock = list(builders), context, threading.RLock()
+        self.names, self.context, self._lock = list(builders), context, threading.RLock()
         # Waiting for the lock inside this keeps its last holder from taking it straight back.
         self.turnstile = threading.Lock()
         self._builders, self._blame = builders, blame
         self._programs: dict[str, Program] = {}
         self._runners: dict[str, Runner] = {}
         self._residents: Residents | None = Residents(context)
+
+    @property
+    def lock(self) -> threading.RLock:
+        check_process()  # another thread may have held it at the fork
+        return self._lock
 
     @property
     def residents(self) -> Residents:

@@ -14,7 +14,6 @@ from wgvk.compiler.signature import Signature, made_up_arguments
 from wgvk.compiler.stream import stream
 from wgvk.files import FilePath
 from wgvk.gpu.context import Context, get_context
-from wgvk.gpu.forks import check_process
 from wgvk.graph.graph import ComputeGraph
 from wgvk.layout.dtypes import Array
 
@@ -68,10 +67,10 @@ class Model:
 
         With `out=`, which holds a tensor for each result, it fills and returns those instead.
         """
-        check_process()  # before any lock, which another thread may have held at the fork
+        lock = self._bundle.lock
         with ExitStack() as held:
             with self._bundle.turnstile:
-                held.enter_context(self._bundle.lock)
+                held.enter_context(lock)
             result = self._bundle.use(self.method, lambda runner: runner(args, kwargs))
         return self._rebuild(result) if self._rebuild else result
 

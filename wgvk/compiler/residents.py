@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from wgvk.compiler.program import Program
+from wgvk.files import require_unchanged
 from wgvk.gpu.context import Context
 from wgvk.gpu.memory import Allocation
 from wgvk.graph.constants import Constants
@@ -30,12 +31,15 @@ class Residents:
                 first.shape, dtype, first.ndim - 1 if first.ndim else None, self.context.traits
             )
             tensor = vTensor.over(Allocation(self.context, meta), meta)
+            require_unchanged(first)
             upload(HostTensor(first, dtype), tensor)
             self._states[id(first)] = HostTensor(first, dtype), tensor
         return self._states[id(first)][1]
 
     def reset(self) -> None:
         """Puts every state back to its first contents."""
+        for first, _ in self._states.values():
+            require_unchanged(first.array)
         for first, tensor in self._states.values():
             upload(first, tensor)
 

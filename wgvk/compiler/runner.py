@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
+from wgvk.compiler.destinations import check_changeable, destinations
 from wgvk.compiler.lowering import lower
 from wgvk.compiler.program import Program, Value
 from wgvk.compiler.residents import Residents
 from wgvk.compiler.signature import Signature
-from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.gpu.memory import Allocation
 from wgvk.gpu.staging import StagingBuffer
 from wgvk.layout.dtypes import Array
 from wgvk.layout.symbolic import Expr
 from wgvk.tensor import foreign
 from wgvk.tensor.copy import copy_
-from wgvk.tensor.host import HostTensor, as_host, is_torch_tensor, to_numpy, to_torch
+from wgvk.tensor.host import HostTensor, is_torch_tensor, to_numpy, to_torch
 from wgvk.tensor.vtensor import vTensor
-from wgvk.trees import flat, leaves, map_leaves
+from wgvk.trees import leaves, map_leaves
 
 
 class Runner:
@@ -43,13 +43,8 @@ class Runner:
             out, kwargs = kwargs["out"], {name: x for name, x in kwargs.items() if name != "out"}
         named, graph = self.signature.flatten(args, kwargs), self.graph
         inputs, sizes = self.signature.check(named)
-        for (name, argument), given in ((named[at], inputs[at]) for at in self._updated):
-            if not isinstance(given, vTensor):
-                role = f"{name}, which the model changes in place,"
-                array = as_host(argument, role, writable=True).array
-                arrays = (x.array for x in inputs if isinstance(x, HostTensor))
-                if sum(np.may_share_memory(array, other) for other in arrays) > 1:
-                    raise ArgumentError(f"{role} shares its memory with another input")
+        for at in self._updated:
+            check_changeable(at, named, inputs)
         take: Callable[[vTensor, StagingBuffer], Any]
         if stays_on_gpu := any(isinstance(x, vTensor) for x in inputs):
             take = partial(_as_device_tensor, [x for _, x in named])
@@ -58,7 +53,8 @@ class Runner:
             take = _as_torch if any(is_torch_tensor(x) for _, x in named) else _as_array
         graph.symbols.update(sizes)
         if out is not None:
-            take = partial(_into, iter(self._destinations(out)))
+            results = [tensor for tensor, _ in self.outputs]
+            take = partial(_into, iter(destinations(out, self.program.result, results)))
         for (tensor, staging), given in zip(self.inputs, inputs, strict=True):
             graph.fit_staging(staging)
             if isinstance(given, vTensor):
@@ -84,32 +80,13 @@ class Runner:
         """Whether a call changes a state or an input."""
         return bool(self.program.updates)
 
-    def _destinations(self, out: Any) -> list[tuple[Any, HostTensor | vTensor]]:
-        """Each tensor of `out`, once it is known to suit its result."""
-        given = [x for x in flat(out) if isinstance(x, np.ndarray | vTensor) or is_torch_tensor(x)]
-        results = [tensor for tensor, _ in self.outputs[: len(self.outputs) - len(self._updated)]]
-        if len(given) != len(results):
-            raise ArgumentTypeError(f"out must hold {len(results)} tensor(s), not {len(given)}")
-        found = []
-        for at, (item, result) in enumerate(zip(given, results, strict=True)):
-            role = "out" if item is out else f"tensor {at} of out"
-            dest = item if isinstance(item, vTensor) else as_host(item, role, writable=True)
-            sizes = dest.sizes if isinstance(dest, vTensor) else dest.array.shape
-            if (sizes, dest.dtype) != (result.sizes, result.dtype):
-                raise ArgumentError(
-                    f"{role} must be {result.dtype}{list(result.sizes)}, "
-                    f"not {dest.dtype}{list(sizes)}"
-                )
-            found.append((item, dest))
-        return found
-
 
 def _into(
-    destinations: Iterator[tuple[Any, HostTensor | vTensor]],
+    places: Iterator[tuple[Any, HostTensor | vTensor]],
     tensor: vTensor,
     staging: StagingBuffer,
 ) -> Any:
-    item, dest = next(destinations)
+    item, dest = next(places)
     if isinstance(dest, vTensor):
         copy_(dest, tensor)
     else:

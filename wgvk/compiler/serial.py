@@ -96,12 +96,15 @@ def load_program(
     for op, args, source in data["nodes"]:
         values += leaves(program.call(op, *load(args), source=source), Value)
     program.parameters, program.keyword_only = load(data["parameters"]), data["keyword_only"]
-    if program.inputs != values[: len(data["inputs"])]:
+    is_named = all(isinstance(name, str) for name in program.parameters)
+    if not is_named or program.inputs != values[: len(data["inputs"])]:
         raise FileError("its parameters are not its inputs")
     program.output(load(data["result"]))
     for target, value in load(data["updates"]):
         program.update(target, value)
     program.guards = [Guard(load(s), text, _error(kind)) for s, text, kind in data["guards"]]
+    if not all(isinstance(guard.slack, int | Expr) for guard in program.guards):
+        raise FileError("it has a guard that is no integer")
     program.readings = {name: Reading(*rest) for name, *rest in load(data["readings"])}
     program.precision = data["precision"]
     if data["placements"] is not None:

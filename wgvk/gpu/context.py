@@ -127,6 +127,11 @@ class Context:
             return job
 
     def _open(self, features: Iterable[str], limits: Mapping[str, int]) -> Device:
+        features = list(features)
+        if unknown := set(features).difference(
+            _USEFUL_FEATURES, [SHARED_MEMORY], self.adapter.features
+        ):
+            raise ArgumentError(f"{self.name} has no feature {', '.join(sorted(unknown))}")
         try:
             return self.adapter.request_device_sync(
                 required_features=[name for name in features if name in self.adapter.features],

@@ -118,16 +118,26 @@ class Queue:
         """Runs a recording and waits for it."""
         with self.lock:
             self.flush()
-            batches, recording.next_run = recording.next_run, None
-            self.submit(batches or self.encode(recording.commands))
-            recording.runs += 1
-            if recording.runs > 1:  # one that has run twice is likely to run again
-                recording.next_run = list(self.encode(recording.commands))
-                if not batches:
-                    self._ahead.append(weakref.ref(recording))
-                if len(self._ahead) > _MOST_ENCODED_AHEAD and (oldest := self._ahead.popleft()()):
-                    oldest.next_run = None
-            self.wait()
+            has_others_faults = bool(self._possible_faults)
+            try:
+                self._start(recording)
+                self.wait()
+            except KeyboardInterrupt:
+                if not has_others_faults:  # or the next run would raise this one's error
+                    self.write(self._status, 0, bytes(4))
+                    self._possible_faults = {}
+                raise
+
+    def _start(self, recording: Recording) -> None:
+        batches, recording.next_run = recording.next_run, None
+        self.submit(batches or self.encode(recording.commands))
+        recording.runs += 1
+        if recording.runs > 1:  # one that has run twice is likely to run again
+            recording.next_run = list(self.encode(recording.commands))
+            if not batches:
+                self._ahead.append(weakref.ref(recording))
+            if len(self._ahead) > _MOST_ENCODED_AHEAD and (oldest := self._ahead.popleft()()):
+                oldest.next_run = None
 
     def encode(self, commands: Sequence[Command]) -> Iterator[Batch]:
         """Cuts commands into submits, none of which a slow GPU's watchdog would end."""

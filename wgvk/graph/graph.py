@@ -12,6 +12,7 @@ import numpy as np
 from wgvk.errors import ArgumentError, ArgumentTypeError, OutOfRangeError, StateError
 from wgvk.gpu.commands import Command
 from wgvk.gpu.context import Context, context_or_default
+from wgvk.gpu.memory import check_limits
 from wgvk.gpu.queue import Recording
 from wgvk.gpu.staging import StagingBuffer
 from wgvk.graph.config import GraphConfig
@@ -316,8 +317,9 @@ class ComputeGraph(TensorTable):
         """Grows a staging buffer along with the symbolic sizes of the tensor that lives in it."""
         tensor = self._staged.get(staging)
         if tensor and tensor in self._growing and tensor.numel > staging.numel:
-            staging.reserve(tensor.numel)
+            check_limits(tensor.meta, self.context.traits)
             self.symbols.epoch += 1
+            staging.reserve(tensor.numel)
 
     def _check_array(self, staging: StagingBuffer, host: HostTensor, numel: int | None) -> None:
         """A vector is raw elements. An array of the tensor's rank must have its sizes."""

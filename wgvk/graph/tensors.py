@@ -152,10 +152,8 @@ class TensorTable(ValueTable):
         return placed
 
     def _grow(self, shared: SharedObject, meta: TensorMeta) -> Allocation:
-        before = shared.nbytes
-        allocation = shared.place(meta)
-        self.symbols.epoch += shared.nbytes != before
-        return allocation
+        self.symbols.epoch += shared.would_discard(meta)
+        return shared.place(meta)
 
     def _add_over(
         self,
@@ -181,8 +179,8 @@ class TensorTable(ValueTable):
             if tensor not in self._growing:
                 tensor.check_fits(tensor.declared)
             elif not tensor.allocation.holds(tensor.declared, self.symbols):
-                tensor.allocation.reserve(tensor.meta)
                 self.symbols.epoch += 1
+                tensor.allocation.reserve(tensor.meta)
 
 
 class TmpTensor:

@@ -146,7 +146,9 @@ class Symbols:
 
     def __init__(self) -> None:
         self.values: dict[str, int] = {}
-        self.epoch = 0  # counts the changes to what depends on them, other than in value
+        # Counts the changes to what depends on them, other than in value. It is raised before
+        # each, so that no Ctrl-C can leave one uncounted.
+        self.epoch = 0
         self._known: dict[Expr, int] = {}
 
     def __repr__(self) -> str:

@@ -8,12 +8,13 @@ import numpy as np
 
 from wgvk.errors import ArgumentError, ArgumentTypeError, Float64Error, UnsupportedError
 from wgvk.layout.dtypes import ScalarType
-from wgvk.layout.guards import require_equal
-from wgvk.layout.symbolic import Expr, Size, Sizes
+from wgvk.layout.guards import require_at_most, require_equal
+from wgvk.layout.symbolic import Expr, Size, Sizes, bounds, substitute, symbol, symbols_in
 from wgvk.shaders.operands import Fill, Number, Operand, Pointwise, Position, Stored
 
 Scalar: TypeAlias = Number | Expr
 Value: TypeAlias = Operand | Scalar
+_DIGIT = 1 << 24  # which a float32 holds exactly
 
 
 def category(dtype: ScalarType) -> int:
@@ -84,8 +85,7 @@ def as_operand(value: Value, dtype: ScalarType, sizes: Sequence[Size]) -> Operan
     if isinstance(value, Operand):
         return value.to(dtype).expand(*sizes)
     if isinstance(value, Expr):
-        size = value
-        return Position(sizes, lambda _: size).to(dtype)
+        return _size_as_operand(value, widened(dtype), sizes).retyped(dtype)
     dtype_of(value)
     if isinstance(value, float) and category(dtype) == 1 and not abs(value) < 2.0**63:
         raise ArgumentError(f"{value} cannot be converted to {dtype}")
@@ -93,6 +93,24 @@ def as_operand(value: Value, dtype: ScalarType, sizes: Sequence[Size]) -> Operan
         limits = integer_range(dtype)
         value = limits.start + (int(value) - limits.start) % (limits.stop - limits.start)
     return Fill(sizes, dtype, value)
+
+
+def _size_as_operand(size: Size, dtype: ScalarType, sizes: Sequence[Size]) -> Operand:
+    """Kernels get sizes in 32 bits, so one that may need more, such as a square, goes in digits."""
+    limits = {x.text: symbol(x.text, x.low, min(x.high, 2**31 - 2)) for x in symbols_in(size)}
+    low, high = bounds(substitute(size, limits))
+    if low >= -(2**31) and high < 2**31:
+        return Position(sizes, lambda _: size).to(dtype)
+    for signed in (size, -1 - size):
+        require_at_most(signed, 2**63 - 1, f"{size} does not fit in int64")
+    wide = ScalarType.Float if dtype is ScalarType.Bool else dtype
+    top, digits = size // _DIGIT**2, (size // _DIGIT % _DIGIT, size % _DIGIT)
+    total = Position(sizes, lambda _: top).to(wide)
+    for digit in digits:
+        total = pointwise(
+            "{0} + {1}", pointwise("{0} * {1}", total, _DIGIT), as_operand(digit, wide, sizes)
+        )
+    return total.to(dtype)
 
 
 def rounded(x: Operand) -> Operand:

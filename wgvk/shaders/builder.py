@@ -253,9 +253,8 @@ class Builder:
 
         traits = self.traits if trusted else replace(self.traits, check_bounds=True)
         module = Module(traits, self._count_windows, self._generic or self._packing is not None)
-        if (flops != 0 and module.is_narrow(variables.get("dtype", ScalarType.Float))) or (
-            not trusted and module.is_narrow(*(x.dtype for x in operands))
-        ):
+        unchecked = operands[len(reads) :] if trusted else operands
+        if (flops != 0 or not trusted) and module.is_narrow(*(x.dtype for x in unchecked)):
             raise UnsupportedError(narrow.REFUSED)  # its arithmetic is beyond our checks
         for key, port in reads.items():
             define_loads(module, key, *port, self._replacements)

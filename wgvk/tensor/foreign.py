@@ -15,6 +15,9 @@ class Bridge(Protocol):
     def read(self, tensor: Any) -> vTensor:
         """A tensor's elements, which stay as they are for as long as the result is kept."""
 
+    def extent(self, tensor: Any) -> tuple[object, int, int]:
+        """A tensor's Allocation, and the first byte and the end of its part of the storage."""
+
     def copy_of(self, tensor: vTensor, inputs: Sequence[object]) -> Any:
         """A new tensor on the device, for a result that was computed from `inputs`."""
 

@@ -52,6 +52,8 @@ def _from_torch(tensor: Any, role: str, writable: bool) -> HostTensor:
         raise ArgumentTypeError(
             f"{role} must be a CPU tensor! This one is {tensor.layout}, on {tensor.device}"
         )
+    if tensor.is_nested or (writable and tensor.is_neg()):
+        raise ArgumentTypeError(f"{role} is {'nested' if tensor.is_nested else 'a negated view'}")
     dtype, quantization = convert_dtype(tensor.dtype), None
     tensor = tensor.detach() if writable else tensor.detach().resolve_neg()
     if dtype.is_quantized:

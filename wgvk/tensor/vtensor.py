@@ -259,8 +259,8 @@ class vTensor:
         meta = self.mark_part(meta)
         if meta != self.declared:
             self.check_fits(meta)
-            self.declared = meta
             self.symbols.epoch += 1
+            self.declared = meta
 
     def mark_part(self, meta: TensorMeta) -> TensorMeta:
         """`meta`, with an offset if its last texels may also hold elements of this view's base."""

@@ -114,6 +114,13 @@ class DeviceTensors:
             return self.read(tensor.new_empty(tensor.shape).copy_(tensor.detach()))
         return _Borrowed.of(found, memory_of(tensor))
 
+    def extent(self, tensor: torch.Tensor) -> tuple[object, int, int]:
+        start, steps = int(tensor.storage_offset()), zip(tensor.shape, tensor.stride(), strict=True)
+        end = (
+            start + 1 + sum((size - 1) * step for size, step in steps) if tensor.numel() else start
+        )
+        return memory_of(tensor).allocation, start * tensor.itemsize, end * tensor.itemsize
+
     def copy_of(self, tensor: vTensor, inputs: Sequence[object]) -> torch.Tensor:
         if tensor.context is not get_runtime().context:
             raise ArgumentError("the model is in another context; see torch.wgvk.set_context")
