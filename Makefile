@@ -1,19 +1,23 @@
 # `make demo` and `make test` set up all that they need; scripts/setup.sh says what that is.
 BIN := .venv/bin
 TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/wgvk/tools
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 export PATH := $(TOOLS)/bin:$(PATH)
 
-.PHONY: demo test quick lint test-setup
+.PHONY: demo test quick small lint test-setup
 
 demo: ## Classify a photo with ResNet-50. PHOTO=path picks your own.
 	@scripts/setup.sh demo
 	@$(BIN)/python docs/examples/classify.py $${PHOTO:+"$$PHOTO"}
 
-test: lint ## The linters and all tests.
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+test: lint small ## The linters and all tests.
+	$(PYTEST)
 
 quick: test-setup ## The tests that need no whole model.
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m "not slow"
+	$(PYTEST) -m "not slow"
+
+small: test-setup ## The quick tests as on the smallest GPU, under Khronos' validation layer.
+	$(PYTEST) -m "not slow" --smallest --adapter-class discrete --validate
 
 lint: test-setup
 	$(BIN)/ruff check

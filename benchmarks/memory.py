@@ -52,9 +52,11 @@ def chain(layers):
     return program
 
 
-def call(model, rows=8):
+def call(model, rows=8, times=3):
+    """From the second call at a size on, the next one is encoded ahead."""
     x = np.ones((rows, 16), "f")
-    assert (model(x) == x).all()
+    for _ in range(times):
+        assert (model(x) == x).all()
 
 
 def leaks():
@@ -68,7 +70,7 @@ def leaks():
                 call(loaded, 4096)
 
         for label, count, step in (
-            ("calls", 10_000, lambda _: call(model)),
+            ("calls", 10_000, lambda _: call(model, times=1)),
             ("load and close cycles", 200, reload),
             ("dynamic shapes", 1000, lambda at: call(model, at % 4096 + 1)),
         ):

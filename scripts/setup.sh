@@ -33,6 +33,8 @@ has_driver || apt_install mesa-vulkan-drivers
 
 if [ "$extra" = test ]; then
     command -v glslangValidator >/dev/null || apt_install glslang-tools
+    [ -e /usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json ] ||
+        apt_install vulkan-validationlayers
     if [ ! -x "$2/bin/naga" ]; then
         echo "Building naga-cli 29 into $2"
         if ! cargo install -q naga-cli --version '^29' --locked --root "$2"; then

@@ -24,7 +24,7 @@ class OutOfRangeError(Error, IndexError):
 
 
 class OutOfMemoryError(Error, MemoryError):
-    """The adapter cannot hold a tensor."""
+    """The adapter or the host cannot hold a tensor."""
 
 
 class UnsupportedError(Error, NotImplementedError):

@@ -1,5 +1,6 @@
 """`out=`, `map`, profiles, tuning, and submits of bounded length."""
 
+import gc
 import itertools
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+import wgpu
 
 import wgvk
 from tests.support import assert_matches, get_test_context, launches, randn
@@ -192,3 +194,22 @@ def test_only_a_terminal_sees_progress(monkeypatch, capsys):
     monkeypatch.setenv("TERM", "xterm")
     assert list(progress.tracked([1, 2], "Working")) == [1, 2]
     assert "Working" in capsys.readouterr().err
+
+
+def test_runs_that_were_encoded_ahead_go_with_their_model(either_class):
+    def native_objects():
+        gc.collect()
+        either_class.synchronize()
+        counts = wgpu.diagnostics.wgpu_native_counts.get_dict()
+        return [counts[kind]["count"] for kind in ("CommandBuffer", "BindGroup", "Buffer")]
+
+    def use():
+        with lookup(either_class) as model:
+            for count in range(1, 50):  # more than stay encoded
+                for _ in range(3):
+                    model(ids(count))
+
+    use()
+    before = native_objects()
+    use()
+    assert all(now <= then for now, then in zip(native_objects(), before, strict=True))

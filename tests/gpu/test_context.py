@@ -31,7 +31,7 @@ def test_choosing_an_adapter(monkeypatch):
     for choice in (default.name.upper()[:6], class_of(default.adapter)):
         assert wgvk.Context(choice).name == default.name
     monkeypatch.setenv("WGVK_ADAPTER", "77")
-    with pytest.raises(ValueError, match="no adapter matches '77'; there are 0: "):
+    with pytest.raises(ValueError, match="no adapter matches '77'; the adapters are "):
         wgvk.Context()
 
 

@@ -1,17 +1,18 @@
 """Each of these would abort or hang the process without its guard, so each gets its own."""
 
+import json
 import sys
 import textwrap
 
 import pytest
 
 import wgvk
-from tests.support import python
+from tests.support import BASE, python
 
 PRELUDE = """
-import os, sys, numpy as np, wgpu, wgvk
+import json, os, sys, numpy as np, wgpu, wgvk
 
-context = wgvk.Context(adapter_class=sys.argv[1])
+context = wgvk.Context(**json.loads(sys.argv[1]))
 weight = np.arange(35, dtype="f").reshape(7, 5)
 
 def build(context):
@@ -39,7 +40,8 @@ for _ in range(3):  # the next run is now encoded ahead
 @pytest.fixture(params=["cpu", "discrete"])
 def passes(request):
     def run(code):
-        done = python(PRELUDE + textwrap.dedent(code) + "\nprint('end')", request.param)
+        settings = json.dumps(BASE | {"adapter_class": request.param})
+        done = python(PRELUDE + textwrap.dedent(code) + "\nprint('end')", settings)
         assert (done.returncode, done.stdout) == (0, "end\n"), done.stderr
 
     return run

@@ -10,7 +10,7 @@ from typing import TypeVar
 from wgvk.compiler.program import Program
 from wgvk.compiler.residents import Residents
 from wgvk.compiler.runner import Runner
-from wgvk.errors import MissingMethodError, StateError
+from wgvk.errors import MissingMethodError, OutOfMemoryError, StateError
 from wgvk.gpu.context import Context
 from wgvk.gpu.forks import check_process
 
@@ -70,9 +70,9 @@ class Bundle:
         runner = self.runner(name)
         try:
             return action(runner)
-        except MemoryError:
+        except MemoryError as error:
             self._runners.pop(name).graph.close()
-            raise
+            raise OutOfMemoryError(str(error)) from None
 
     def close(self) -> None:
         if self._residents:

@@ -14,7 +14,7 @@ import cffi.model
 import numpy as np
 import wgpu
 from wgpu.backends.wgpu_native import _api
-from wgpu.backends.wgpu_native._ffi import ffi, lib
+from wgpu.backends.wgpu_native._ffi import ffi, lib, lib_version_info
 
 from wgvk.errors import ArgumentError, Error, StateError
 from wgvk.layout.dtypes import Array
@@ -39,6 +39,11 @@ def _parse_type(declaration: str, slow: Any = ffi._parser.parse_type) -> Any:
 
 
 ffi._parser.parse_type = _parse_type
+
+# This release of the C library frees a command buffer only if a submit has set a flag in it. One
+# that was encoded ahead and never run would keep all of its model's memory for good.
+_LEAKS_UNSUBMITTED = lib_version_info == (29, 0, 1, 1)
+_DROP_FLAG = 8 + ffi.sizeof("void *")  # after an id and a pointer
 
 # Waiting tells us that a mapping is done, so the callback has nothing to do. It is a C function
 # because Python would swallow a Ctrl-C that arrived inside a callback of its own.
@@ -149,6 +154,8 @@ class Encoder:
         self._end_pass()
         with explained():
             commands = _checked.wgpuCommandEncoderFinish(self._handle, _NULL)
+        if _LEAKS_UNSUBMITTED:
+            ffi.cast("uint8_t *", commands)[_DROP_FLAG] = 1
         return ffi.gc(commands, lib.wgpuCommandBufferRelease)
 
     def _end_pass(self) -> None:
