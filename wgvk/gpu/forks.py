@@ -5,6 +5,7 @@ from functools import cache
 
 from wgvk.errors import StateError
 from wgvk.gpu import native
+from wgvk.gpu.queue import Queue
 
 _is_child = False
 
@@ -27,4 +28,4 @@ def check_process() -> None:
 def _become_child() -> None:
     global _is_child
     _is_child = True
-    native.abandon_objects()
+    native.abandon_objects(handle for queue in Queue.all for handle in queue.encoded_ahead())

@@ -83,8 +83,10 @@ def is_destroyed(resource: Any) -> bool:
     return False
 
 
-def abandon_objects() -> None:
+def abandon_objects(command_buffers: Iterable[Any]) -> None:
     """For a forked child, where releasing the parent's objects would hang or harm the parent."""
+    for handle in command_buffers:
+        ffi.gc(handle, None)
     for kind in (_api.GPUObjectBase, _api.GPUAdapter, _api.GPUDevice):
         kind._release = lambda _: None
 

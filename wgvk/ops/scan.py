@@ -3,7 +3,7 @@
 from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import wrap_dim
-from wgvk.layout.symbolic import ceil_div, maximum, product
+from wgvk.layout.symbolic import ceil_div, maximum, product, round_up
 from wgvk.ops.indexing import at_least_1d
 from wgvk.ops.kernels.reduce import Monoid, monoid
 from wgvk.ops.pointwise import gt, lt, mul, sub, where
@@ -16,7 +16,7 @@ from wgvk.shaders.operands import Deferred, Operand, Pointwise
 _LONGEST_STRETCH = 128
 _LONGEST_DYNAMIC_STRETCH = 1024  # a kernel that is compiled already is kept for longer
 _STRETCH_IN_BLOCKS = 16
-_SHORTEST_STRETCH = 4
+_NEIGHBOURS = 32
 
 
 def scan(x: Operand, dim: int, name: str) -> Operand:
@@ -52,12 +52,10 @@ def _emit(
 
     wanted = max(traits.busy_invocations // typical_rows, 2 * typical_length // _LONGEST_STRETCH)
     if not traits.is_cpu and not by_columns:
-        wanted = max(
-            wanted, typical_length // _SHORTEST_STRETCH
-        )  # neighbours should read side by side
+        wanted = max(wanted, _NEIGHBOURS)  # neighbours should read side by side
     most = workgroup // min(typical_rows, 8) if by_columns else workgroup
     is_fixed = isinstance(length, int)  # else a short example says little about later lengths
-    slices = min(wanted, most, typical_length // 2) if is_fixed else min(max(wanted, 32), most)
+    slices = min(wanted, most, typical_length // 4) if is_fixed else min(max(wanted, 32), most)
     slices = 1 << max(slices, 1).bit_length() - 1
 
     is_long = typical_length > slices * _LONGEST_STRETCH
@@ -67,14 +65,13 @@ def _emit(
     builder.dispatch(
         "scan/scan.wgsl",
         f"scan_{combine.name}",
-        reads={"x": Port(x)},
-        writes={"y": Port(target)},
+        reads={"x": Port(x.pad(1, 0, round_up(length, 4) - length, combine.identity), 1)},
+        writes={"y": Port(target, 1)},
         groups=ceil_div(rows, workgroup // slices),
         workgroup=workgroup,
         rows=rows,
-        length=length,
+        vectors=ceil_div(length, 4),
         slices=slices,
-        stretch=ceil_div(length, slices),
         by_columns=by_columns,
         dtype=x.dtype,
         code=combine.code,

@@ -47,13 +47,16 @@ def traverse(dest: Operand, value: Operand) -> Traversal:
         dest, value = dest.reshape(*sizes), value.reshape(*sizes)
 
     across = across if transposes else lanes
+    inner = lanes
+    if transposes and meta and meta.is_buffer and not meta.padded and dest.sizes[lanes] % 4 != 0:
+        lanes = across  # stores go one by one anyway, and are best side by side with a neighbour's
     counts = [ceil_div(n, 4) if dim in (lanes, across) else n for dim, n in enumerate(dest.sizes)]
-    if across != lanes - 1 or lanes != dest.rank - 1:
+    if across != inner - 1 or inner != dest.rank - 1:
         index = unflatten(index_variable("item", product(counts)), counts)
         return Traversal(dest, value, lanes, across, product(counts), index)
     # In strips, so that what one item leaves of a cache line is soon taken by another.
-    strip = min(counts[lanes], _STRIP) if isinstance(counts[lanes], int) else _STRIP
-    digits = (*counts[:across], ceil_div(counts[lanes], strip), counts[across], strip)
+    strip = min(counts[inner], _STRIP) if isinstance(counts[inner], int) else _STRIP
+    digits = (*counts[:across], ceil_div(counts[inner], strip), counts[across], strip)
     *outer, high, middle, low = unflatten(index_variable("item", product(digits)), digits)
     return Traversal(
         dest, value, lanes, across, product(digits), (*outer, middle, high * strip + low)

@@ -1,12 +1,14 @@
 {# y[row, k] = x[row, 0] combined with x[row, 1] and so on up to x[row, k].
 
-   `slices` invocations share a row. Each totals its stretch, learns the total of the stretches
-   before it, and goes over its own again. With `by_columns`, neighbours take different rows. #}
+   `slices` invocations share a row, and take four elements each in every trip. They learn the
+   total of those before them in a few rounds, each of which reaches four times as far.
+   With `by_columns`, neighbours take different rows. #}
 $$ set T = dtype.wgsl
 $$ set rows_per_group = workgroup // slices
 $$ set apart = rows_per_group if by_columns else 1
+$$ set rounds = slices.bit_length() // 2
 $$ if slices > 1
-var<workgroup> totals: array<{{ T }}, {{ workgroup }}>;
+var<workgroup> totals: array<array<{{ T }}, {{ workgroup }}>, {{ rounds + 1 }}>;
 $$ endif
 
 fn join(before: {{ T }}, after: {{ T }}) -> {{ T }} {
@@ -18,31 +20,38 @@ fn join(before: {{ T }}, after: {{ T }}) -> {{ T }} {
 fn run(group: u32, local: u32) {
     let slice = local / {{ apart }}u % {{ slices }}u;
     let row = group * {{ rows_per_group }}u + local {{ "%" if by_columns else "/" }} {{ rows_per_group if by_columns else slices }}u;
-    let start = slice * {{ u(stretch) }};
-    let end = select(0u, min(start + {{ u(stretch) }}, {{ u(length) }}), row < {{ u(rows) }});
-    let nothing = {{ literal(identity, dtype) }};
-    var total = nothing;
+    var carried = {{ literal(identity, dtype) }};
+    for (var first = 0u; first < {{ u(vectors) }}; first += {{ slices }}u) {
+        let is_wanted = row < {{ u(rows) }} && first + slice < {{ u(vectors) }};
+        var own = vec4({{ literal(identity, dtype) }});
+        if is_wanted {
+            own = x_load4(row, first + slice);
+        }
+$$ for k in range(1, 4)
+        own[{{ k }}] = join(own[{{ k - 1 }}], own[{{ k }}]);
+$$ endfor
+        var total = own.w;
+        var before = carried;
 $$ if slices > 1
-    for (var k = start; k < end; k++) {
-        total = join(total, x_load(row, k));
-    }
-    totals[local] = total;
-    workgroupBarrier();
-$$   for level in range(slices.bit_length() - 1)
-    if slice >= {{ 2 ** level }}u {
-        total = join(totals[local - {{ 2 ** level * apart }}u], total);
-    }
-    workgroupBarrier();
-    totals[local] = total;
-    workgroupBarrier();
+$$   for round in range(rounds)
+        totals[{{ round }}][local] = total;
+        workgroupBarrier();
+$$     for back in range(4 ** round, [4 ** (round + 1), slices] | min, 4 ** round)
+        if slice >= {{ back }}u {
+            total = join(totals[{{ round }}][local - {{ back * apart }}u], total);
+        }
+$$     endfor
 $$   endfor
-    total = nothing;
-    if slice > 0u {
-        total = totals[local - {{ apart }}u];
-    }
+        totals[{{ rounds }}][local] = total;
+        workgroupBarrier();
+        if slice > 0u {
+            before = join(carried, totals[{{ rounds }}][local - {{ apart }}u]);
+        }
+        total = totals[{{ rounds }}][local + ({{ slices - 1 }}u - slice) * {{ apart }}u];
 $$ endif
-    for (var k = start; k < end; k++) {
-        total = join(total, x_load(row, k));
-        y_store(row, k, total);
+        carried = join(carried, total);
+        if is_wanted {
+            y_store4(row, first + slice, vec4({$ for k in range(4) $}join(before, own[{{ k }}]), {$ endfor $}));
+        }
     }
 }
