@@ -4,6 +4,7 @@ import copy
 import gc
 import io
 import pickle
+import random
 import subprocess
 import sys
 import warnings
@@ -12,10 +13,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.nn.functional as F
+import torchvision
 from torch import nn
 
 import wgvk
-from tests.support import Function, assert_matches, randn, spoil
+from tests.support import Function, assert_matches, get_test_context, randn, spoil
 
 
 def on_both(function, *inputs):
@@ -347,6 +349,76 @@ def test_a_model_takes_and_returns_these_tensors(context, monkeypatch):
         got = model(x, y)
     host = randn(5, 3).t()
     assert_matches([t.cpu() for t in (*got, x)], [*module(host, randn(5, 4)[:, ::2]), host])
+
+
+def queued_kernels(monkeypatch):
+    queue, names = get_test_context().queue, []
+    encode = queue.encode
+    monkeypatch.setattr(
+        queue,
+        "encode",
+        lambda c: names.extend(x.name for x in c if hasattr(x, "name")) or encode(c),
+    )
+    return names
+
+
+@torch.no_grad()
+def test_what_follows_a_convolution_runs_in_its_kernel(monkeypatch):
+    block = torchvision.models.resnet.BasicBlock(8, 8).eval()
+    block.bn1.running_mean.normal_(), block.bn2.weight.normal_()
+    x = randn(2, 8, 5, 7)
+    want, block, x = block(x), block.to("wgvk"), x.to("wgvk")
+    block(x).cpu()
+    names = queued_kernels(monkeypatch)
+    assert_matches(block(x).cpu(), want)
+    assert not {"batch_norm", "relu_", "add_"} & set(names) and names.count("convolution") == 2
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@pytest.mark.parametrize("seed", range(12))
+@torch.no_grad()
+def test_operators_that_are_held_back_keep_their_order(seed, dtype):
+    """Any tensor may be kept, dropped, read again or overwritten between a product and its use."""
+
+    def program(device):
+        rng, held = random.Random(seed), [randn(5, 5, seed=k).to(device, dtype) for k in range(3)]
+        weight = nn.Parameter(randn(5, 5, seed=9).to(device, dtype) / 3)
+        steps = [
+            lambda x, _: F.linear(x, weight),
+            lambda x, y: x @ y / 4,
+            lambda x, _: x.tanh_(),
+            lambda x, y: x.add_(y.clone()),
+            lambda x, y: y.mul_(x.tanh()),
+            lambda x, y: x.t() - y,
+            lambda x, y: x * x.sigmoid() + y[:1],
+            lambda x, y: (y[1].zero_(), x)[1],
+            lambda x, y: (y.copy_(torch.ones(5, 5)), x)[1],
+            lambda x, _: (weight.neg_(), x)[1],
+            lambda x, _: (held.append(x), x.relu())[1],
+        ]
+        x = held[0].clone()
+        for step in range(40):
+            x = rng.choice(steps[: 2 if step % 5 == 0 else None])(x, rng.choice(held))
+            x = x.tanh() if step % 5 == 4 else x
+        return [y.cpu().float() for y in (x, *held)]
+
+    tolerance = 1e-4 if dtype is torch.float32 else 3e-2
+    torch.testing.assert_close(program("wgvk"), program("cpu"), rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("method", ["encode", "_prepare", "enqueue"])
+@torch.no_grad()
+def test_queued_work_outlasts_a_ctrl_c(method, monkeypatch):
+    def interrupt(*_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    x = randn(5, 5).to("wgvk")
+    y, z = x + 1, (x @ x).relu_()
+    monkeypatch.setattr(get_test_context().queue, method, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        torch.wgvk.synchronize()
+    assert_matches([y.cpu(), z.cpu()], [randn(5, 5) + 1, (randn(5, 5) @ randn(5, 5)).relu()])
 
 
 def test_an_input_that_a_model_changes_may_not_overlap_another(context):

@@ -10,6 +10,7 @@ from wgvk.compiler.runner import Runner
 from wgvk.terminal import printable
 
 _RUNS = 7
+_WARMING_SECONDS = 0.3  # a GPU that has been idle starts at a fraction of its clock rate
 
 
 class KernelTime(NamedTuple):
@@ -90,6 +91,9 @@ class Profile:
 def profile(runner: Runner, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Profile:
     """Calls the runner many times."""
     graph, walls, runs = runner.graph, [], []
+    warm = time.perf_counter() + (0 if graph.context.traits.is_cpu else _WARMING_SECONDS)
+    while time.perf_counter() < warm:
+        runner(args, kwargs)
     for _ in range(2 + _RUNS):
         start = time.perf_counter()
         runner(args, kwargs)

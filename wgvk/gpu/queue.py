@@ -5,11 +5,12 @@ from __future__ import annotations
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from wgvk.errors import Error
 from wgvk.gpu import native
 from wgvk.gpu.commands import BufferCopy, Command, Fault, Launch, TakeStatus, TextureCopy
 from wgvk.gpu.resources import Buffer, Device, HostBuffer, create_buffer
@@ -51,7 +52,9 @@ class Queue:
         self._unfinished = 0  # submits since the last wait
         self._device, self._work_per_submit = device, work_per_submit
         self._mapped: Buffer | None = None
+        self.held_back: Callable[[], None] | None = None
         self._pending: list[Command] = []
+        self._unsent: list[Batch] = []
         self._sizes = create_buffer(device, SIZES_BYTES * _COMMANDS_PER_SUBMIT)
         self._sizes_written = b""
         self._status = create_buffer(device, 16)
@@ -74,18 +77,44 @@ class Queue:
     def enqueue(self, commands: Iterable[Command], batch: int = _COMMANDS_PER_SUBMIT) -> None:
         """Adds commands, to be submitted with the next flush or once `batch` are pending."""
         with self.lock:
+            if self.held_back:
+                self.hold_back(None)
             self._pending += commands
             if len(self._pending) >= batch:
                 self.flush()
                 if self._unfinished > _MOST_UNFINISHED:
                     self.wait()
 
+    def hold_back(self, work: Callable[[], None] | None) -> None:
+        """Calls `work`, which enqueues commands, just before anything else is enqueued or flushed.
+
+        Hold `lock`. If `work` raises, it is called again the next time.
+        """
+        earlier = self.held_back
+        try:
+            self.held_back = None
+            if earlier:
+                earlier()
+        except BaseException:
+            self.held_back = earlier
+            raise
+        self.held_back = work
+
     def flush(self) -> None:
-        """Submits the pending commands."""
+        """Submits the pending commands. A Ctrl-C leaves them pending: tensors depend on them."""
         with self.lock:
+            if self.held_back:
+                self.hold_back(None)
             if self._pending:
-                commands, self._pending = self._pending, []
-                self.submit(self.encode(commands))
+                try:
+                    self._unsent, self._pending = [*self._unsent, *self.encode(self._pending)], []
+                except Error:
+                    self._pending = []
+                    raise
+            while self._unsent:
+                self._prepare(batch := self._unsent[0])
+                native.submit(self._device, self._unsent.pop(0).handle)
+                self._note_submit(batch)
 
     def write(self, buffer: Buffer, offset: int, data: Any) -> None:
         """Writes whole words after all earlier work, without waiting for it."""
@@ -161,20 +190,26 @@ class Queue:
 
     def submit(self, batches: Iterable[Batch]) -> None:
         """Starts what `encode` has given, at once."""
-        self.unmap()
         for batch in batches:
-            for buffer in batch.host_buffers:
-                buffer.unmap()
-            self._possible_faults |= batch.faults
-            if batch.sizes and batch.sizes != self._sizes_written:
-                self._sizes_written = b""
-                native.write_buffer(self._device, self._sizes, 0, batch.sizes)
-                self._sizes_written = batch.sizes
-            self._unfinished += 1
+            self._prepare(batch)
             native.submit(self._device, batch.handle)
-            self.submits += 1
-            for buffer in batch.host_buffers:
-                buffer.request_mapping()
+            self._note_submit(batch)
+
+    def _prepare(self, batch: Batch) -> None:
+        self.unmap()
+        for buffer in batch.host_buffers:
+            buffer.unmap()
+        self._possible_faults |= batch.faults
+        if batch.sizes and batch.sizes != self._sizes_written:
+            self._sizes_written = b""
+            native.write_buffer(self._device, self._sizes, 0, batch.sizes)
+            self._sizes_written = batch.sizes
+        self._unfinished += 1
+
+    def _note_submit(self, batch: Batch) -> None:
+        self.submits += 1
+        for buffer in batch.host_buffers:
+            buffer.request_mapping()
 
     def _encode_batch(self, commands: Sequence[Command], last: Command) -> Batch:
         encoder = native.Encoder(self._device)

@@ -21,6 +21,7 @@ class Traversal(NamedTuple):
     across: int
     items: Size
     place: Sizes  # of the variable `item`, in groups of four along `lanes` and `across`
+    last: Size | None = None  # the highest place along the last dim, if items overshoot it
 
 
 def traverse(dest: Operand, value: Operand) -> Traversal:
@@ -58,6 +59,5 @@ def traverse(dest: Operand, value: Operand) -> Traversal:
     strip = min(counts[inner], _STRIP) if isinstance(counts[inner], int) else _STRIP
     digits = (*counts[:across], ceil_div(counts[inner], strip), counts[across], strip)
     *outer, high, middle, low = unflatten(index_variable("item", product(digits)), digits)
-    return Traversal(
-        dest, value, lanes, across, product(digits), (*outer, middle, high * strip + low)
-    )
+    place = (*outer, middle, high * strip + low)
+    return Traversal(dest, value, lanes, across, product(digits), place, counts[inner] - 1)

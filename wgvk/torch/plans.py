@@ -1,31 +1,29 @@
 """Traces one call of an operator into dispatches, for every later call that is like it."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
-from wgvk.errors import ArgumentError, ArgumentTypeError, DeviceError, UnsupportedError
+from wgvk.errors import ArgumentError, ArgumentTypeError, DeviceError
 from wgvk.fx.calls import default_of
 from wgvk.layout.dtypes import ScalarType, convert_dtype
 from wgvk.layout.meta import MAX_BUFFER_RANK
-from wgvk.layout.symbolic import Symbols
+from wgvk.ops.promotion import rounded
 from wgvk.shaders.builder import Builder, is_patch_of
-from wgvk.shaders.module import Dispatch
 from wgvk.shaders.operands import Operand, Stored
 from wgvk.shaders.placement import place
-from wgvk.shaders.recipe import Recipe
-from wgvk.tensor.launch import Launcher
 from wgvk.torch.pool import Layout, Pool
 from wgvk.torch.tensors import (
+    Strided,
     dense_strides,
     is_whole,
     memory_of,
     memory_order,
-    operand_of,
     plain_meta,
     torch_dtype,
 )
+from wgvk.torch.work import Work
 from wgvk.trees import flat, leaves, map_leaves
 
 _PLACEMENT: Any = torch.device | torch.layout | torch.memory_format
@@ -50,23 +48,17 @@ class Result(NamedTuple):
     nbytes: int
 
 
-class Packed(NamedTuple):
-    """A copy of the weight in the slot `source`, which `dispatches` make."""
-
-    key: Hashable
-    source: int
-    layout: Layout
-    dispatches: list[Dispatch]
-
-
 class NeedsContiguous(Exception):
     """The tensor at this position among a call's must be in a contiguous buffer first."""
 
 
 class Plan:
-    """Its slots are the inputs' memories, then `layouts` (results and scratch), then `packed`.
+    """An operator in place has a result only if that replaces all of its tensor's memory.
 
-    An operator in place has a result only if that replaces all of its tensor's memory.
+    Attributes:
+        inputs: Each distinct Memory that it reads, in the slot of its position.
+        layouts: Those of the results, whose slots come next.
+        leads, follows: Whether it can start a Chain, and whether it can join one.
     """
 
     def __init__(
@@ -80,49 +72,48 @@ class Plan:
         schema = kernel.op._schema
         given = [*args, *(kwargs.get(x.name, default_of(x)) for x in schema.arguments[len(args) :])]
         self._tensors = list(leaves((args, kwargs), torch.Tensor))
-        self._pool, self._first = pool, max(slots, default=-1) + 1
+        self.name, self._kernel, self._pool = schema.name.partition("::")[2], kernel, pool
         weight = None if kernel.weight is None else given[kernel.weight]
-        operands = {
-            id(x): self._operand(at, slots[at], x is weight and slots.count(slots[at]) == 1)
+        stored = {
+            slots[at]: self._stored(at, slots[at], x is weight and slots.count(slots[at]) == 1)
             for at, x in enumerate(self._tensors)
         }
-        given = map_leaves(lambda x: operands[id(x)], given, torch.Tensor)
-        given = map_leaves(
-            convert_dtype, map_leaves(lambda _: None, given, _PLACEMENT), torch.dtype
-        )
-        returned = kernel.function(*(tuple(x) if isinstance(x, list) else x for x in given))
+        self.inputs = list(stored.values())
+        views = {id(x): Strided.of(x, slot) for x, slot in zip(self._tensors, slots, strict=True)}
+        given = map_leaves(lambda x: views[id(x)], given, torch.Tensor)
+        given = map_leaves(lambda _: None, given, _PLACEMENT)
+        self._given = map_leaves(convert_dtype, given, torch.dtype)
+
+        first, returned = self._trace(self.inputs)
         if torch.get_default_dtype() is not torch.float32 and not kernel.in_place:
-            known = {
-                getattr(x, "dtype", x) for x in flat(given) if isinstance(x, Operand | ScalarType)
-            }
-            if {y.dtype for y in leaves(returned, Operand)} & ({ScalarType.Float} - known):
-                raise ArgumentTypeError(
-                    "wgvk promotes integers to float32, which is not the default"
-                )
+            self._refuse_promotion(returned)
         self.is_single = isinstance(returned, Operand)
         self.results: list[Result | None] = []
-        try:
-            recipe = self._build(kernel, given[0], returned, generic=True)
-        except UnsupportedError:  # it may have more sizes than uniforms can hold
-            recipe = self._build(kernel, given[0], returned, generic=False)
-
-        self.launchers = [Launcher(pool.context, dispatch) for dispatch in recipe.dispatches]
+        values = returned if isinstance(returned, tuple | list) else [returned]
+        self.work = Work(
+            pool,
+            len(self.inputs) + len(values),
+            next((x.slot for x in self.inputs if x.is_constant), 0),
+            lambda builder: self._build(builder, first, values),
+        )
         made = [result for result in self.results if result]
-        self.tensors = [result[1:] for result in made]
-        self.layouts = [*(x.layout for x in made), *map(pool.layout, recipe.scratch.values())]
-        self.packed = [
-            Packed(
-                _Key((meta, *((d.shader, d.sizes) for d in dispatches))),
-                next((slots[at] for at, x in enumerate(self._tensors) if x is weight), 0),
-                pool.layout(meta),
-                dispatches,
-            )
-            for meta, dispatches in recipe.packed.values()
-        ]
-        self.slots = [*range(self._first + len(made)), *recipe.scratch, *recipe.packed]
+        self.tensors, self.layouts = [x[1:] for x in made], [x.layout for x in made]
+        is_plain = (
+            len(made) == len(values) == 1
+            and made[0].dtype.is_floating_point
+            and all(view.dtype is stored[view.slot].dtype for view in views.values())
+        )
+        is_elementwise = torch.Tag.pointwise in kernel.op.tags or self.name == "batch_norm"
+        self.leads = is_plain and kernel.weight is not None
+        self.follows = is_plain and is_elementwise
         del self._tensors
 
-    def _operand(self, at: int, slot: int, is_weight: bool) -> Operand:
+    def contents(self, inputs: Sequence[Operand]) -> Operand:
+        """What the Memory of the only result will hold, given what those of the inputs do."""
+        meta, value = self.layouts[0].meta, self._trace(inputs)[1].permute(*self._order)
+        return rounded(value.to(meta.dtype)).reshape(*meta.sizes)
+
+    def _stored(self, at: int, slot: int, is_weight: bool) -> Stored:
         tensor = self._tensors[at]
         memory = memory_of(tensor)
         if memory.layout.pool is not self._pool:
@@ -131,31 +122,41 @@ class Plan:
         if convert_dtype(tensor.dtype) is not meta.dtype and not meta.is_contiguous:
             raise NeedsContiguous(at)
         is_kept = is_weight and type(tensor) is torch.nn.Parameter and not memory.shared
-        return operand_of(tensor, slot, is_kept)
+        return Stored(slot, meta, is_kept)
 
-    def _build(self, kernel: Kernel, first: Any, returned: Any, generic: bool) -> Recipe:
-        values = returned if isinstance(returned, tuple | list) else [returned]
-        builder = Builder(self._pool.context.traits, Symbols(), self._first + len(values), generic)
-        name, self.results = kernel.op._schema.name.partition("::")[2], []
-        if kernel.in_place:
-            self._store_in_place(builder, first, returned, name)
-            return builder.recipe
-        like = self._tensors if torch.Tag.pointwise in kernel.op.tags else []
+    def _trace(self, inputs: Sequence[Operand]) -> tuple[Any, Any]:
+        """The first argument, and what the operator returns."""
+        views = {x: x.over(inputs[x.slot]) for x in leaves(self._given, Strided)}
+        given = map_leaves(views.__getitem__, self._given, Strided)
+        arguments = (tuple(x) if isinstance(x, list) else x for x in given)
+        return given[0], self._kernel.function(*arguments)
+
+    def _refuse_promotion(self, returned: Any) -> None:
+        given = (x for x in flat(self._given) if isinstance(x, Strided | ScalarType))
+        known = {getattr(x, "dtype", x) for x in given}
+        if {y.dtype for y in leaves(returned, Operand)} & ({ScalarType.Float} - known):
+            raise ArgumentTypeError("wgvk promotes integers to float32, which is not the default")
+
+    def _build(self, builder: Builder, first: Any, values: Sequence[Any]) -> None:
+        self.results = []
+        if self._kernel.in_place:
+            return self._store_in_place(builder, first, values[0], self.name)
+        like = self._tensors if torch.Tag.pointwise in self._kernel.op.tags else []
         pairs = []
         for value in values:
             if value is None:
                 self.results.append(None)
             else:
                 pairs.append(self._add_result(value, _order_like(value, like)))
-        builder.assign_all(pairs, set(), name)
-        return builder.recipe
+        builder.assign_all(pairs, set(), self.name)
 
     def _add_result(self, value: Operand, order: Sequence[int]) -> tuple[Stored, Operand]:
         sizes, value = tuple(map(int, value.sizes)), value.permute(*order)
         meta = plain_meta(tuple(map(int, value.sizes)), value.dtype)
         if value.rank <= MAX_BUFFER_RANK and value.numel != 0:
             meta = place(value.sizes, value.dtype, value.lanes, self._pool.context.traits)
-        slot = self._first + sum(result is not None for result in self.results)
+        self._order = order
+        slot = len(self.inputs) + sum(result is not None for result in self.results)
         nbytes, strides = int(value.numel) * value.dtype.itemsize, dense_strides(sizes, order)
         layout = self._pool.layout(meta)
         self.results.append(Result(layout, torch_dtype(value.dtype), sizes, strides, nbytes))
@@ -183,16 +184,6 @@ class Plan:
             builder.assign_all([(base, value.permute(*order).reshape(*base.sizes))], {0}, name)
         else:  # no kernel can read and write one buffer, and a new one spares a copy back
             builder.assign_all([self._add_result(value.to(dest.dtype), order)], set(), name)
-
-
-class _Key(tuple[Any, ...]):
-    """A tuple that is hashed once."""
-
-    _hash = 0
-
-    def __hash__(self) -> int:
-        self._hash = self._hash or super().__hash__()
-        return self._hash
 
 
 def _order_like(value: Operand, inputs: Sequence[torch.Tensor]) -> Sequence[int]:

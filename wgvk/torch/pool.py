@@ -52,7 +52,7 @@ class Memory:
         packed: Copies of a weight as kernels want it, which last until it is written.
     """
 
-    __slots__ = ("_entry", "allocation", "layout", "packed", "shared")
+    __slots__ = ("__weakref__", "_entry", "allocation", "layout", "packed", "shared")
 
     def __init__(self, layout: Layout, shared: vTensor | None = None) -> None:
         self._entry, self.layout, self.shared = None, layout, shared

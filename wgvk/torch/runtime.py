@@ -14,9 +14,11 @@ from wgvk.layout.meta import TensorMeta
 from wgvk.layout.symbolic import Symbols
 from wgvk.tensor.copy import copy_
 from wgvk.tensor.launch import static_launches
+from wgvk.torch.chains import Chain, Link, fuse
 from wgvk.torch.plans import Kernel, NeedsContiguous, Plan
 from wgvk.torch.pool import Memory, Pool
 from wgvk.torch.tensors import new_tensor
+from wgvk.torch.work import Work
 from wgvk.trees import leaves
 
 _KEPT_PLANS = 4096
@@ -40,6 +42,7 @@ class Runtime:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.plans: dict[Hashable, Plan | Exception] = {}
+        self.fused: dict[tuple[Link, ...], Work] = {}
         self.launches: dict[tuple[object, ...], list[Launch]] = {}
         self.pool = Pool(context, self.launches.clear)
 
@@ -57,11 +60,11 @@ class Runtime:
 
             first = len(memories)
             memories += map(Memory, plan.layouts)
-            if plan.packed:
-                self._add_packed(plan, memories)
-            bound = (plan, *[memory.allocation for memory in memories])
-            queue.enqueue(self.launches.get(bound) or self._bind(bound, plan, memories), _BATCH)
-
+            chain = queue.held_back
+            if plan.leads:
+                queue.hold_back(Chain(self._launch_chain, plan, memories))
+            elif not (plan.follows and type(chain) is Chain and chain.extend(plan, memories)):
+                self._launch(plan.work, memories)
             if not kernel.in_place:
                 if plan.is_single:
                     return new_tensor(memories[first], *plan.tensors[0])
@@ -132,32 +135,54 @@ class Runtime:
         with self.contiguous(list(leaves((args, kwargs), Tensor))[at], kernel.in_place):
             return self.run(kernel, args, kwargs)
 
-    def _add_packed(self, plan: Plan, memories: list[Memory]) -> None:
-        for key, source, layout, dispatches in plan.packed:
-            weight = memories[source]
+    def _launch_chain(self, links: tuple[Link, ...], memories: list[Memory]) -> None:
+        if len(links) == 1:
+            return self._launch(links[0][0].work, memories)
+        if links not in self.fused:
+            if len(self.fused) >= _KEPT_PLANS:
+                self.fused.clear()
+            self.fused[links] = fuse(links, self.pool)
+        self._launch(self.fused[links], memories)
+
+    def _launch(self, work: Work, memories: list[Memory]) -> None:
+        slots = len(memories)
+        if work.own_slots:
+            memories = [*memories, *map(Memory, work.scratch)]
+            self._add_packed(work, memories, slots)
+        bound = (work, *[memory.allocation for memory in memories])
+        launches = self.launches.get(bound) or self._bind(bound, work, memories, slots)
+        self.context.queue.enqueue(launches, _BATCH)
+
+    def _add_packed(self, work: Work, memories: list[Memory], slots: int) -> None:
+        for key, layout, dispatches in work.packed:
+            weight = memories[work.weight]
             weight.packed = weight.packed or {}
             memories.append(weight.packed.get(key) or Memory(layout))
             if key not in weight.packed:
-                slots = _by_slot(plan, memories)
-                self.context.queue.enqueue(static_launches(self.context, dispatches, slots))
+                placed = _by_slot(work, memories, slots)
+                self.context.queue.enqueue(static_launches(self.context, dispatches, placed))
                 weight.packed[key] = memories[-1]
 
     def _bind(
-        self, key: tuple[object, ...], plan: Plan, memories: Sequence[Memory]
+        self, key: tuple[object, ...], work: Work, memories: Sequence[Memory], slots: int
     ) -> list[Launch]:
         if len(self.launches) >= _KEPT_LAUNCHES:
             self.launches.clear()
-        slots = _by_slot(plan, memories)
-        launches = [x for launcher in plan.launchers for x in launcher.launches(slots, _NO_SYMBOLS)]
-        for launcher in plan.launchers:
+        placed = _by_slot(work, memories, slots)
+        launches = [
+            x for launcher in work.launchers for x in launcher.launches(placed, _NO_SYMBOLS)
+        ]
+        for launcher in work.launchers:
             launcher.unbind()
         if all(memory.layout.shelf for memory in memories):  # else it would keep others' alive
             self.launches[key] = launches
         return launches
 
 
-def _by_slot(plan: Plan, memories: Sequence[Memory]) -> dict[int, Allocation]:
-    return {slot: memory.allocation for slot, memory in zip(plan.slots, memories, strict=False)}
+def _by_slot(work: Work, memories: Sequence[Memory], slots: int) -> dict[int, Allocation]:
+    """The first `slots` memories are the inputs and the results."""
+    numbered = zip([*range(slots), *work.own_slots], memories, strict=False)
+    return {slot: memory.allocation for slot, memory in numbered}
 
 
 def _describe(args: Sequence[Any], key: list[Any], memories: list[Memory]) -> None:

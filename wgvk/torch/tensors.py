@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -83,20 +84,37 @@ def is_whole(tensor: torch.Tensor) -> bool:
     return is_dense and (tensor.numel(), convert_dtype(tensor.dtype)) == (meta.numel, meta.dtype)
 
 
-def operand_of(tensor: torch.Tensor, slot: int, is_constant: bool = False) -> Operand:
-    """A tensor as a view of its Memory, which must be contiguous if that has another dtype."""
-    meta, dtype = memory_of(tensor).layout.meta, convert_dtype(tensor.dtype)
-    if dtype is not meta.dtype:
-        meta = TensorMeta((meta.numel * meta.dtype.itemsize // dtype.itemsize,), dtype)
-    base, sizes, strides = Stored(slot, meta, is_constant), tensor.shape, tensor.stride()
-    order, start = memory_order(sizes, strides), int(tensor.storage_offset())
-    if order is not None and not start and tensor.numel() == meta.numel:
-        return base.reshape(*(sizes[dim] for dim in order)).permute(
-            *map(order.index, range(len(order)))
+@dataclass(frozen=True)
+class Strided:
+    """How a tensor lies in the Memory of a slot."""
+
+    slot: int
+    dtype: ScalarType
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]
+    start: int
+
+    @classmethod
+    def of(cls, tensor: torch.Tensor, slot: int) -> "Strided":
+        where = tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset())
+        return cls(slot, convert_dtype(tensor.dtype), *where)
+
+    def over(self, base: Operand) -> Operand:
+        """As a view of the Memory's elements. For another dtype, those must be contiguous."""
+        sizes, strides, start = self.sizes, self.strides, self.start
+        if self.dtype is not base.dtype:
+            assert isinstance(base, Stored)
+            count = base.numel * base.dtype.itemsize // self.dtype.itemsize
+            base = Stored(base.slot, TensorMeta((count,), self.dtype), base.is_constant)
+        order = memory_order(sizes, strides)
+        if order is not None and not start and math.prod(sizes) == base.numel:
+            stored = base.reshape(*(sizes[dim] for dim in order))
+            return stored.permute(*map(order.index, range(len(order))))
+        last = start + sum((size - 1) * step for size, step in zip(sizes, strides, strict=True))
+        if math.prod(sizes) and last >= int(base.numel):
+            raise ArgumentError(
+                f"a tensor of sizes {list(sizes)} reaches past the end of its storage"
+            )
+        return base.reshape(base.numel).view(
+            sizes, lambda index: [sum((i * s for i, s in zip(index, strides, strict=True)), start)]
         )
-    last = start + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
-    if tensor.numel() and last >= int(meta.numel):
-        raise ArgumentError(f"a tensor of sizes {list(sizes)} reaches past the end of its storage")
-    return base.reshape(meta.numel).view(
-        sizes, lambda index: [sum((i * s for i, s in zip(index, strides, strict=True)), start)]
-    )

@@ -10,13 +10,15 @@ fn run(group: u32, local: u32) {
 $$ for position in plan.place
     let at_{{ loop.index0 }} = {{ u(position) }};
 $$ endfor
+$$ if plan.last is not none
+    if at_{{ plan.place | length - 1 }} > {{ u(plan.last) }} {
+        return;
+    }
+$$ endif
 $$ if plan.across == plan.lanes
     y_store4({{ place() | trim }} x_load4({{ place() | trim }}));
 $$ else
 $$   set length = u(plan.dest.sizes[plan.lanes])
-    if 4u * at_{{ plan.lanes }} >= {{ length }} {
-        return;
-    }
 $$   for k in range(4)
     let x{{ k }} = x_load4({{ place(plan.lanes, "min(4u * at_%d + %du, %s - 1u)" % (plan.lanes, k, length)) | trim }});
 $$   endfor
