@@ -3,7 +3,7 @@ import torch
 
 import wgvk
 from tests.support import check_op, check_op_everywhere, get_test_context, randn, smallest_context
-from wgvk.ops import gemm, gemv
+from wgvk.ops.kernels import gemm, gemv
 from wgvk.ops.kernels.tiling import CPU_TILINGS, gpu_tilings
 
 TILINGS = gpu_tilings(4, get_test_context("discrete").traits) + CPU_TILINGS
