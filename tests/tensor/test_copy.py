@@ -234,3 +234,11 @@ def test_memory_that_was_in_a_reference_cycle_can_be_used_again(storage, context
         context.spares.clear()
         del cycle
         gc.collect()
+
+
+def test_uploads_in_a_row_do_not_overwrite_each_other(either_class):
+    arrays = [
+        np.full(size, k, "f") for k, size in enumerate([30_000, 30_000, 9, 400_000, 20_000] * 2)
+    ]
+    tensors = [wgvk.to_vulkan(x, wgvk.StorageType.BUFFER, context=either_class) for x in arrays]
+    assert all((wgvk.from_vulkan(t) == x).all() for t, x in zip(tensors, arrays, strict=True))

@@ -1,11 +1,11 @@
 """Keeps a forked child away from Vulkan, where any call would hang."""
 
+import ctypes
 import os
 from functools import cache
 
 from wgvk.errors import StateError
 from wgvk.gpu import native
-from wgvk.gpu.queue import Queue
 
 _is_child = False
 
@@ -28,4 +28,7 @@ def check_process() -> None:
 def _become_child() -> None:
     global _is_child
     _is_child = True
-    native.abandon_objects(handle for queue in Queue.all for handle in queue.encoded_ahead())
+    native.abandon_objects()
+    # NVIDIA's own exit handlers would take the parent's device with them. This one runs first.
+    if hasattr(libc := ctypes.CDLL(None), "on_exit"):
+        libc.on_exit(libc._exit, None)

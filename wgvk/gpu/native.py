@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import cffi.model
@@ -21,6 +22,11 @@ from wgvk.layout.dtypes import Array
 
 _checked: Any = _api.libf  # the same functions, raising wgpu's errors
 _NULL = ffi.NULL
+# A partial can be redirected later, and unlike Python code it cannot swallow a Ctrl-C.
+_RELEASE: dict[str, Any] = {
+    kind: partial(getattr(lib, f"wgpu{kind}Release"))
+    for kind in ("CommandEncoder", "CommandBuffer", "BindGroup")
+}
 _set_pipeline = lib.wgpuComputePassEncoderSetPipeline
 _set_bind_group = lib.wgpuComputePassEncoderSetBindGroup
 _dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
@@ -83,12 +89,12 @@ def is_destroyed(resource: Any) -> bool:
     return False
 
 
-def abandon_objects(command_buffers: Iterable[Any]) -> None:
+def abandon_objects() -> None:
     """For a forked child, where releasing the parent's objects would hang or harm the parent."""
-    for handle in command_buffers:
-        ffi.gc(handle, None)
     for kind in (_api.GPUObjectBase, _api.GPUAdapter, _api.GPUDevice):
         kind._release = lambda _: None
+    for release in _RELEASE.values():
+        release.__setstate__((id, (), {}, None))
 
 
 class BufferRange(NamedTuple):
@@ -105,7 +111,7 @@ class Encoder:
     def __init__(self, device: wgpu.GPUDevice) -> None:
         with explained():
             handle = _checked.wgpuDeviceCreateCommandEncoder(device._internal, _NULL)
-        self._handle = ffi.gc(handle, lib.wgpuCommandEncoderRelease)
+        self._handle = ffi.gc(handle, _RELEASE["CommandEncoder"])
         self._pass: Any = None
         self._offset = ffi.new("uint32_t *")
 
@@ -158,7 +164,7 @@ class Encoder:
             commands = _checked.wgpuCommandEncoderFinish(self._handle, _NULL)
         if _LEAKS_UNSUBMITTED:
             ffi.cast("uint8_t *", commands)[_DROP_FLAG] = 1
-        return ffi.gc(commands, lib.wgpuCommandBufferRelease)
+        return ffi.gc(commands, _RELEASE["CommandBuffer"])
 
     def _end_pass(self) -> None:
         current, self._pass = self._pass, None
@@ -222,7 +228,7 @@ def create_bind_group(
     descriptor = ffi.new("WGPUBindGroupDescriptor *", fields)
     with explained():
         group = _checked.wgpuDeviceCreateBindGroup(device._internal, descriptor)
-    return ffi.gc(group, lib.wgpuBindGroupRelease)
+    return ffi.gc(group, _RELEASE["BindGroup"])
 
 
 def create_trusted_module(device: wgpu.GPUDevice, source: str) -> wgpu.GPUShaderModule:

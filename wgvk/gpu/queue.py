@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,8 +44,6 @@ class Recording:
 class Queue:
     """Orders all work on a device. Hold `lock` to make several calls one step."""
 
-    all: ClassVar[weakref.WeakSet[Queue]] = weakref.WeakSet()
-
     def __init__(self, device: Device, work_per_submit: int) -> None:
         self.lock = threading.RLock()
         self.submits = 0
@@ -63,16 +61,10 @@ class Queue:
         self._ahead: deque[weakref.ref[Recording]] = deque()
         self.sizes_range = native.BufferRange(self._sizes, 0, SIZES_BYTES)
         self.status_range = native.BufferRange(self._status, 0, 16)
-        Queue.all.add(self)
 
     @property
     def is_idle(self) -> bool:
         return not self._unfinished
-
-    def encoded_ahead(self) -> list[Any]:
-        """The command buffers that wait for a next run."""
-        recordings = filter(None, (reference() for reference in self._ahead))
-        return [batch.handle for recording in recordings for batch in recording.next_run or ()]
 
     def enqueue(self, commands: Iterable[Command], batch: int = _COMMANDS_PER_SUBMIT) -> None:
         """Adds commands, to be submitted with the next flush or once `batch` are pending."""

@@ -64,9 +64,12 @@ class Transfers:
             for number, start in enumerate(range(0, raw.size, _CHUNK_BYTES)):
                 part = raw[start : start + _CHUNK_BYTES]
                 chunk = self._chunk(True, number, part.size)
+                if chunk.is_mapped:  # what it holds may not have left yet
+                    self._queue.flush()
                 copy_array(chunk.mapped()[: part.size], part)
                 self._queue.enqueue([BufferCopy(chunk, buffer, whole_words(part.size), 0, start)])
-                self._queue.flush()
+                if raw.size > _BYTES_PER_THREAD:  # less is not worth a submit of its own
+                    self._queue.flush()
 
     def download(self, buffer: Buffer, data: Array) -> None:
         """Fills a contiguous array from byte 0 of `buffer`, after all earlier work."""

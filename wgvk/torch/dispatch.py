@@ -25,6 +25,7 @@ _NOT_EAGER = {"as_strided_copy", "resize", "_unsafe_view", "_embedding_bag", "li
 _WEIGHTS = {"linear": 1, "addmm": 2, "mm": 1, "matmul": 1, "convolution": 1}
 _WEIGHTS |= {f"conv{rank}d": 1 for rank in (1, 2, 3)}
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+_USUAL = frozenset([*_PLAIN, bool, int, float, str, list, type(None)])
 
 
 class _Decomposing(threading.local):
@@ -83,7 +84,7 @@ def _run_unless_recorded(kernel: Kernel, /, *args: Any, **kwargs: Any) -> Any:
     """For a composite operator, whose parts autograd and tracers must see."""
     wants_gradient = torch.is_grad_enabled()
     is_recorded = forward_ad._current_level >= 0 or torch._C._len_torch_dispatch_stack()
-    for arg in args:
+    for arg in args if wants_gradient or not _USUAL.issuperset(map(type, args)) else ():
         if isinstance(arg, torch.Tensor):
             is_recorded = (
                 is_recorded or type(arg) not in _PLAIN or (wants_gradient and arg.requires_grad)

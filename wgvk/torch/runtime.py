@@ -25,6 +25,7 @@ _KEPT_PLANS = 4096
 _KEPT_LAUNCHES = 16384
 _BATCH = 24  # launches per submit: the GPU works on these while the host queues the next
 _NO_SYMBOLS = Symbols()
+_EXACT, _INTEGERS = frozenset([bool, int, type(None)]), frozenset([int])
 Tensor = torch.Tensor
 
 
@@ -188,33 +189,36 @@ def _by_slot(work: Work, memories: Sequence[Memory], slots: int) -> dict[int, Al
 def _describe(args: Sequence[Any], key: list[Any], memories: list[Memory]) -> None:
     """Notes all that a plan depends on, and each distinct memory."""
     for arg in args:
-        if isinstance(arg, Tensor):
+        kind = type(arg)
+        if kind in _EXACT or (kind is float and arg > 0):
+            key += (kind, arg)  # 1, 1.0 and True differ
+        elif kind is list and not (arg and (arg[0] is None or isinstance(arg[0], Tensor))):
+            key.append(tuple(arg) if _INTEGERS.issuperset(map(type, arg)) else repr(arg))
+        elif kind is list:
+            key.append(len(arg))
+            _describe(arg, key, memories)
+        elif isinstance(arg, Tensor):
             storage: Any = arg.untyped_storage()
             try:
                 memory = storage.memory
             except AttributeError:
                 raise OnHost from None
-            slot = 0
-            for known in memories:
-                if known.allocation is memory.allocation:
-                    break
-                slot += 1
+            if memory.shared:  # several can then have one allocation
+                memory = next((x for x in memories if x.allocation is memory.allocation), memory)
+            if memory in memories:
+                key.append(memories.index(memory))
             else:
                 memories.append(memory)
             key += (
-                slot,
-                memory.layout,
-                type(arg),
+                storage.memory.layout,
+                kind,
                 arg.dtype,
                 arg.shape,
                 arg.stride(),
                 arg.storage_offset(),
             )
-        elif type(arg) is list and arg and (arg[0] is None or isinstance(arg[0], Tensor)):
-            key.append(len(arg))
-            _describe(arg, key, memories)
         else:
-            key.append(repr(arg))  # 1, 1.0 and True differ, and so do 0.0 and -0.0
+            key.append(repr(arg))  # 0.0 and -0.0 differ, and NaN equals itself
 
 
 _current: Runtime | None = None

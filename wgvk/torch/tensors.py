@@ -11,6 +11,7 @@ from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.layout.dtypes import ScalarType, convert_dtype
 from wgvk.layout.meta import MAX_BUFFER_RANK, TensorMeta
 from wgvk.shaders.operands import Operand, Stored
+from wgvk.tensor.vtensor import cached_meta
 from wgvk.torch.pool import Memory
 
 NAME = "wgvk"
@@ -72,16 +73,19 @@ def dense_strides(sizes: Sequence[int], order: Sequence[int]) -> tuple[int, ...]
 
 def plain_meta(sizes: Sequence[int], dtype: ScalarType) -> TensorMeta:
     """A contiguous buffer, flat if it has more dims than a buffer can."""
-    return TensorMeta(tuple(sizes) if len(sizes) <= MAX_BUFFER_RANK else (math.prod(sizes),), dtype)
+    held = tuple(sizes) if len(sizes) <= MAX_BUFFER_RANK else (math.prod(sizes),)
+    return cached_meta(held, dtype)
 
 
 def is_whole(tensor: torch.Tensor) -> bool:
     """Whether a tensor has each element of its Memory once."""
     meta = memory_of(tensor).layout.meta
-    is_dense = (
-        not tensor.storage_offset() and memory_order(tensor.shape, tensor.stride()) is not None
+    is_dense = tensor.is_contiguous() or memory_order(tensor.shape, tensor.stride()) is not None
+    return (
+        is_dense
+        and not tensor.storage_offset()
+        and (tensor.numel(), convert_dtype(tensor.dtype)) == (meta.numel, meta.dtype)
     )
-    return is_dense and (tensor.numel(), convert_dtype(tensor.dtype)) == (meta.numel, meta.dtype)
 
 
 @dataclass(frozen=True)
