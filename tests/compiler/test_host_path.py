@@ -11,7 +11,7 @@ import torch
 import wgpu
 
 import wgvk
-from tests.support import assert_matches, get_test_context, launches, randn
+from tests.support import Function, assert_matches, get_test_context, launches, randn
 from wgvk import progress
 from wgvk.gpu.adapter import Traits
 from wgvk.gpu.tunings import tunings_path
@@ -90,6 +90,17 @@ def test_out_may_be_an_input(either_class):
     program, x = wgvk.Program(), randn(7).numpy()
     program.output(program.call("aten.flip", program.input("x", [7]), [0]))
     assert (wgvk.compile(program, context=either_class)(x, out=x) == randn(7).numpy()[::-1]).all()
+
+
+def test_out_may_not_be_an_input_that_changes_or_be_nested_otherwise(context):
+    module = Function(lambda x: {"pair": (x.add_(1) * 2, x * 3), "one": x * 4})
+    model, (x, a, b, c) = wgvk.compile(module, (randn(3),), context=context), torch.ones(4, 3)
+    with pytest.raises(ValueError, match="shares its memory with out"):
+        model(x, out=(a, b, x))
+    with pytest.raises(TypeError, match=r"out\['pair'\] must hold 2 tensor"):
+        model(x, out={"pair": a, "one": (b, c)})
+    model(x, out={"one": c, "pair": (a, b)})
+    assert [t[0] for t in (x, a, b, c)] == [2, 4, 6, 8]
 
 
 def test_map_reads_an_endless_iterator_one_ahead(either_class):

@@ -1,6 +1,7 @@
 import copy
 import warnings
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -133,16 +134,22 @@ def test_changes_that_keep_a_sum_of_the_bits_are_seen(shared):
         layer.weight.data.copy_(change(layer.weight))
 
 
+@pytest.mark.parametrize(
+    "share", [torch.Tensor.numpy, np.from_dlpack, lambda w: np.from_dlpack(w.data)]
+)
+@pytest.mark.parametrize("is_loaded", [False, True])
 @torch.no_grad()
-def test_loaded_weights_are_hashed_only_while_numpy_has_them(tmp_path, monkeypatch):
-    torch.save(nn.Linear(8, 4), tmp_path / "layer.pt")
-    layer, x = torch.load(tmp_path / "layer.pt", weights_only=False), randn(3, 8)
+def test_weights_are_hashed_only_while_numpy_has_them(is_loaded, share, tmp_path, monkeypatch):
+    torch._dynamo.reset()
+    layer, x = nn.Linear(8, 4).requires_grad_(False), randn(3, 8)
+    torch.save(layer, tmp_path / "layer.pt")
+    layer = torch.load(tmp_path / "layer.pt", weights_only=False) if is_loaded else layer
     compiled, hashed = torch.compile(layer, backend="wgvk"), []
     compiled(x)
     monkeypatch.setattr(weights, "xxh3_64_intdigest", lambda v: hashed.append(v) or hash(bytes(v)))
     compiled(x)
     assert not hashed
-    array = layer.weight.numpy()
+    array = share(layer.weight)
     for step in range(3):
         array[1, 2] = step
         for _ in range(2):

@@ -21,6 +21,7 @@ from tests.support import (
     run_program,
     smallest_context,
 )
+from wgvk.shaders.builder import Builder
 
 OP = "aten.convolution"
 
@@ -81,6 +82,7 @@ def test_depthwise(channels, multiplier, either_class):
         ((2, 12, 7, 51), (24, 4, 3, 2), 3),
         ((2, 16, 9, 5), (8, 8, 2, 3), 2),
         ((1, 24, 31), (8, 12, 5), 2),
+        ((1, 48, 6, 7), (24, 16, 3, 3), 3),
     ],
 )
 @pytest.mark.parametrize("busy_invocations", [1, 1 << 16])  # long and short spans
@@ -89,7 +91,10 @@ def test_few_channels_in_a_group(x, w, groups, busy_invocations, monkeypatch):
     rank = len(x) - 2
     args = arguments(x, w, (1, 1, 2)[-rank:], (0, 2, 1)[-rank:], (1, 2, 1)[-rank:], groups=groups)
     placements = [(BUFFER, WIDTH), (BUFFER, CHANNELS)]
-    check_op_everywhere(OP, *args, placements=placements, context=get_test_context("discrete"))
+    context, names, dispatch = get_test_context("discrete"), set(), Builder.dispatch
+    monkeypatch.setattr(Builder, "dispatch", lambda *a, **k: names.add(a[1]) or dispatch(*a, **k))
+    check_op_everywhere(OP, *args, placements=placements, context=context)
+    assert ("direct/direct.wgsl" in names) == (busy_invocations == 1 or w[1] <= 4)
 
 
 @pytest.mark.parametrize(

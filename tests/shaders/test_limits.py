@@ -118,6 +118,14 @@ def test_more_inputs_than_bindings(adapter_class):
     )
 
 
+@pytest.mark.parametrize("count", [513, 700, 1000])
+def test_a_result_that_takes_the_last_bindings_is_refused(count):
+    limits = {"max_storage_buffer_binding_size": 1024, "max_storage_buffers_per_shader_stage": 8}
+    context, inputs = get_test_context("discrete", **limits), (randn(count), randn(count))
+    with pytest.raises(NotImplementedError, match="8 bindings of 1,024 bytes"):
+        wgvk.compile(Function(torch.add), inputs, context=context)
+
+
 def test_more_textures_than_bindings():
     context, parts = get_test_context(**SMALLEST_LIMITS), [randn(2, k, 3) for k in range(1, 12)]
     check_op_everywhere("aten.cat", parts, 1, placements=[(TEXTURE_3D, CHANNELS)], context=context)

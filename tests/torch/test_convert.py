@@ -71,3 +71,10 @@ def test_the_errors_of_the_original(context):
         wgvk.torch.convert_dtype(99)
     for dtype in wgvk.ScalarType:
         assert wgvk.torch.convert_dtype(wgvk.torch.convert_dtype(dtype)) is dtype
+
+
+def test_a_product_that_is_held_back_reaches_its_vtensor():
+    x = randn(5, 5)
+    there = x.to("wgvk")
+    assert_matches(wgvk.from_vulkan(wgvk.torch.convert(there @ there)), x @ x)
+    assert_matches(wgvk.from_vulkan(wgvk.torch.convert((there @ there).relu())), (x @ x).relu())

@@ -406,6 +406,51 @@ def test_operators_that_are_held_back_keep_their_order(seed, dtype):
     torch.testing.assert_close(program("wgvk"), program("cpu"), rtol=tolerance, atol=tolerance)
 
 
+@pytest.mark.parametrize("pending", range(18, 26))
+def test_small_uploads_around_a_chain_that_fills_a_batch(pending):
+    x = randn(4, 4).to("wgvk")
+    torch.wgvk.synchronize()
+    before = [torch.full([4], float(k)).to("wgvk") for k in range(pending)]
+    product = x @ x
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(wgvk.gpu.queue, "_MOST_UNFINISHED", 0)  # each full batch is waited for
+        after = [torch.full([4 * pending + 4], -float(k)).to("wgvk") for k in range(3)]
+    assert [set(y.tolist()) for y in before + after] == [{k} for k in (*range(pending), 0, -1, -2)]
+    assert_matches(product.cpu(), randn(4, 4) @ randn(4, 4))
+
+
+@torch.no_grad()
+def test_a_product_that_lacks_memory_fails_in_its_own_call(monkeypatch):
+    def refuse_copies_of_the_weight(pool, layout, shelf, create=wgvk.torch.pool.Pool.create):
+        if layout.meta.numel >= 301 * 203:
+            raise wgvk.errors.OutOfMemoryError("no room")
+        return create(pool, layout, shelf)
+
+    torch.wgvk.set_context(get_test_context("cpu"))  # whose products read a packed copy
+    layer, x = nn.Linear(301, 203), randn(9, 301)
+    want, layer, x = layer(x), layer.to("wgvk"), x.to("wgvk")
+    torch.wgvk.empty_cache()
+    with monkeypatch.context() as patch:
+        patch.setattr(wgvk.torch.pool.Pool, "create", refuse_copies_of_the_weight)
+        with pytest.raises(MemoryError, match="no room"):
+            layer(x)
+        assert_matches((x + 1).cpu(), randn(9, 301) + 1)
+    assert_matches(layer(x).cpu(), want)
+
+
+@torch.no_grad()
+def test_work_that_needs_more_bindings_than_there_are():
+    def scaled(x, w, r):
+        return [(x @ w) * r[0] + r[:, :1]]
+
+    limits = {"max_storage_buffer_binding_size": 1024, "max_storage_buffers_per_shader_stage": 8}
+    runtime = wgvk.torch.runtime.set_context(get_test_context("cpu", **limits))
+    on_both(scaled, randn(60, 4), randn(4, 16), randn(60, 16))
+    assert None in runtime.fused.values()  # the chain ran as separate kernels
+    with pytest.raises(NotImplementedError, match="8 bindings of 1,024 bytes"):
+        randn(1500, 2).to("wgvk")[:, 0].cpu()
+
+
 @pytest.mark.parametrize("method", ["encode", "_prepare", "enqueue"])
 @torch.no_grad()
 def test_queued_work_outlasts_a_ctrl_c(method, monkeypatch):

@@ -13,25 +13,24 @@ from wgvk.tensor.host import HostTensor, as_host, is_torch_tensor
 from wgvk.tensor.vtensor import vTensor
 from wgvk.trees import Record, leaves
 
+Given = tuple[Any, Input]  # a tensor as the caller gave it, and as wgvk reads or writes it
 
-def check_changeable(at: int, named: Sequence[tuple[str, Any]], inputs: Sequence[Input]) -> None:
-    """For an input that the model changes in place. No other input would see the change."""
+
+def check_changeable(
+    at: int, named: Sequence[tuple[str, Any]], inputs: Sequence[Input], out: Sequence[Given]
+) -> None:
+    """For an input that the model changes in place, whose memory must therefore be its own."""
     name, argument = named[at]
     role, own = f"{name}, which the model changes in place,", inputs[at]
+    others = [(x, y) for k, ((_, x), y) in enumerate(zip(named, inputs, strict=True)) if k != at]
     if isinstance(own, HostTensor):
-        array = as_host(argument, role, writable=True).array
-        shared = (isinstance(x, HostTensor) and np.may_share_memory(array, x.array) for x in inputs)
-    else:
-        owner, start, end = _extent(argument)
-        others = (
-            _extent(x) for (_, x), y in zip(named, inputs, strict=True) if isinstance(y, vTensor)
-        )
-        shared = (x is owner and max(start, a) < min(end, b) for x, a, b in others)
-    if sum(shared) > 1:
-        raise ArgumentError(f"{role} shares its memory with another input")
+        own = as_host(argument, role, writable=True)
+    for tensors, what in ((others, "another input"), (out, "out")):
+        if any(_overlap((argument, own), other) for other in tensors):
+            raise ArgumentError(f"{role} shares its memory with {what}")
 
 
-def destinations(out: Any, structure: Any, results: Sequence[vTensor]) -> list[tuple[Any, Input]]:
+def destinations(out: Any, structure: Any, results: Sequence[vTensor]) -> list[Given]:
     """The tensor of `out` for each result, once it is known to suit it."""
     given, count = list(_in_order_of(structure, out)), len(list(leaves(structure, Value)))
     if len(given) != count:
@@ -61,7 +60,12 @@ def _in_order_of(structure: Any, out: Any) -> Iterator[Any]:
         if not wanted or not set(wanted) <= out.keys() <= fields.keys():
             raise ArgumentTypeError(f"out has the keys {list(out)}, and the result {wanted}")
         for key in wanted:
-            yield from _in_order_of(fields[key], out[key])
+            found = list(_in_order_of(fields[key], out[key]))
+            if len(found) != (count := len(list(leaves(fields[key], Value)))):
+                raise ArgumentTypeError(
+                    f"out[{key!r}] must hold {count} tensor(s), not {len(found)}"
+                )
+            yield from found
     elif isinstance(out, tuple | list):
         children = list(structure.values()) if isinstance(structure, dict) else structure
         is_alike = isinstance(children, tuple | list) and len(children) == len(out)
@@ -69,6 +73,16 @@ def _in_order_of(structure: Any, out: Any) -> Iterator[Any]:
             yield from _in_order_of(children[at] if is_alike else None, item)
     elif isinstance(out, np.ndarray | vTensor) or is_torch_tensor(out):
         yield out
+
+
+def _overlap(one: Given, other: Given) -> bool:
+    (_, a), (_, b) = one, other
+    if isinstance(a, HostTensor) and isinstance(b, HostTensor):
+        return bool(np.may_share_memory(a.array, b.array))
+    if not (isinstance(a, vTensor) and isinstance(b, vTensor)):
+        return False
+    (owner, start, end), (other_owner, other_start, other_end) = _extent(one[0]), _extent(other[0])
+    return owner is other_owner and max(start, other_start) < min(end, other_end)
 
 
 def _extent(tensor: Any) -> tuple[object, int, int]:

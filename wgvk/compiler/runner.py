@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from wgvk.compiler.destinations import check_changeable, destinations
+from wgvk.compiler.destinations import Given, check_changeable, destinations
 from wgvk.compiler.lowering import lower
 from wgvk.compiler.program import Program, Value
 from wgvk.compiler.residents import Residents
@@ -17,7 +17,7 @@ from wgvk.layout.dtypes import Array
 from wgvk.layout.symbolic import Expr
 from wgvk.tensor import foreign
 from wgvk.tensor.copy import copy_
-from wgvk.tensor.host import HostTensor, is_torch_tensor, to_numpy, to_torch
+from wgvk.tensor.host import is_torch_tensor, to_numpy, to_torch
 from wgvk.tensor.vtensor import vTensor
 from wgvk.trees import leaves, map_leaves
 
@@ -43,8 +43,6 @@ class Runner:
             out, kwargs = kwargs["out"], {name: x for name, x in kwargs.items() if name != "out"}
         named, graph = self.signature.flatten(args, kwargs), self.graph
         inputs, sizes = self.signature.check(named)
-        for at in self._updated:
-            check_changeable(at, named, inputs)
         take: Callable[[vTensor, StagingBuffer], Any]
         if stays_on_gpu := any(isinstance(x, vTensor) for x in inputs):
             take = partial(_as_device_tensor, [x for _, x in named])
@@ -52,9 +50,12 @@ class Runner:
         else:
             take = _as_torch if any(is_torch_tensor(x) for _, x in named) else _as_array
         graph.symbols.update(sizes)
+        places: list[Given] = []
         if out is not None:
-            results = [tensor for tensor, _ in self.outputs]
-            take = partial(_into, iter(destinations(out, self.program.result, results)))
+            places = destinations(out, self.program.result, [tensor for tensor, _ in self.outputs])
+            take = partial(_into, iter(places))
+        for at in self._updated:
+            check_changeable(at, named, inputs, places)
         for (tensor, staging), given in zip(self.inputs, inputs, strict=True):
             graph.fit_staging(staging)
             if isinstance(given, vTensor):
@@ -81,11 +82,7 @@ class Runner:
         return bool(self.program.updates)
 
 
-def _into(
-    places: Iterator[tuple[Any, HostTensor | vTensor]],
-    tensor: vTensor,
-    staging: StagingBuffer,
-) -> Any:
+def _into(places: Iterator[Given], tensor: vTensor, staging: StagingBuffer) -> Any:
     item, dest = next(places)
     if isinstance(dest, vTensor):
         copy_(dest, tensor)

@@ -44,24 +44,24 @@ def _fingerprints(tensors: Sequence[torch.Tensor]) -> list[object]:
     A storage is marked copy-on-write after it is hashed, and any write by PyTorch clears the mark.
     """
     storages: list[Any] = [tensor.untyped_storage() for tensor in tensors]
-    stale = {
-        storage: tensor
-        for storage, tensor in zip(storages, tensors, strict=True)
-        if not (_C._is_cow_tensor(tensor) and hasattr(storage, "wgvk_hash"))
-    }
-    for (storage, tensor), hashed in zip(stale.items(), _hashes(list(stale)), strict=True):
+    stale: dict[Any, set[torch.Tensor]] = {}
+    for storage, tensor in zip(storages, tensors, strict=True):
+        if not (_C._is_cow_tensor(tensor) and hasattr(storage, "wgvk_hash")):
+            stale.setdefault(storage, set()).add(tensor)
+    for (storage, users), hashed in zip(stale.items(), _hashes(list(stale)), strict=True):
         storage.wgvk_hash = hashed
-        _mark(storage, tensor)
+        _mark(storage, users)
     return [(s.wgvk_hash, x.storage_offset()) for s, x in zip(storages, tensors, strict=True)]
 
 
-def _mark(storage: Any, tensor: torch.Tensor) -> None:
-    """Unless NumPy could write unseen, or a file or an array owns the memory."""
-    # `numpy()` makes a storage fixed in size, and its array holds one more tensor on it.
-    is_private = storage.resizable() or _C._storage_Use_Count(storage._cdata) <= 2
+def _mark(storage: Any, users: set[Any]) -> None:
+    """Unless another library could write unseen, or a file or an array owns the memory."""
+    # An array from `numpy()` or DLPack holds one of these tensors, or one more on their storage.
+    is_private = _C._storage_Use_Count(storage._cdata) <= 1 + len(users)
+    is_private &= all(tensor._use_count() == 1 for tensor in users)
     if is_private and not hasattr(storage, "wgvk_is_borrowed"):
         try:
-            torch._lazy_clone(tensor.detach())
+            torch._lazy_clone(users.pop().detach())
         except RuntimeError:
             storage.wgvk_is_borrowed = True
 

@@ -70,33 +70,36 @@ class Queue:
         """Adds commands, to be submitted with the next flush or once `batch` are pending."""
         with self.lock:
             if self.held_back:
-                self.hold_back(None)
+                self.release_held()
             self._pending += commands
             if len(self._pending) >= batch:
                 self.flush()
                 if self._unfinished > _MOST_UNFINISHED:
                     self.wait()
 
-    def hold_back(self, work: Callable[[], None] | None) -> None:
+    def hold_back(self, work: Callable[[], None]) -> None:
         """Calls `work`, which enqueues commands, just before anything else is enqueued or flushed.
 
         Hold `lock`. If `work` raises, it is called again the next time.
         """
-        earlier = self.held_back
+        self.release_held()
+        self.held_back = work
+
+    def release_held(self) -> None:
+        """Lets the work that is held back enqueue its commands now. Hold `lock`."""
+        work = self.held_back
         try:
             self.held_back = None
-            if earlier:
-                earlier()
+            if work:
+                work()
         except BaseException:
-            self.held_back = earlier
+            self.held_back = work
             raise
-        self.held_back = work
 
     def flush(self) -> None:
         """Submits the pending commands. A Ctrl-C leaves them pending: tensors depend on them."""
         with self.lock:
-            if self.held_back:
-                self.hold_back(None)
+            self.release_held()
             if self._pending:
                 try:
                     self._unsent, self._pending = [*self._unsent, *self.encode(self._pending)], []

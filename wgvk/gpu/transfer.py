@@ -59,6 +59,7 @@ class Transfers:
         """Fills `buffer` from byte 0 with a contiguous array, after all earlier work."""
         raw = data.reshape(-1).view(np.uint8)
         with self._queue.lock:
+            self._queue.release_held()  # which may submit, and so recycle the host buffers
             if 0 < raw.size <= _SMALL_BYTES:
                 return self._upload_small(buffer, raw)
             for number, start in enumerate(range(0, raw.size, _CHUNK_BYTES)):

@@ -383,9 +383,11 @@ class Builder:
         for part in self._walk(operands):
             is_computed = bool(part.inputs) and not isinstance(part, View)
             is_computed &= not any(isinstance(x, Variable) for x in self._walk([part]))
-            if is_computed and self._fits([part], spare=1) and len(self._tensors([part])) > 1:
-                self._store(part, part.lanes)
-                return True
+            if is_computed and len(self._tensors([part])) > 1:
+                copy_windows = self._count_windows(self._place(part, part.lanes))
+                if self._fits([part], spare=copy_windows):
+                    self._store(part, part.lanes)
+                    return True
         textures = [x for x in self._tensors(operands) if not x.meta.is_buffer]
         if len(textures) < self.traits.texture_bindings:
             return False

@@ -70,6 +70,7 @@ def _as_vtensor(tensor: torch.Tensor) -> vTensor:
         raise ArgumentTypeError(f"Vulkan tensor expected! Got {where}")
     runtime = get_runtime()
     with runtime.context.queue.lock:
+        runtime.context.queue.release_held()  # a result that is dropped first is never written
         if view_as_vtensor(tensor) is None and not memory_of(tensor).shared:
             with runtime.contiguous(tensor, is_written=False):
                 pass

@@ -76,6 +76,8 @@ def _run(kernel: Kernel, /, *args: Any, **kwargs: Any) -> Any:
     if _is_composite(kernel.op):
         return kernel.op._op_dk(_COMPOSITE, *args, **kwargs)
     if isinstance(reason, UnsupportedError):
+        if kernel.op is aten.copy_.default and args[0].dtype is args[1].dtype:
+            raise UnsupportedError(*reason.args)  # the way to the CPU takes this very copy
         return _decompose(kernel.op, args, kwargs, reason)
     return run_on_cpu(kernel.op, args, kwargs, reason)
 

@@ -110,7 +110,8 @@ class Plan:
 
     def contents(self, inputs: Sequence[Operand]) -> Operand:
         """What the Memory of the only result will hold, given what those of the inputs do."""
-        meta, value = self.layouts[0].meta, self._trace(inputs)[1].permute(*self._order)
+        meta, (_, value) = self.layouts[0].meta, self._trace(inputs)
+        value = value.permute(*self._result_dim_order)
         return rounded(value.to(meta.dtype)).reshape(*meta.sizes)
 
     def _stored(self, at: int, slot: int, is_weight: bool) -> Stored:
@@ -155,7 +156,7 @@ class Plan:
         meta = plain_meta(tuple(map(int, value.sizes)), value.dtype)
         if value.rank <= MAX_BUFFER_RANK and value.numel != 0:
             meta = place(value.sizes, value.dtype, value.lanes, self._pool.context.traits)
-        self._order = order
+        self._result_dim_order = order
         slot = len(self.inputs) + sum(result is not None for result in self.results)
         nbytes, strides = int(value.numel) * value.dtype.itemsize, dense_strides(sizes, order)
         layout = self._pool.layout(meta)

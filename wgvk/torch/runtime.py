@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from wgvk.errors import DeviceError, Error, OutOfMemoryError
+from wgvk.errors import DeviceError, Error, OutOfMemoryError, UnsupportedError
 from wgvk.gpu.commands import Launch
 from wgvk.gpu.context import Context, get_context
 from wgvk.gpu.memory import Allocation
@@ -14,7 +14,7 @@ from wgvk.layout.meta import TensorMeta
 from wgvk.layout.symbolic import Symbols
 from wgvk.tensor.copy import copy_
 from wgvk.tensor.launch import static_launches
-from wgvk.torch.chains import Chain, Link, fuse
+from wgvk.torch.chains import Chain, Link, fuse, unfused
 from wgvk.torch.plans import Kernel, NeedsContiguous, Plan
 from wgvk.torch.pool import Memory, Pool
 from wgvk.torch.tensors import new_tensor
@@ -43,7 +43,7 @@ class Runtime:
     def __init__(self, context: Context) -> None:
         self.context = context
         self.plans: dict[Hashable, Plan | Exception] = {}
-        self.fused: dict[tuple[Link, ...], Work] = {}
+        self.fused: dict[tuple[Link, ...], Work | None] = {}
         self.launches: dict[tuple[object, ...], list[Launch]] = {}
         self.pool = Pool(context, self.launches.clear)
 
@@ -61,11 +61,14 @@ class Runtime:
 
             first = len(memories)
             memories += map(Memory, plan.layouts)
-            chain = queue.held_back
             if plan.leads:
-                queue.hold_back(Chain(self._launch_chain, plan, memories))
-            elif not (plan.follows and type(chain) is Chain and chain.extend(plan, memories)):
-                self._launch(plan.work, memories)
+                reserved = self._own_memories(plan.work, memories)  # a lack is this call's error
+                queue.hold_back(Chain(self._launch_chain, plan, memories, reserved))
+            else:
+                chain = queue.held_back
+                has_joined = plan.follows and type(chain) is Chain and chain.extend(plan, memories)
+                if not has_joined:
+                    self._launch(plan.work, memories)
             if not kernel.in_place:
                 if plan.is_single:
                     return new_tensor(memories[first], *plan.tensors[0])
@@ -142,27 +145,35 @@ class Runtime:
         if links not in self.fused:
             if len(self.fused) >= _KEPT_PLANS:
                 self.fused.clear()
-            self.fused[links] = fuse(links, self.pool)
-        self._launch(self.fused[links], memories)
+            try:
+                self.fused[links] = fuse(links, self.pool)
+            except UnsupportedError:  # together they need more than one kernel can bind
+                self.fused[links] = None
+        if work := self.fused[links]:
+            return self._launch(work, memories)
+        for step in unfused(links, memories):
+            self._launch(*step)
 
     def _launch(self, work: Work, memories: list[Memory]) -> None:
         slots = len(memories)
         if work.own_slots:
-            memories = [*memories, *map(Memory, work.scratch)]
-            self._add_packed(work, memories, slots)
+            memories = memories + self._own_memories(work, memories)
         bound = (work, *[memory.allocation for memory in memories])
         launches = self.launches.get(bound) or self._bind(bound, work, memories, slots)
         self.context.queue.enqueue(launches, _BATCH)
 
-    def _add_packed(self, work: Work, memories: list[Memory], slots: int) -> None:
+    def _own_memories(self, work: Work, memories: list[Memory]) -> list[Memory]:
+        """The scratch and the packed weights that come after the inputs and results."""
+        own = [*map(Memory, work.scratch)]
         for key, layout, dispatches in work.packed:
             weight = memories[work.weight]
             weight.packed = weight.packed or {}
-            memories.append(weight.packed.get(key) or Memory(layout))
-            if key not in weight.packed:
-                placed = _by_slot(work, memories, slots)
+            own.append((known := weight.packed.get(key)) or Memory(layout))
+            if not known:
+                placed = _by_slot(work, memories + own, len(memories))
                 self.context.queue.enqueue(static_launches(self.context, dispatches, placed))
-                weight.packed[key] = memories[-1]
+                weight.packed[key] = own[-1]
+        return own
 
     def _bind(
         self, key: tuple[object, ...], work: Work, memories: Sequence[Memory], slots: int

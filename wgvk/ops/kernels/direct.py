@@ -32,8 +32,9 @@ def emit_direct(
 
     Each slides along a dim that its neighbours do not, and loads its inputs once.
     """
-    is_planar = x.rank > 3 and x.lanes == x.rank - 1 and not builder.traits.is_cpu
-    if is_planar := is_planar and builder.typical(y.sizes[-1]) >= _SHORTEST_ROW:
+    has_long_rows = x.lanes == x.rank - 1 and builder.typical(y.sizes[-1]) >= _SHORTEST_ROW
+    is_planar = x.rank > 3 and has_long_rows and not builder.traits.is_cpu
+    if is_planar:
         y, x, weight = (z.move(-1, -2) for z in (y, builder.stored(x), weight))
         windows = [*windows[:-2], windows[-1], windows[-2]]
     else:
@@ -42,6 +43,7 @@ def emit_direct(
     *lines, length, channels = y.sizes
     inputs = int(weight.sizes[1])
     span = _span(builder, y, window, 7 if builder.traits.is_cpu or inputs > 1 else 4)
+    # A group's outputs, and how many of its inputs one load brings.
     outputs, mixed = channels * inputs // x.sizes[-1], min(inputs, 4)
 
     def by_output(index: Sizes) -> Sizes:

@@ -21,15 +21,16 @@ def segment_totals(x: Operand, dim: int, name: str, keys: Operand, edges: Operan
     first, then blocks of those, and so on.
     """
 
-    def is_long(builder: Builder, count: Size, is_first: bool) -> bool:
+    def needs_level(builder: Builder, count: Size, is_first: bool) -> bool:
+        """A dynamic length that can be long gets one level ahead of time, and more as it grows."""
         if (bounds(count)[1] if is_first else builder.typical(count)) > 2 * _BLOCK:
             return True
         return not builder.at_most(count, _LONGEST_DYNAMIC_LEVEL)
 
     def emit(builder: Builder, target: Operand) -> None:
         levels, width = [x], 1
-        while is_long(builder, count := levels[-1].sizes[dim], is_first=len(levels) == 1):
-            count, width = count // _BLOCK, width * _BLOCK
+        while needs_level(builder, levels[-1].sizes[dim], is_first=len(levels) == 1):
+            count, width = levels[-1].sizes[dim] // _BLOCK, width * _BLOCK
             first, last = (keys.narrow(dim, at, count, width) for at in (0, width - 1))
             starts = mul(ramp(first.sizes, dim), _BLOCK)
             ends = add(starts, eq(first, last).to(ScalarType.Int), _BLOCK)

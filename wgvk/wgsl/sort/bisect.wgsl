@@ -1,5 +1,6 @@
 {# For each of several sorted runs, keys[row, startN:][:lengthN], sets countN to how many of its
-   keys are below `key`, or with or_equalN, not above it. The searches wait for memory together. #}
+   keys are below `key`, or with or_equalN, not above it. The searches wait for memory together.
+   The caller defines `row` and `key`, and startN, lengthN and or_equalN for each run N. #}
 $$ macro bisect(runs, longest)
 $$   for n in range(runs)
     var count{{ n }} = 0u;
