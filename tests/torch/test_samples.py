@@ -66,6 +66,8 @@ def check(function, sample, backwards=False):
     except (RuntimeError, TypeError):  # such as a result that its input cannot hold in place
         return
     got = [x.detach().cpu() for x in results(function, on_device, backwards)]
+    if "native_batch_norm" in getattr(function, "name", "") and not backwards:
+        got[1:3] = [x.to(want[1].dtype) for x in got[1:3]]  # saved as float32, as on CUDA
     try:
         assert_matches(got, want)
     except AssertionError:

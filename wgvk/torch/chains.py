@@ -5,7 +5,6 @@ wherever the results in between have been dropped by the time that something els
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 from weakref import ref
 
 from wgvk.shaders.operands import Operand, Stored
@@ -20,12 +19,6 @@ Link = tuple[Plan, int]
 Launch = Callable[[tuple[Link, ...], list[Memory]], None]
 
 
-class _Step(NamedTuple):
-    link: Link
-    other_inputs: list[Memory]
-    result: ref[Memory]
-
-
 class Chain:
     """Calling it queues the operators. It keeps their inputs, but none of their results, alive.
 
@@ -34,37 +27,36 @@ class Chain:
         reserved: Scratch memory that is set aside for the plan until it is queued.
     """
 
+    __slots__ = ("_inputs", "_launch", "_links", "_reserved", "_results")
+
     def __init__(
         self, launch: Launch, plan: Plan, memories: list[Memory], reserved: list[Memory]
     ) -> None:
         self._launch, self._reserved = launch, reserved
-        self._steps = [_Step((plan, -1), memories[:-1], ref(memories[-1]))]
+        self._links: tuple[Link, ...] = ((plan, -1),)
+        self._results = [ref(memories[-1])]
+        self._inputs = memories[:-1]  # of each link in turn, without the results in between
 
     def extend(self, plan: Plan, memories: list[Memory]) -> bool:
         """Takes an operator that reads the last result, unless it would repeat its elements."""
-        tail, (*inputs, result) = self._steps[-1].result(), memories
-        if tail is None or tail not in inputs or len(self._steps) == _MOST_LINKS:
+        tail, links = self._results[-1](), self._links
+        if tail not in memories or plan.numel != links[0][0].numel or len(links) == _MOST_LINKS:
             return False
-        if tail.layout.meta.numel != result.layout.meta.numel:
-            return False
-        del inputs[at := inputs.index(tail)]
-        self._steps.append(_Step((plan, at), inputs, ref(result)))
+        at = memories.index(tail)
+        self._links += ((plan, at),)
+        self._results.append(ref(memories[-1]))
+        self._inputs += memories[:at] + memories[at + 1 : -1]
         return True
 
     def __call__(self) -> None:
         self._reserved.clear()
-        links: list[Link] = []
-        memories: list[Memory] = []
-        stored: Memory | None = None
-        for step in self._steps:
-            (plan, at), inputs, result = step
-            if stored:
-                inputs, at = [*inputs[:at], stored, *inputs[at:]], -1
-            links.append((plan, at))
-            memories += inputs
-            if (stored := result()) or step is self._steps[-1]:
-                self._launch(tuple(links), [*memories, stored or Memory(plan.layouts[0])])
-                links, memories = [], []
+        *kept, last = results = [result() for result in self._results]
+        results[-1] = last = last or Memory(self._links[-1][0].layouts[0])
+        if any(kept):
+            for links, memories in _cut(self._links, self._inputs, results):
+                self._launch(links, memories)
+        else:
+            self._launch(self._links, [*self._inputs, last])
 
 
 def fuse(links: Sequence[Link], pool: Pool) -> Work:
@@ -82,10 +74,22 @@ def fuse(links: Sequence[Link], pool: Pool) -> Work:
 
 def unfused(links: Sequence[Link], memories: list[Memory]) -> Iterator[tuple[Work, list[Memory]]]:
     """Each plan's own work and memories, given those of the fused work."""
-    remaining, results = iter(memories), list[Memory]()
-    for at, (plan, carried) in enumerate(links, 1):
-        inputs = [
-            results.pop() if k == carried else next(remaining) for k in range(len(plan.inputs))
-        ]
-        results.append(next(remaining) if at == len(links) else Memory(plan.layouts[0]))
-        yield plan.work, inputs + results
+    between = (Memory(plan.layouts[0]) for plan, _ in links[:-1])
+    for ((plan, _),), own in _cut(links, memories[:-1], [*between, memories[-1]]):
+        yield plan.work, own
+
+
+def _cut(
+    links: Sequence[Link], inputs: Sequence[Memory], results: Sequence[Memory | None]
+) -> Iterator[tuple[tuple[Link, ...], list[Memory]]]:
+    """Shorter chains with their memories, each of which ends in a result that is to be stored."""
+    part, memories, remaining = list[Link](), list[Memory](), iter(inputs)
+    for (plan, at), before, result in zip(links, [None, *results], results, strict=False):
+        own = [next(remaining) for k in range(len(plan.inputs)) if k != at]
+        if before:
+            own.insert(at, before)
+        part.append((plan, -1 if before else at))
+        memories += own
+        if result:
+            yield tuple(part), [*memories, result]
+            part, memories = [], []

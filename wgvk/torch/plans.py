@@ -44,7 +44,7 @@ class Result(NamedTuple):
     layout: Layout
     dtype: torch.dtype
     sizes: tuple[int, ...]
-    strides: tuple[int, ...]
+    strides: tuple[int, ...]  # none if it is contiguous: PyTorch is slow to parse them
     nbytes: int
 
 
@@ -59,6 +59,7 @@ class Plan:
         inputs: Each distinct Memory that it reads, in the slot of its position.
         layouts: Those of the results, whose slots come next.
         leads, follows: Whether it can start a Chain, and whether it can join one.
+        numel: The size of its result, if it can do either.
     """
 
     def __init__(
@@ -104,6 +105,7 @@ class Plan:
             and all(view.dtype is stored[view.slot].dtype for view in views.values())
         )
         is_elementwise = torch.Tag.pointwise in kernel.op.tags or self.name == "batch_norm"
+        self.numel = self.layouts[0].meta.numel if is_plain else None
         self.leads = is_plain and kernel.weight is not None
         self.follows = is_plain and is_elementwise
         del self._tensors
@@ -158,7 +160,8 @@ class Plan:
             meta = place(value.sizes, value.dtype, value.lanes, self._pool.context.traits)
         self._result_dim_order = order
         slot = len(self.inputs) + sum(result is not None for result in self.results)
-        nbytes, strides = int(value.numel) * value.dtype.itemsize, dense_strides(sizes, order)
+        strides = () if list(order) == sorted(order) else dense_strides(sizes, order)
+        nbytes = int(value.numel) * value.dtype.itemsize
         layout = self._pool.layout(meta)
         self.results.append(Result(layout, torch_dtype(value.dtype), sizes, strides, nbytes))
         return Stored(slot, meta), value.reshape(*meta.sizes)

@@ -48,7 +48,7 @@ class Runtime:
         self.pool = Pool(context, self.launches.clear)
 
     def run(self, kernel: Kernel, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        key: list[Any] = [kernel.op, torch.get_default_dtype(), *kwargs]
+        key: list[Any] = [id(kernel.op), torch.get_default_dtype(), *kwargs]
         memories: list[Memory] = []
         queue = self.context.queue
         with queue.lock:
@@ -142,17 +142,21 @@ class Runtime:
     def _launch_chain(self, links: tuple[Link, ...], memories: list[Memory]) -> None:
         if len(links) == 1:
             return self._launch(links[0][0].work, memories)
-        if links not in self.fused:
-            if len(self.fused) >= _KEPT_PLANS:
-                self.fused.clear()
-            try:
-                self.fused[links] = fuse(links, self.pool)
-            except UnsupportedError:  # together they need more than one kernel can bind
-                self.fused[links] = None
-        if work := self.fused[links]:
+        if work := self.fused.get(links) or self._fuse(links):
             return self._launch(work, memories)
         for step in unfused(links, memories):
             self._launch(*step)
+
+    def _fuse(self, links: tuple[Link, ...]) -> Work | None:
+        """None if together they need more than one kernel can bind."""
+        if len(self.fused) >= _KEPT_PLANS:
+            self.fused.clear()
+        if links not in self.fused:
+            try:
+                self.fused[links] = fuse(links, self.pool)
+            except UnsupportedError:
+                self.fused[links] = None
+        return self.fused[links]
 
     def _launch(self, work: Work, memories: list[Memory]) -> None:
         slots = len(memories)
@@ -203,31 +207,25 @@ def _describe(args: Sequence[Any], key: list[Any], memories: list[Memory]) -> No
         kind = type(arg)
         if kind in _EXACT or (kind is float and arg > 0):
             key += (kind, arg)  # 1, 1.0 and True differ
-        elif kind is list and not (arg and (arg[0] is None or isinstance(arg[0], Tensor))):
-            key.append(tuple(arg) if _INTEGERS.issuperset(map(type, arg)) else repr(arg))
         elif kind is list:
-            key.append(len(arg))
-            _describe(arg, key, memories)
+            if _INTEGERS.issuperset(map(type, arg)):
+                key.append(tuple(arg))
+            else:
+                key.append(len(arg))
+                _describe(arg, key, memories)
         elif isinstance(arg, Tensor):
             storage: Any = arg.untyped_storage()
             try:
                 memory = storage.memory
             except AttributeError:
                 raise OnHost from None
+            key += (memory.layout, kind, arg.dtype, arg.shape, arg.stride(), arg.storage_offset())
             if memory.shared:  # several can then have one allocation
                 memory = next((x for x in memories if x.allocation is memory.allocation), memory)
             if memory in memories:
-                key.append(memories.index(memory))
+                key.append(~memories.index(memory))  # unlike the length of a list
             else:
                 memories.append(memory)
-            key += (
-                storage.memory.layout,
-                kind,
-                arg.dtype,
-                arg.shape,
-                arg.stride(),
-                arg.storage_offset(),
-            )
         else:
             key.append(repr(arg))  # 0.0 and -0.0 differ, and NaN equals itself
 

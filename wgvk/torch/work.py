@@ -1,14 +1,23 @@
 """Compiled dispatches, and the memory that they need besides their inputs and results."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from wgvk.errors import UnsupportedError
+from wgvk.layout.meta import TensorMeta
 from wgvk.layout.symbolic import Symbols
 from wgvk.shaders.builder import Builder
 from wgvk.shaders.module import Dispatch
 from wgvk.tensor.launch import Launcher
 from wgvk.torch.pool import Layout, Pool
+
+
+class _Key:
+    """Stands for one way to pack a weight. Comparing the shaders on each call would be slow."""
+
+
+_keys: WeakValueDictionary[Hashable, _Key] = WeakValueDictionary()
 
 
 class Packed(NamedTuple):
@@ -38,17 +47,12 @@ class Work:
         self.launchers = [Launcher(pool.context, dispatch) for dispatch in recipe.dispatches]
         self.scratch = [pool.layout(meta) for meta in recipe.scratch.values()]
         self.packed = [
-            Packed(_Key((meta, *((d.shader, d.sizes) for d in steps))), pool.layout(meta), steps)
+            Packed(_key_for(meta, steps), pool.layout(meta), steps)
             for meta, steps in recipe.packed.values()
         ]
         self.own_slots = [*recipe.scratch, *recipe.packed]
 
 
-class _Key(tuple[Any, ...]):
-    """A tuple that is hashed once."""
-
-    _hash = 0
-
-    def __hash__(self) -> int:
-        self._hash = self._hash or super().__hash__()
-        return self._hash
+def _key_for(meta: TensorMeta, steps: list[Dispatch]) -> _Key:
+    description = (meta, *((step.shader, step.sizes) for step in steps))
+    return _keys.setdefault(description, _Key())
