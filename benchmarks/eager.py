@@ -45,9 +45,11 @@ def main(package="wgvk.torch", device="wgvk"):
         def run(module=module, x=x):
             return module(x.to(device)).cpu()
 
-        ms, error = median_ms(run), relative_error(run(), want)
-        assert error < 1e-4, name
-        print(f"{name:25} {ms:8.2f} ms, error {error:.0e}", flush=True)
+        for mode in (torch.no_grad, torch.inference_mode):
+            with mode():
+                ms, error = median_ms(run), relative_error(run(), want)
+            assert error < 1e-4, name
+            print(f"{name:9} {mode.__name__:15} {ms:8.2f} ms, error {error:.0e}", flush=True)
 
 
 if __name__ == "__main__":

@@ -67,8 +67,12 @@ def load_torch(way, folder, inputs, half):
     def run(*tensors):
         return module(*(x.to(dtype) if x.is_floating_point() else x for x in tensors)).float()
 
+    @torch.inference_mode()
+    def run_eagerly(*arrays):
+        return run(*(torch.from_numpy(x).to(way) for x in arrays)).cpu().numpy()
+
     if way == "wgvk":
-        return lambda *arrays: run(*(torch.from_numpy(x).to(way) for x in arrays)).cpu().numpy()
+        return run_eagerly
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
     if half:
         module.to(memory_format=torch.channels_last)

@@ -7,6 +7,7 @@ its private names, and they are why `wgpu` is pinned to one minor version.
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -34,10 +35,16 @@ _dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
 
 def _parse_type(declaration: str, slow: Any = ffi._parser.parse_type) -> Any:
     """For each new type, cffi parses all of wgpu's typedefs again: a quarter of a cold start."""
+    declaration = declaration.strip().removesuffix(" const")
+    if declaration == "void":
+        return cffi.model.void_type
+    if callback := re.fullmatch(r"void\(([^()]+)\)", declaration):
+        parameters = tuple(map(_parse_type, callback[1].split(",")))
+        return cffi.model.RawFunctionType(parameters, cffi.model.void_type, False)
     if declaration.endswith("[]"):
-        return cffi.model.ArrayType(_parse_type(declaration[:-2].strip()), None)
+        return cffi.model.ArrayType(_parse_type(declaration[:-2]), None)
     if declaration.endswith("*"):
-        return cffi.model.PointerType(_parse_type(declaration[:-1].strip()))
+        return cffi.model.PointerType(_parse_type(declaration[:-1]))
     if declaration in cffi.model.PrimitiveType.ALL_PRIMITIVE_TYPES:
         return cffi.model.PrimitiveType(declaration)
     found = ffi._parser._declarations.get(f"typedef {declaration}")
