@@ -94,11 +94,13 @@ def test_out_may_be_an_input(either_class):
 
 def test_out_may_not_be_an_input_that_changes_or_be_nested_otherwise(context):
     module = Function(lambda x: {"pair": (x.add_(1) * 2, x * 3), "one": x * 4})
-    model, (x, a, b, c) = wgvk.compile(module, (randn(3),), context=context), torch.ones(4, 3)
+    model, (x, a, b, c) = wgvk.compile(module, (randn(3),), context=context), torch.ones(3, 4).T
     with pytest.raises(ValueError, match="shares its memory with out"):
         model(x, out=(a, b, x))
     with pytest.raises(TypeError, match=r"out\['pair'\] must hold 2 tensor"):
         model(x, out={"pair": a, "one": (b, c)})
+    with pytest.raises(ValueError, match="tensor 2 of out shares its memory"):
+        model(x, out=(a, b, a))
     model(x, out={"one": c, "pair": (a, b)})
     assert [t[0] for t in (x, a, b, c)] == [2, 4, 6, 8]
 

@@ -156,6 +156,14 @@ def test_weights_are_hashed_only_while_numpy_has_them(is_loaded, share, tmp_path
             assert_matches(compiled(x), layer(x))
 
 
+def test_weights_that_need_a_gradient_are_hashed_once(monkeypatch):
+    layer, x = nn.Linear(8, 4), randn(3, 8)
+    compiled = torch.compile(layer, backend="wgvk")
+    compiled(x)
+    monkeypatch.delattr(weights, "xxh3_64_intdigest")
+    assert_matches(compiled(x).detach(), layer(x).detach())
+
+
 @pytest.mark.parametrize("kind", ["plain", "numpy", "inference"])
 def test_a_change_to_one_element_is_seen(kind):
     with torch.inference_mode(kind == "inference"), torch.no_grad():

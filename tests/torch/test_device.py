@@ -351,6 +351,15 @@ def test_a_model_takes_and_returns_these_tensors(context, monkeypatch):
     assert_matches([t.cpu() for t in (*got, x)], [*module(host, randn(5, 4)[:, ::2]), host])
 
 
+def test_out_may_be_these_tensors(context):
+    model = wgvk.compile(Function(lambda x: (x + 1, x * 2)), (randn(3, 5),), context=context)
+    x, wide = randn(3, 5).to("wgvk"), torch.zeros(3, 10, device="wgvk")
+    out = model(-x)[0], wide[:, ::2]
+    assert all(got is given for got, given in zip(model(x, out=out), out, strict=True))
+    assert_matches([out[0].cpu(), wide.cpu()[:, ::2]], [randn(3, 5) + 1, randn(3, 5) * 2])
+    assert not wide[:, 1::2].any()
+
+
 def queued_kernels(monkeypatch):
     queue, names = get_test_context().queue, []
     encode = queue.encode

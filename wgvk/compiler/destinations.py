@@ -13,6 +13,8 @@ from wgvk.tensor.host import HostTensor, as_host, is_torch_tensor
 from wgvk.tensor.vtensor import vTensor
 from wgvk.trees import Record, leaves
 
+_OVERLAP_EFFORT: Any = 10_000  # enough to tell the columns of one array apart
+
 Given = tuple[Any, Input]  # a tensor as the caller gave it, and as wgvk reads or writes it
 
 
@@ -35,10 +37,14 @@ def destinations(out: Any, structure: Any, results: Sequence[vTensor]) -> list[G
     given, count = list(_in_order_of(structure, out)), len(list(leaves(structure, Value)))
     if len(given) != count:
         raise ArgumentTypeError(f"out must hold {count} tensor(s), not {len(given)}")
-    found = []
+    found: list[Given] = []
     for at, (item, result) in enumerate(zip(given, results, strict=False)):
         role = "out" if item is out else f"tensor {at} of out"
-        dest = item if isinstance(item, vTensor) else as_host(item, role, writable=True)
+        dest: Input
+        if foreign.bridge and foreign.bridge.owns(item):
+            dest = foreign.bridge.read(item)
+        else:
+            dest = item if isinstance(item, vTensor) else as_host(item, role, writable=True)
         sizes = dest.sizes if isinstance(dest, vTensor) else dest.array.shape
         if (sizes, dest.dtype) != (result.sizes, result.dtype):
             raise ArgumentError(
@@ -46,6 +52,8 @@ def destinations(out: Any, structure: Any, results: Sequence[vTensor]) -> list[G
             )
         if isinstance(dest, vTensor) and dest.context is not result.context:
             raise ArgumentError(f"{role} and the model belong to different contexts")
+        if any(_overlap((item, dest), earlier) for earlier in found):
+            raise ArgumentError(f"{role} shares its memory with an earlier one")
         found.append((item, dest))
     return found
 
@@ -78,7 +86,7 @@ def _in_order_of(structure: Any, out: Any) -> Iterator[Any]:
 def _overlap(one: Given, other: Given) -> bool:
     (_, a), (_, b) = one, other
     if isinstance(a, HostTensor) and isinstance(b, HostTensor):
-        return bool(np.may_share_memory(a.array, b.array))
+        return bool(np.may_share_memory(a.array, b.array, max_work=_OVERLAP_EFFORT))
     if not (isinstance(a, vTensor) and isinstance(b, vTensor)):
         return False
     (owner, start, end), (other_owner, other_start, other_end) = _extent(one[0]), _extent(other[0])

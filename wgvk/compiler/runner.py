@@ -67,11 +67,8 @@ class Runner:
         graph.context.queue.enqueue(self._commit)
         outputs = iter(self.outputs)
         result = map_leaves(lambda _: take(*next(outputs)), self.program.result, Value)
-        for at, (tensor, staging) in zip(self._updated, outputs, strict=True):
-            if foreign.bridge and foreign.bridge.owns(argument := named[at][1]):
-                argument.copy_(_as_device_tensor((), tensor, staging))
-            else:
-                copy_(named[at][1], tensor)
+        for at, (tensor, _) in zip(self._updated, outputs, strict=True):
+            _write(named[at][1], tensor)
         if stays_on_gpu or out is not None:
             graph.context.queue.flush()  # other code on the device may use the results next
         return map_leaves(graph.symbols.evaluate, result, Expr) if self._returns_sizes else result
@@ -85,10 +82,17 @@ class Runner:
 def _into(places: Iterator[Given], tensor: vTensor, staging: StagingBuffer) -> Any:
     item, dest = next(places)
     if isinstance(dest, vTensor):
-        copy_(dest, tensor)
+        _write(item, tensor)
     else:
         staging.read(dest.array)
     return item
+
+
+def _write(dest: Any, tensor: vTensor) -> None:
+    if foreign.bridge and foreign.bridge.owns(dest):
+        dest.copy_(foreign.bridge.copy_of(tensor, ()))
+    else:
+        copy_(dest, tensor)
 
 
 def _read(tensor: vTensor, staging: StagingBuffer) -> Array:

@@ -56,9 +56,10 @@ def _fingerprints(tensors: Sequence[torch.Tensor]) -> list[object]:
 
 def _mark(storage: Any, users: set[Any]) -> None:
     """Unless another library could write unseen, or a file or an array owns the memory."""
-    # An array from `numpy()` or DLPack holds one of these tensors, or one more on their storage.
+    # An array from `numpy()` or DLPack holds one more tensor on the storage, or else one of these,
+    # if that needs no gradient.
     is_private = _C._storage_Use_Count(storage._cdata) <= 1 + len(users)
-    is_private &= all(tensor._use_count() == 1 for tensor in users)
+    is_private &= all(x.requires_grad or x._use_count() == 1 for x in users)
     if is_private and not hasattr(storage, "wgvk_is_borrowed"):
         try:
             torch._lazy_clone(users.pop().detach())

@@ -24,7 +24,7 @@ class Chain:
 
     Args:
         memories: The plan's inputs, then its result.
-        reserved: Scratch memory that is set aside for the plan until it is queued.
+        reserved: The plan's own memories, kept out of the pool until it is queued.
     """
 
     __slots__ = ("_inputs", "_launch", "_links", "_reserved", "_results")
@@ -50,10 +50,10 @@ class Chain:
 
     def __call__(self) -> None:
         self._reserved.clear()
-        *kept, last = results = [result() for result in self._results]
-        results[-1] = last = last or Memory(self._links[-1][0].layouts[0])
-        if any(kept):
-            for links, memories in _cut(self._links, self._inputs, results):
+        *between, last = [result() for result in self._results]
+        last = last or Memory(self._links[-1][0].layouts[0])  # a dropped result is still computed
+        if any(between):
+            for links, memories in _cut(self._links, self._inputs, [*between, last]):
                 self._launch(links, memories)
         else:
             self._launch(self._links, [*self._inputs, last])

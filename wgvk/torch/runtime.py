@@ -62,7 +62,8 @@ class Runtime:
             first = len(memories)
             memories += map(Memory, plan.layouts)
             if plan.leads:
-                reserved = self._own_memories(plan.work, memories)  # a lack is this call's error
+                # Allocated now, so that running out of memory raises here and not in a later call.
+                reserved = self._own_memories(plan.work, memories)
                 queue.hold_back(Chain(self._launch_chain, plan, memories, reserved))
             else:
                 chain = queue.held_back
