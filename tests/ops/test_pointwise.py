@@ -63,7 +63,9 @@ def test_pitfalls_in_every_placement():
     "name", ["floor", "ceil", "trunc", "round", "neg", "sign", "signbit", "isinf"]
 )
 def test_exact_functions(name, dtype):
-    x = torch.cat([SPECIAL.double(), torch.tensor([2.0**40 + 0.5, 1e300], dtype=torch.float64)])
+    ties = (2 ** torch.arange(55))[:, None].double() + torch.tensor([-1.5, -0.5, 0.5, 0.75])
+    near = torch.cat([ties, ties.nextafter(ties + 1), ties.nextafter(ties - 1)]).flatten()
+    x = torch.cat([SPECIAL.double(), near, -near, torch.tensor([1e300], dtype=torch.float64)])
     assert_same(run_program(f"aten.{name}", x.to(dtype)), getattr(torch, name)(x.to(dtype)))
 
 

@@ -70,7 +70,7 @@ def match_arrays(
     if len(missing) != len(unnamed) or any(given.count(name) > 1 for name in names):
         found = [*map(repr, given), *([f"{len(unnamed)} without a name"] if unnamed else [])]
         raise ArgumentError(
-            f"the model's {role} are {list(names)}, and it was given {', '.join(found) or 'none'}"
+            f"the model's {role} are {list(names)}, and the files have {', '.join(found) or 'none'}"
         )
     by_name.update(zip(missing, unnamed, strict=True))
     return {name: by_name[name] for name in names}

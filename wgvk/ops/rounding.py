@@ -38,12 +38,12 @@ def ceil(x: Operand) -> Operand:
 
 @operator("aten.trunc")
 def trunc(x: Operand) -> Operand:
-    return _to_whole("trunc", x)
+    return _to_whole("{fn.basic.truncate}", x)
 
 
 @operator("aten.round")
 def round_half_to_even(x: Operand) -> Operand:
-    return _to_whole("round", x)
+    return _to_whole("{fn.basic.nearest}", x)
 
 
 @operator("aten.round.decimals")

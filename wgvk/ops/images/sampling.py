@@ -59,7 +59,7 @@ def grid_sampler(
         """By four channels, which share their coordinates and lie side by side."""
         source = partial(fetch, builder.vectorised(x, 1))
         if interpolation_mode == _NEAREST:
-            y = source([pointwise("round({0})", coordinate) for coordinate in coordinates])
+            y = source([pointwise("{fn.basic.nearest}({0})", place) for place in coordinates])
         else:
             kernel = CUBIC if interpolation_mode == _BICUBIC else LINEAR
             y = blend(list(map(kernel.neighbours, coordinates)), source)

@@ -62,6 +62,30 @@ fn {{ name }}(magnitude: vec4f, sign: vec4f) -> vec4f {
 }
 $$ endblock
 
+{# In float64, Mesa 26's `trunc` keeps fractions and its `round` takes ties away from zero. #}
+$$ block truncate
+fn {{ name }}(x: {{ V }}) -> {{ V }} {
+$$ if T == "f64"
+    return select(floor(x), ceil(x), x < {{ V }}());
+$$ else
+    return trunc(x);
+$$ endif
+}
+$$ endblock
+
+$$ block nearest
+fn {{ name }}(x: {{ V }}) -> {{ V }} {
+$$ if T == "f64"
+    let below = floor(x);
+    let is_odd = floor(0.5 * below) < 0.5 * below;
+    let half = {{ V }}(0.5);
+    return select(below, ceil(x), (x - below > half) | ((x - below == half) & is_odd));
+$$ else
+    return round(x);
+$$ endif
+}
+$$ endblock
+
 {# a * b, where one is a constant zero. Compilers fold that to 0, which would hide a NaN. #}
 $$ block product_with_zero
 fn {{ name }}(a: {{ V }}, b: {{ V }}) -> {{ V }} {
