@@ -79,8 +79,8 @@ def test_expect_sets_the_exit_status(wgvk_command, expected, options, status):
     [
         ("run model.wgvk x.npy", "inputs are ['x', 'file'], and the files have 1 without a name"),
         ("run model.wgvk ids.npy x.npy", "x must be float32, not int64"),
-        ("run model.wgvk x.npy wrong.npz", "there are 'z', 1 without"),
-        ("run model.wgvk x.npy ids.npy --expect wrong.npz", "there are 'z'"),
+        ("run model.wgvk x.npy wrong.npz", "the files have 'z', 1 without"),
+        ("run model.wgvk x.npy ids.npy --expect wrong.npz", "the files have 'z'"),
         ("run model.wgvk x.npy ids.npy --expect=", "No such file"),
         ("run model.wgvk x.npy ids.npy -o=", "is no file"),
         ("run model.wgvk x.npy ids.npy --expect weights.pt", "other things than arrays"),
