@@ -37,14 +37,10 @@ def test_a_small_llama(weights, either_class):
     if either_class.traits.is_cpu:  # its products read their left side from memory
         step = [name for name in step if "silu" not in name]
     product = "matmul" if either_class.traits.is_cpu else "gemv"
-    assert set(step[step.index("put") :]) <= {
-        "put",
-        "le+where",
-        "reduce_max",
-        "attention",
-        "rms_norm",
-        product,
-    }
+    expected = {"put", "le+where", "reduce_max", "attention", "rms_norm", product}
+    if either_class.traits.buffer_bindings <= 8:  # too few for all that attention would read
+        expected |= {"copy", "mul+neg+cat+add+attention"}
+    assert set(step[step.index("put") :]) <= expected
     resident = sum(memory.nbytes for memory in model.graph.constants.resident.values())
     assert resident / elements < {"fp32": 4.1, "fp16": 2.1, "int4": 0.7}[weights]
 
