@@ -6,9 +6,9 @@ import re
 from pathlib import Path
 
 import wgvk
-from wgvk.compiler.profile import KernelTime, Profile
 from wgvk.fx.verify import Verdict
 from wgvk.graph.querypool import QueryPool
+from wgvk.model.profile import KernelTime, Profile
 from wgvk.tuning import Tuned
 
 PAGE = Path(__file__).parent.parent / "docs" / "api.md"

@@ -8,8 +8,8 @@ import pytest
 
 import wgvk
 from tests.support import BASE, SMALLEST_LIMITS, get_test_context
-from wgvk.shaders.module import Module
-from wgvk.shaders.tools import run_tool
+from wgvk.codegen.module import Module
+from wgvk.glsl.tools import run_tool
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

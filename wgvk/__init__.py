@@ -2,9 +2,11 @@
 
 from wgvk import ops  # noqa: F401  (registers the operators)
 from wgvk.api import compile, verify
-from wgvk.compiler.model import Model
+from wgvk.codegen.custom import kernel
+from wgvk.codegen.operands import Operand
 from wgvk.compiler.program import Program, Value
 from wgvk.errors import Error
+from wgvk.glsl.translate import translate_glsl
 from wgvk.gpu.context import Context, get_context
 from wgvk.gpu.staging import StagingBuffer
 from wgvk.graph.blit import BlitNode
@@ -17,7 +19,6 @@ from wgvk.graph.prepack import (
     prepack_standard,
     prepack_standard_like,
 )
-from wgvk.graph.registry import get_operator, has_operator, list_operators, operator
 from wgvk.graph.shader import ShaderNode, logical_limits_ubo, numel_ubo, sizes_ubo, strides_ubo
 from wgvk.graph.staging import add_staging_to_tensor_node, add_tensor_to_staging_node
 from wgvk.graph.tensors import TmpTensor
@@ -25,9 +26,8 @@ from wgvk.graph.values import IOValueRef, TensorRef, TypeTag, ValueRef, kDummyVa
 from wgvk.layout.dtypes import ScalarType, convert_dtype, is_bitw8
 from wgvk.layout.meta import GPUMemoryLayout, StorageType
 from wgvk.loading import load
-from wgvk.shaders.custom import kernel
-from wgvk.shaders.glsl import translate_glsl
-from wgvk.shaders.operands import Operand
+from wgvk.model.model import Model
+from wgvk.ops.registry import get_operator, has_operator, list_operators, operator
 from wgvk.tensor.copy import (
     MemoryFormat,
     copy_,

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from wgvk.compiler.model import Model
 from wgvk.compiler.passes import optimise
 from wgvk.compiler.passes.precision import check_precision
 from wgvk.compiler.program import Program
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.gpu.context import Context, context_or_default
+from wgvk.model.model import Model
 
 if TYPE_CHECKING:
     from wgvk.fx.verify import Verdict

@@ -5,9 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from wgvk.compiler import archive
-from wgvk.compiler.bundle import Bundle
-from wgvk.compiler.model import Model
 from wgvk.compiler.passes import optimise
 from wgvk.compiler.passes.dead_code import remove_dead_code
 from wgvk.compiler.program import Program
@@ -15,6 +12,9 @@ from wgvk.errors import AccessError, ArgumentError, Error, FileError
 from wgvk.files import FilePath, map_file, name_of
 from wgvk.gpu.context import Context, context_or_default
 from wgvk.gpu.workers import workers
+from wgvk.model import archive
+from wgvk.model.bundle import Bundle
+from wgvk.model.model import Model
 from wgvk.pte.container import Container, is_ptd, is_pte
 from wgvk.pte.method import import_method
 

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wgvk.compiler.model import Model
-from wgvk.compiler.profile import profile
 from wgvk.compiler.program import Program
 from wgvk.compiler.residents import Residents
-from wgvk.compiler.runner import Runner
-from wgvk.compiler.signature import made_up_arguments
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.gpu.tunings import write_tunings
 from wgvk.graph.nodes import OperatorNode
+from wgvk.model.model import Model
+from wgvk.model.profile import profile
+from wgvk.model.runner import Runner
+from wgvk.model.signature import made_up_arguments
 from wgvk.progress import tracked
 from wgvk.trees import leaves
 

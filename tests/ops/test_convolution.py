@@ -21,7 +21,7 @@ from tests.support import (
     run_program,
     smallest_context,
 )
-from wgvk.shaders.builder import Builder
+from wgvk.codegen.builder import Builder
 
 OP = "aten.convolution"
 

@@ -16,10 +16,10 @@ from tests.support import (
     randn,
     run_program,
 )
+from wgvk.codegen.operands import Fill
 from wgvk.errors import Error, UnsupportedError
-from wgvk.graph.registry import operator
 from wgvk.ops.promotion import pointwise, result_type
-from wgvk.shaders.operands import Fill
+from wgvk.ops.registry import operator
 
 INF, NAN = math.inf, math.nan
 SPECIAL = torch.tensor([0.0, -0.0, 0.1, 0.5, -0.5, 1, 1.5, 2.5, -2.5, -7, 1e30, INF, -INF, NAN])

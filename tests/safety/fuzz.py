@@ -21,9 +21,9 @@ import safetensors
 import safetensors.numpy
 
 import wgvk
-from wgvk.compiler import archive
-from wgvk.compiler.signature import made_up_arguments
 from wgvk.gpu.pipelines import Pipeline
+from wgvk.model import archive
+from wgvk.model.signature import made_up_arguments
 
 SECONDS, BYTES, MARK = 20, 3 << 30, "zqzq"
 NUMBERS = [0, 1, 2, 3, 7, -1, -2, 255, 4096, 2**16, 2**31 - 1, 2**31, 2**32 - 1, 2**62]

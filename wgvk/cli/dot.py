@@ -1,10 +1,10 @@
 """Draws a Program in Graphviz's language."""
 
 from wgvk.cli.arrays import named_leaves
+from wgvk.codegen.placement import buffer_for
 from wgvk.compiler.fusion import Fused, fuse
 from wgvk.compiler.program import Placement, Program, Value
 from wgvk.layout.meta import GPUMemoryLayout, StorageType
-from wgvk.shaders.placement import buffer_for
 from wgvk.terminal import printable
 from wgvk.trees import leaves
 

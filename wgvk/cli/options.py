@@ -2,8 +2,8 @@
 
 import argparse
 
-from wgvk.compiler.model import Model
 from wgvk.loading import load
+from wgvk.model.model import Model
 
 
 def add_model(parser: argparse.ArgumentParser, runs: bool = True) -> None:

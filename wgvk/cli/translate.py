@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from wgvk.errors import ArgumentError
-from wgvk.shaders.glsl import translate_glsl
+from wgvk.glsl.translate import translate_glsl
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

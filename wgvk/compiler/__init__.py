@@ -1,1 +1,1 @@
-"""Program, the passes over it, its lowering to a ComputeGraph, and Model."""
+"""Program, the passes over it, and its lowering."""

@@ -13,12 +13,12 @@ from enum import Enum
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from wgvk.codegen.operands import KernelResult, Operand, Stored, View
 from wgvk.compiler.program import Node, Program, Value
-from wgvk.graph.registry import as_results, get_operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.meta import TensorMeta
 from wgvk.layout.symbolic import surely_less
-from wgvk.shaders.operands import Deferred, Operand, Stored, View
+from wgvk.ops.registry import as_results, get_operator
 from wgvk.trees import map_leaves
 
 _MOST_NODES = 48  # bounds a kernel's text, and how deep its generator recurses
@@ -48,7 +48,7 @@ def _classify(node: Node) -> Kind:
         if (operand := stack.pop()) not in seen:
             seen.add(operand)
             stack += operand.inputs
-    if any(isinstance(operand, Deferred) for operand in seen):
+    if any(isinstance(operand, KernelResult) for operand in seen):
         return Kind.KERNEL
     if all(isinstance(operand, View | Stored) for operand in seen):
         return Kind.VIEW

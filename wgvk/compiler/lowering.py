@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from wgvk.compiler.exported import Placer
+from wgvk.codegen.builder import is_patch_of
+from wgvk.codegen.placement import place, working_type
+from wgvk.compiler.fp16_storage import stored_as_halves
 from wgvk.compiler.fusion import Fused, Group, Kind, fuse, keep_apart, kind_of
-from wgvk.compiler.halves import stored_as_halves
 from wgvk.compiler.memory import Lifetime, MemoryPlan
 from wgvk.compiler.program import Program, Value
+from wgvk.compiler.pte_placement import Placer
 from wgvk.compiler.residents import Residents
 from wgvk.errors import Error
 from wgvk.gpu.commands import BufferCopy, Command, TextureCopy
@@ -21,8 +23,6 @@ from wgvk.graph.values import ValueRef
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.meta import TensorMeta
 from wgvk.progress import tracked
-from wgvk.shaders.builder import is_patch_of
-from wgvk.shaders.placement import place, working_type
 from wgvk.tensor.host import HostTensor
 from wgvk.trees import leaves
 

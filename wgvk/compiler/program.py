@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from wgvk.codegen.operands import Fill, Operand, Stored
 from wgvk.errors import ArgumentError, ArgumentTypeError, Float64Error
-from wgvk.graph.registry import as_results, get_operator
 from wgvk.layout.dtypes import Array, ScalarType, ScalarTypeLike, convert_dtype
 from wgvk.layout.guards import Guard, collecting_guards
 from wgvk.layout.meta import TensorMeta, as_sizes
 from wgvk.layout.symbolic import Expr, Size, Sizes, symbol
-from wgvk.shaders.operands import Fill, Operand, Stored
+from wgvk.ops.registry import as_results, get_operator
 from wgvk.tensor.host import as_host, is_torch_tensor
 from wgvk.trees import leaves, map_leaves
 

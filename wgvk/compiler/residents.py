@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from wgvk.codegen.placement import place
 from wgvk.compiler.program import Program
 from wgvk.files import require_unchanged
 from wgvk.gpu.context import Context
 from wgvk.gpu.memory import Allocation
 from wgvk.graph.constants import Constants
 from wgvk.layout.dtypes import Array, ScalarType
-from wgvk.shaders.placement import place
 from wgvk.tensor.copy import download, upload
 from wgvk.tensor.host import HostTensor
 from wgvk.tensor.vtensor import vTensor

@@ -13,9 +13,9 @@ from torch.fx import Node
 from wgvk.compiler.program import Program, Value
 from wgvk.errors import UnsupportedError
 from wgvk.fx.sizes import SizeConverter
-from wgvk.graph.registry import has_operator
 from wgvk.layout.dtypes import convert_dtype, dtype_numbered
 from wgvk.layout.symbolic import Symbols
+from wgvk.ops.registry import has_operator
 
 _TORCH_FOLDER = f"{Path(torch.__file__).parent}{os.sep}"
 # What these assert about sizes is among the guards of the graph's shape environment too.

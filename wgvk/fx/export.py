@@ -15,7 +15,7 @@ from wgvk.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from wgvk.fx.calls import bound_arguments, source_of
 from wgvk.fx.importer import Importer
 from wgvk.fx.size_one import dynamic_dims, symbols_wrong_at_one, widened
-from wgvk.graph.registry import has_operator
+from wgvk.ops.registry import has_operator
 from wgvk.tensor.host import as_host, dense, to_torch
 
 # Whether this returns a view depends on strides, so PyTorch must resolve it to undo mutations.

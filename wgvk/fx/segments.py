@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from wgvk.compiler.model import Model
 from wgvk.compiler.passes import optimise
 from wgvk.compiler.program import Program, Value
 from wgvk.errors import UnsupportedError
 from wgvk.fx.calls import Calls
 from wgvk.fx.sizes import SizeConverter
 from wgvk.gpu.context import Context
+from wgvk.model.model import Model
 
 
 class Segment:

@@ -9,12 +9,12 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from wgvk.compiler.model import Model
 from wgvk.compiler.program import Program, Value
 from wgvk.fx.calls import name_of, source_of
 from wgvk.fx.export import decompose, export, own_examples
 from wgvk.fx.importer import Importer
 from wgvk.fx.reference import flat_inputs, relative_error, run_graph
+from wgvk.model.model import Model
 
 _NARROW = (torch.float16, torch.bfloat16)
 

@@ -1,1 +1,1 @@
-"""ComputeGraph, its values and nodes, and the operator registry."""
+"""The port: ComputeGraph, its values and its nodes."""

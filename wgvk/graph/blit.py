@@ -6,13 +6,13 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from wgvk.codegen.operands import Operand
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.gpu.commands import TextureCopy
 from wgvk.graph.nodes import ExecuteNode, OperatorNode, ResizeFunction
 from wgvk.graph.values import ValueRef
 from wgvk.layout.meta import StorageType, TensorMeta
 from wgvk.layout.symbolic import Sizes
-from wgvk.shaders.operands import Operand
 from wgvk.tensor.vtensor import vTensor
 
 if TYPE_CHECKING:

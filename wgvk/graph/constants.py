@@ -2,12 +2,12 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 
+from wgvk.codegen.module import Dispatch
 from wgvk.files import require_unchanged
 from wgvk.gpu.context import Context
 from wgvk.gpu.memory import Allocation
 from wgvk.graph.values import TensorRef
 from wgvk.layout.meta import TensorMeta
-from wgvk.shaders.module import Dispatch
 from wgvk.tensor.host import dense
 from wgvk.tensor.launch import static_launches
 

@@ -7,16 +7,16 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+from wgvk.codegen.builder import Builder
+from wgvk.codegen.operands import Stored
+from wgvk.codegen.recipe import Recipe
 from wgvk.errors import ArgumentError, ArgumentTypeError, Error
-from wgvk.graph.registry import as_results
 from wgvk.graph.shared import SharedObject
 from wgvk.graph.values import TensorRef, ValueRef
 from wgvk.layout.guards import Guard, check_guards, collecting_guards
 from wgvk.layout.meta import TensorMeta
 from wgvk.layout.symbolic import Expr, Sizes
-from wgvk.shaders.builder import Builder
-from wgvk.shaders.operands import Stored
-from wgvk.shaders.recipe import Recipe
+from wgvk.ops.registry import as_results
 from wgvk.tensor.launch import Launcher
 from wgvk.tensor.vtensor import vTensor
 from wgvk.trees import leaves, map_leaves

@@ -9,8 +9,8 @@ from wgvk.errors import ArgumentTypeError
 from wgvk.graph.blit import ToCopyNode, are_like_textures
 from wgvk.graph.nodes import OperatorNode
 from wgvk.graph.prepack import PrepackNode
-from wgvk.graph.registry import Operator, get_operator
 from wgvk.graph.values import ValueRef
+from wgvk.ops.registry import Operator, get_operator
 from wgvk.tensor.vtensor import vTensor
 
 if TYPE_CHECKING:

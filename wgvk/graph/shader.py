@@ -15,11 +15,11 @@ from wgvk.gpu.native import BufferRange
 from wgvk.gpu.pipelines import BindingType, Shader
 from wgvk.gpu.resources import Buffer
 from wgvk.graph.nodes import ExecuteNode, ResizeFunction
+from wgvk.graph.shader_interface import read_interface
 from wgvk.graph.tensors import TmpTensor
 from wgvk.graph.values import ValueRef
 from wgvk.layout.dtypes import Array, ScalarType
 from wgvk.layout.meta import TensorMeta
-from wgvk.shaders.interface import read_interface
 
 if TYPE_CHECKING:
     from wgvk.graph.graph import ComputeGraph

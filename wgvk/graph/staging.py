@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from wgvk.codegen.operands import Operand
 from wgvk.errors import ArgumentError
 from wgvk.gpu.staging import StagingBuffer
 from wgvk.graph.nodes import OperatorNode
 from wgvk.graph.values import ValueRef
 from wgvk.layout.meta import TensorMeta
-from wgvk.shaders.operands import Operand
 from wgvk.tensor.staging import staging_kernel_name
 from wgvk.tensor.vtensor import vTensor
 

@@ -1,10 +1,10 @@
 """Activation functions."""
 
+from wgvk.codegen.operands import Operand
 from wgvk.errors import ArgumentError
-from wgvk.graph.registry import operator
 from wgvk.ops.pointwise import clamp, maximum, mul
 from wgvk.ops.promotion import Scalar, approximation, pointwise, require_floats, stepwise
-from wgvk.shaders.operands import Operand
+from wgvk.ops.registry import operator
 
 
 @operator("aten.relu")

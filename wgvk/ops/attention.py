@@ -3,9 +3,10 @@
 import math
 from typing import NamedTuple
 
+from wgvk.codegen.builder import Builder, KernelArgument
+from wgvk.codegen.operands import Fill, IndexValue, KernelResult, Operand, replaced
 from wgvk.errors import ArgumentError, UnsupportedError
 from wgvk.gpu.adapter import LOOP_BUDGET
-from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_equal
 from wgvk.layout.symbolic import Expr, Size, ceil_div, is_less, minimum, product
@@ -20,8 +21,7 @@ from wgvk.ops.promotion import (
     require_floats,
     require_one_dtype,
 )
-from wgvk.shaders.builder import Builder, Port
-from wgvk.shaders.operands import Deferred, Fill, Operand, Position, replaced
+from wgvk.ops.registry import operator
 
 _LARGEST_HEAD = 256  # beyond this, the sums do not fit in registers
 
@@ -91,7 +91,7 @@ def _scores(
     if bias is not None:
         scores = where(eq(bias, -math.inf), bias, add(scores, bias))
     if is_causal:
-        is_later = Position(scores.sizes, lambda index: is_less(*index[-2:]))
+        is_later = IndexValue(scores.sizes, lambda index: is_less(*index[-2:]))
         scores = where(is_later, -math.inf, scores)
     return scores
 
@@ -130,7 +130,7 @@ def attention(
     def with_stored_scores() -> Operand:
         scores = _scores(query, key, bias, scale, is_causal)
         if counts:
-            numbers = Position(scores.sizes, lambda index: index[-1])
+            numbers = IndexValue(scores.sizes, lambda index: index[-1])
             scores = where(lt(numbers, counts.unsqueeze(counts.rank)), scores, -math.inf)
         return matmul(
             (safe_softmax if zero_if_masked else softmax)(scores, -1), value.to(ScalarType.Float)
@@ -152,8 +152,13 @@ def attention(
         q = query if rows == 1 else builder.vectorised(query, query.rank - 1)
         k, v = (builder.vectorised(x, x.rank - 1) for x in (key, value))
         q, k, v = (x.expand(*heads, *x.sizes[-2:]) for x in (q, k, v))
-        reads = {n: Port(x, x.rank - 1) for n, x in zip("qkv", (first_rows(q), k, v), strict=True)}
-        reads |= {n: Port(first_rows(x)) for n, x in (("bias", bias), ("count", counts)) if x}
+        reads = {
+            n: KernelArgument(x, x.rank - 1)
+            for n, x in zip("qkv", (first_rows(q), k, v), strict=True)
+        }
+        reads |= {
+            n: KernelArgument(first_rows(x)) for n, x in (("bias", bias), ("count", counts)) if x
+        }
         row_blocks = ceil_div(rows, 4 * team.down)
         with builder.port_to_rows(target, first_rows, len(heads) + 1) as port:
             builder.dispatch(
@@ -181,13 +186,13 @@ def attention(
 
     if not all(isinstance(n, int) and 0 < n <= _LARGEST_HEAD for n in (depth, width)):
         return with_stored_scores().to(query.dtype)
-    return Deferred((*heads, queries, width), query.dtype, emit, lanes=len(heads) + 1)
+    return KernelResult((*heads, queries, width), query.dtype, emit, lanes=len(heads) + 1)
 
 
 @operator("wgvk.visible_keys")
 def visible_keys(bias: Operand) -> Operand:
     """For each row of an attention's bias, the number of the last key that it lets through."""
-    numbers = Position(bias.sizes, lambda index: index[-1] + 1)
+    numbers = IndexValue(bias.sizes, lambda index: index[-1] + 1)
     return reduce(where(eq(bias, -math.inf), 0, numbers), [bias.rank - 1], "max")
 
 

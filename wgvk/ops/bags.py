@@ -1,7 +1,7 @@
 """`embedding_bag`: a reduction over segments of looked-up rows."""
 
+from wgvk.codegen.operands import Fill, Operand
 from wgvk.errors import ArgumentError
-from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_at_most
 from wgvk.layout.symbolic import Size
@@ -11,9 +11,9 @@ from wgvk.ops.kernels.segments import segment_ranges, segment_totals
 from wgvk.ops.pointwise import div, eq, gt, le, maximum, mul, ne, sub, where
 from wgvk.ops.promotion import as_operand, require_floats
 from wgvk.ops.reduction import all_, as_terms
+from wgvk.ops.registry import operator
 from wgvk.ops.sort import count_below
 from wgvk.ops.views import cat, require_sizes
-from wgvk.shaders.operands import Fill, Operand
 
 Int = ScalarType.Int
 _SUM, _MEAN, _MAX = range(3)

@@ -1,10 +1,10 @@
 """Logic on bits and on truth values."""
 
+from wgvk.codegen.operands import Operand
 from wgvk.errors import ArgumentTypeError
-from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
-from wgvk.ops.promotion import Value, pointwise, result_type, rounded
-from wgvk.shaders.operands import Operand
+from wgvk.ops.promotion import OperandLike, pointwise, result_type, rounded
+from wgvk.ops.registry import operator
 
 Bool = ScalarType.Bool
 
@@ -19,7 +19,7 @@ def _spellings(name: str, method: str) -> list[str]:
     ]
 
 
-def _on_bits(on_integers: str, on_bools: str | None, *values: Value) -> Operand:
+def _on_bits(on_integers: str, on_bools: str | None, *values: OperandLike) -> Operand:
     dtype = result_type(*values)
     code = on_bools if dtype is Bool else on_integers
     if code is None or dtype.is_floating_point:
@@ -28,17 +28,17 @@ def _on_bits(on_integers: str, on_bools: str | None, *values: Value) -> Operand:
 
 
 @operator(*_spellings("and", "and"))
-def bitwise_and(x: Value, y: Value) -> Operand:
+def bitwise_and(x: OperandLike, y: OperandLike) -> Operand:
     return _on_bits("{0} & {1}", "{0} & {1}", x, y)
 
 
 @operator(*_spellings("or", "or"))
-def bitwise_or(x: Value, y: Value) -> Operand:
+def bitwise_or(x: OperandLike, y: OperandLike) -> Operand:
     return _on_bits("{0} | {1}", "{0} | {1}", x, y)
 
 
 @operator(*_spellings("xor", "xor"))
-def bitwise_xor(x: Value, y: Value) -> Operand:
+def bitwise_xor(x: OperandLike, y: OperandLike) -> Operand:
     return _on_bits("{0} ^ {1}", "{0} != {1}", x, y)
 
 
@@ -48,12 +48,12 @@ def bitwise_not(x: Operand) -> Operand:
 
 
 @operator(*_spellings("left_shift", "lshift"))
-def shift_left(x: Value, count: Value) -> Operand:
+def shift_left(x: OperandLike, count: OperandLike) -> Operand:
     return _on_bits("{fn.integer.shift_left}({0}, {1})", None, x, count)
 
 
 @operator(*_spellings("right_shift", "rshift"))
-def shift_right(x: Value, count: Value) -> Operand:
+def shift_right(x: OperandLike, count: OperandLike) -> Operand:
     return _on_bits("{fn.integer.shift_right}({0}, {1})", None, x, count)
 
 

@@ -1,9 +1,9 @@
 """Operators that keep every element where it is."""
 
-from wgvk.graph.registry import Call, Tensor, composite, operator
+from wgvk.codegen.operands import Operand, Pointwise
 from wgvk.layout.dtypes import ScalarType
-from wgvk.ops.promotion import Value, as_operand, rounded
-from wgvk.shaders.operands import Operand, Pointwise
+from wgvk.ops.promotion import OperandLike, as_operand, rounded
+from wgvk.ops.registry import Call, Tensor, composite, operator
 
 
 @operator("aten.clone", "aten.alias", "aten.alias_copy", "aten.detach", "et_vk.prepack")
@@ -47,5 +47,5 @@ def to_int32(x: Operand) -> Operand:
 
 
 @operator("aten.copy")
-def copy(x: Operand, src: Value, non_blocking: bool = False) -> Operand:
+def copy(x: Operand, src: OperandLike, non_blocking: bool = False) -> Operand:
     return as_operand(src, x.dtype, x.sizes)

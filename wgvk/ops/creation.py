@@ -6,15 +6,15 @@ A factory's `placement` is PyTorch's layout, device, pin_memory and memory_forma
 import math
 from collections.abc import Sequence
 
+from wgvk.codegen.operands import IndexValue, Operand
 from wgvk.errors import ArgumentError, ArgumentTypeError, UnsupportedError
-from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_at_most
 from wgvk.layout.symbolic import Expr, Size, bounds, ceil_div
 from wgvk.ops.pointwise import add, ge, le, mul, where
 from wgvk.ops.promotion import (
+    OperandLike,
     Scalar,
-    Value,
     as_operand,
     category,
     dtype_of,
@@ -23,14 +23,17 @@ from wgvk.ops.promotion import (
     rounded,
     widened,
 )
-from wgvk.shaders.operands import Operand, Position
+from wgvk.ops.registry import operator
 
 _INT32 = integer_range(ScalarType.Int)
 
 
 @operator("aten.full")
 def full(
-    size: Sequence[Size], fill_value: Value, dtype: ScalarType | None = None, *placement: object
+    size: Sequence[Size],
+    fill_value: OperandLike,
+    dtype: ScalarType | None = None,
+    *placement: object,
 ) -> Operand:
     for length in size:
         require_at_most(0, length, f"sizes cannot be negative, as in {list(size)}")
@@ -68,7 +71,7 @@ def scalar_tensor(value: Scalar, dtype: ScalarType | None = None, *placement: ob
 
 @operator("aten.full_like", "aten.fill.Scalar", "aten.fill.Tensor")
 def full_like(
-    x: Operand, fill_value: Value, dtype: ScalarType | None = None, *placement: object
+    x: Operand, fill_value: OperandLike, dtype: ScalarType | None = None, *placement: object
 ) -> Operand:
     return full(x.sizes, fill_value, x.dtype if dtype is None else dtype)
 
@@ -141,19 +144,19 @@ def _whole_ramp(start: Size, step: Size, count: Size) -> Operand:
     """In 32 bits where those are enough, which every adapter has."""
     ends = [end for size in (start, start + count * step) for end in bounds(size)]
     if all(abs(end) < _INT32.stop for end in ends) or (start, step) == (0, 1):
-        return Position([count], lambda index: start + index[0] * step)
-    return add(mul(Position([count], lambda index: index[0]).to(ScalarType.Long), step), start)
+        return IndexValue([count], lambda index: start + index[0] * step)
+    return add(mul(IndexValue([count], lambda index: index[0]).to(ScalarType.Long), step), start)
 
 
 def _fractional_ramp(start: float, step: float, count: Size, dtype: ScalarType) -> Operand:
     """Counts from the element nearest to zero, so that the sum cannot cancel."""
     nearest = round(min(max(-start / step, 0), bounds(count)[1]))
-    steps = Position([count], lambda index: index[0] - nearest).to(widened(dtype))
+    steps = IndexValue([count], lambda index: index[0] - nearest).to(widened(dtype))
     return add(mul(steps, step), start + nearest * step).to(dtype)
 
 
 @operator("aten.masked_fill.Scalar", "aten.masked_fill.Tensor")
-def masked_fill(x: Operand, mask: Operand, value: Value) -> Operand:
+def masked_fill(x: Operand, mask: Operand, value: OperandLike) -> Operand:
     if mask.dtype is not ScalarType.Bool:
         raise ArgumentTypeError(f"the mask must be of bools, not {mask.dtype}")
     return where(mask, full_like(x, value), x)
@@ -173,7 +176,7 @@ def _diagonals(x: Operand) -> Operand:
     """How far above the main diagonal each element is."""
     if x.rank < 2:
         raise ArgumentError(f"needs a tensor of at least 2 dims, not {x}")
-    return Position(x.sizes, lambda index: index[-1] - index[-2])
+    return IndexValue(x.sizes, lambda index: index[-1] - index[-2])
 
 
 def _within_int32(size: Size) -> Size:

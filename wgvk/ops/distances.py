@@ -2,8 +2,8 @@
 
 import math
 
+from wgvk.codegen.operands import IndexValue, Operand
 from wgvk.errors import ArgumentError
-from wgvk.graph.registry import operator
 from wgvk.layout.guards import require_equal
 from wgvk.layout.symbolic import Size, maximum
 from wgvk.ops.indexing import ramp, take
@@ -11,8 +11,8 @@ from wgvk.ops.kernels.reduce import reduce
 from wgvk.ops.math import power
 from wgvk.ops.pointwise import absolute, add, mul, sqrt, sub
 from wgvk.ops.promotion import pointwise, require_floats, require_one_dtype, widened
+from wgvk.ops.registry import operator
 from wgvk.ops.sort import count_below
-from wgvk.shaders.operands import Operand, Position
 
 
 def _distance(a: Operand, b: Operand, p: float) -> Operand:
@@ -54,7 +54,7 @@ def pdist(x: Operand, p: float = 2.0) -> Operand:
     def pairs_before(row: Size) -> Size:
         return row * maximum(2 * rows - row - 1, 0) // 2
 
-    starts = Position((rows, 1), lambda index: pairs_before(index[0]))
+    starts = IndexValue((rows, 1), lambda index: pairs_before(index[0]))
     number = ramp((pairs_before(rows), 1), 0, 1)
     first = sub(count_below(starts, 0, number), 1)
     second = add(first, sub(number, take(starts, 0, first)))

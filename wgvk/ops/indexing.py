@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from wgvk.codegen.operands import IndexValue, Lookup, Number, Operand, replaced
 from wgvk.errors import ArgumentError, ArgumentTypeError, OutOfRangeError, UnsupportedError
-from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_at_most, wrap_dim
 from wgvk.layout.symbolic import Size, Sizes, minimum
 from wgvk.ops.promotion import broadcast_sizes, pointwise
-from wgvk.shaders.operands import Lookup, Number, Operand, Position, replaced
+from wgvk.ops.registry import operator
 
 
 def at_least_1d(x: Operand) -> Operand:
@@ -24,7 +24,7 @@ def along(vector: Operand, dim: int, rank: int) -> Operand:
 
 def ramp(sizes: Sequence[Size], dim: int, start: Size = 0) -> Operand:
     """The int32 tensor that counts up from `start` along `dim`."""
-    return Position(sizes, lambda index: start + index[dim])
+    return IndexValue(sizes, lambda index: start + index[dim])
 
 
 def take(x: Operand, dim: int, index: Operand, complaint: str | None = None) -> Operand:

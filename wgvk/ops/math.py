@@ -1,11 +1,11 @@
 """Powers, logarithms, and circular, hyperbolic and error functions."""
 
+from wgvk.codegen.operands import Operand
 from wgvk.errors import ArgumentError
-from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.ops.pointwise import mul, reciprocal, rsqrt, sqrt
-from wgvk.ops.promotion import Value, approximation, as_operand, pointwise, result_type
-from wgvk.shaders.operands import Operand
+from wgvk.ops.promotion import OperandLike, approximation, as_operand, pointwise, result_type
+from wgvk.ops.registry import operator
 
 _LARGEST_POWER_BY_PRODUCTS = 32  # their rounding errors add up
 
@@ -47,7 +47,7 @@ def atan2(y: Operand, x: Operand) -> Operand:
 
 
 @operator("aten.pow.Tensor_Tensor", "aten.pow.Tensor_Scalar", "aten.pow.Scalar")
-def power(x: Value, y: Value) -> Operand:
+def power(x: OperandLike, y: OperandLike) -> Operand:
     dtype = result_type(x, y)
     if isinstance(x, Operand) and isinstance(y, int | float):
         if y < 0 and not dtype.is_floating_point:

@@ -1,7 +1,8 @@
 """Matrix products."""
 
+from wgvk.codegen.builder import Builder
+from wgvk.codegen.operands import KernelResult, Operand
 from wgvk.errors import ArgumentError, ArgumentTypeError
-from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_equal
 from wgvk.layout.symbolic import product, surely_less
@@ -10,9 +11,8 @@ from wgvk.ops.kernels.gemv import RmsNorm, emit_gemv
 from wgvk.ops.normalization import rms_norm
 from wgvk.ops.pointwise import add, mul
 from wgvk.ops.promotion import Scalar, broadcast_sizes, promote_types, require_one_dtype
+from wgvk.ops.registry import operator
 from wgvk.ops.views import t
-from wgvk.shaders.builder import Builder
-from wgvk.shaders.operands import Deferred, Operand
 
 _FEW_COLUMNS = 16  # with no more, the rows are read once, which repacking them would only add to
 
@@ -57,7 +57,7 @@ def _multiply(x: Operand, y: Operand, norm: RmsNorm | None = None) -> Operand:
                 emit_gemm(builder, target, a.expand(*whole), b, "matmul", m)
 
     sizes = (*batch, x.sizes[-2], y.sizes[-1])
-    return Deferred(sizes, promote_types(x.dtype, y.dtype), emit, lanes=len(sizes) - 1)
+    return KernelResult(sizes, promote_types(x.dtype, y.dtype), emit, lanes=len(sizes) - 1)
 
 
 @operator("aten.mm")

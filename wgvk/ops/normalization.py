@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from wgvk.codegen.operands import Fill, Operand
 from wgvk.errors import ArgumentError, UnsupportedError
-from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_at_most, require_equal
 from wgvk.layout.symbolic import Size, product
@@ -13,7 +13,7 @@ from wgvk.ops.kernels.rows import OverRow, in_separate_kernels, rowwise
 from wgvk.ops.pointwise import add, div, exp, log, maximum, mul, rsqrt, sub
 from wgvk.ops.promotion import refuse_float64, require_floats, widened
 from wgvk.ops.reduction import reduced_dims
-from wgvk.shaders.operands import Fill, Operand
+from wgvk.ops.registry import operator
 
 _Results = tuple[Operand, Operand, Operand]
 

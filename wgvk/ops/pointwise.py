@@ -1,11 +1,11 @@
 """Elementwise arithmetic, comparison and selection."""
 
+from wgvk.codegen.operands import Fill, Operand, Pointwise, View
 from wgvk.errors import ArgumentError, ArgumentTypeError
-from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.ops.promotion import (
+    OperandLike,
     Scalar,
-    Value,
     approximation,
     as_operand,
     broadcast_sizes,
@@ -16,25 +16,25 @@ from wgvk.ops.promotion import (
     stepwise,
     widened,
 )
-from wgvk.shaders.operands import Fill, Operand, Pointwise, View
+from wgvk.ops.registry import operator
 
 Bool = ScalarType.Bool
 
 
-def _is_zero(x: Value) -> bool:
+def _is_zero(x: OperandLike) -> bool:
     while isinstance(x, View):
         x = x.source
     return (x.value if isinstance(x, Fill) else x) == 0
 
 
-def _factor(y: Value, dtype: ScalarType) -> Value:
+def _factor(y: OperandLike, dtype: ScalarType) -> OperandLike:
     """PyTorch scales 16-bit floats by a rank-0 tensor without rounding that to 16 bits."""
     if isinstance(y, Operand) and y.rank == 0 and widened(dtype) is not dtype:
         return Pointwise("{0}", [y.to(widened(dtype))], dtype)
     return y
 
 
-def _scaled(y: Value, alpha: Scalar, dtype: ScalarType) -> Value:
+def _scaled(y: OperandLike, alpha: Scalar, dtype: ScalarType) -> OperandLike:
     return (
         y
         if alpha == 1
@@ -43,14 +43,14 @@ def _scaled(y: Value, alpha: Scalar, dtype: ScalarType) -> Value:
 
 
 @operator("aten.add.Tensor", "aten.add.Scalar")
-def add(x: Value, y: Value, alpha: Scalar = 1) -> Operand:
+def add(x: OperandLike, y: OperandLike, alpha: Scalar = 1) -> Operand:
     dtype = result_type(x, y)
     code = "{0} | {1}" if dtype is Bool else "{0} + {1}"
     return pointwise(code, x, _scaled(y, alpha, dtype), dtype=dtype)
 
 
 @operator("aten.sub.Tensor", "aten.sub.Scalar")
-def sub(x: Value, y: Value, alpha: Scalar = 1) -> Operand:
+def sub(x: OperandLike, y: OperandLike, alpha: Scalar = 1) -> Operand:
     dtype = result_type(x, y)
     if dtype is Bool:
         raise ArgumentTypeError("bool tensors cannot be subtracted; use ^")
@@ -60,7 +60,7 @@ def sub(x: Value, y: Value, alpha: Scalar = 1) -> Operand:
 
 
 @operator("aten.mul.Tensor", "aten.mul.Scalar")
-def mul(x: Value, y: Value) -> Operand:
+def mul(x: OperandLike, y: OperandLike) -> Operand:
     dtype = result_type(x, y)
     if dtype.is_floating_point and (_is_zero(x) or _is_zero(y)):
         return pointwise("{fn.basic.product_with_zero}({0}, {1})", x, y)
@@ -69,13 +69,13 @@ def mul(x: Value, y: Value) -> Operand:
     )
 
 
-def div(x: Value, y: Value) -> Operand:
+def div(x: OperandLike, y: OperandLike) -> Operand:
     """The adapter's own division, which may be off in the last two bits."""
     return float_pointwise("{0} / {1}", x, y)
 
 
 @operator("aten.div.Tensor", "aten.div.Scalar")
-def true_divide(x: Value, y: Value) -> Operand:
+def true_divide(x: OperandLike, y: OperandLike) -> Operand:
     """Division that is exact whenever a float can hold the quotient."""
     dtype = float_type(x, y)
     return pointwise("{fn.division.divide}({0}, {1})", x, _factor(y, dtype), dtype=dtype)
@@ -109,39 +109,39 @@ def signbit(x: Operand) -> Operand:
 
 
 @operator("aten.copysign.Tensor", "aten.copysign.Scalar")
-def copysign(x: Operand, y: Value) -> Operand:
+def copysign(x: Operand, y: OperandLike) -> Operand:
     code = "select({0}, -{0}, {fn.basic.sign_bit}({0}) != {fn.basic.sign_bit}({1}))"
     return float_pointwise(code, x, y)
 
 
 @operator("aten.exp")
-def exp(x: Value) -> Operand:
+def exp(x: OperandLike) -> Operand:
     return approximation("exp", "exp({0})", x)
 
 
 @operator("aten.log")
-def log(x: Value) -> Operand:
+def log(x: OperandLike) -> Operand:
     return approximation("log", "{fn.exponential.log}({0})", x)
 
 
 @operator("aten.sqrt")
-def sqrt(x: Value) -> Operand:
+def sqrt(x: OperandLike) -> Operand:
     return float_pointwise("sqrt({0})", x)
 
 
 @operator("aten.rsqrt")
-def rsqrt(x: Value) -> Operand:
+def rsqrt(x: OperandLike) -> Operand:
     is_double = float_type(x) is ScalarType.Double  # whose inverseSqrt may be an estimate
     return float_pointwise("1.0 / sqrt({0})" if is_double else "inverseSqrt({0})", x)
 
 
 @operator("aten.maximum")
-def maximum(x: Value, y: Value) -> Operand:
+def maximum(x: OperandLike, y: OperandLike) -> Operand:
     return pointwise("{fn.basic.maximum}({0}, {1})", x, y)
 
 
 @operator("aten.minimum")
-def minimum(x: Value, y: Value) -> Operand:
+def minimum(x: OperandLike, y: OperandLike) -> Operand:
     return pointwise("{fn.basic.minimum}({0}, {1})", x, y)
 
 
@@ -156,7 +156,7 @@ def fmin(x: Operand, y: Operand) -> Operand:
 
 
 @operator("aten.clamp", "aten.clamp.Tensor")
-def clamp(x: Operand, min: Value | None = None, max: Value | None = None) -> Operand:
+def clamp(x: Operand, min: OperandLike | None = None, max: OperandLike | None = None) -> Operand:
     limits = [limit for limit in (min, max) if limit is not None]
     if not limits:
         raise ArgumentError("needs min, max or both")
@@ -180,44 +180,44 @@ def isfinite(x: Operand) -> Operand:
     return stepwise("{fn.basic.is_finite}({0})", x, result=Bool)
 
 
-def _compare(code: str, x: Value, y: Value) -> Operand:
+def _compare(code: str, x: OperandLike, y: OperandLike) -> Operand:
     if result_type(x, y) is Bool:
         return pointwise(code, x, y, dtype=ScalarType.Int, result=Bool)
     return stepwise(code, x, y, result=Bool)
 
 
 @operator("aten.eq.Tensor", "aten.eq.Scalar")
-def eq(x: Value, y: Value) -> Operand:
+def eq(x: OperandLike, y: OperandLike) -> Operand:
     return _compare("{0} == {1}", x, y)
 
 
 @operator("aten.ne.Tensor", "aten.ne.Scalar")
-def ne(x: Value, y: Value) -> Operand:
+def ne(x: OperandLike, y: OperandLike) -> Operand:
     return _compare("!({0} == {1})", x, y)  # `!=` is false for NaN on some drivers
 
 
 @operator("aten.lt.Tensor", "aten.lt.Scalar")
-def lt(x: Value, y: Value) -> Operand:
+def lt(x: OperandLike, y: OperandLike) -> Operand:
     return _compare("({0}) < ({1})", x, y)
 
 
 @operator("aten.le.Tensor", "aten.le.Scalar")
-def le(x: Value, y: Value) -> Operand:
+def le(x: OperandLike, y: OperandLike) -> Operand:
     return _compare("{0} <= {1}", x, y)
 
 
 @operator("aten.gt.Tensor", "aten.gt.Scalar")
-def gt(x: Value, y: Value) -> Operand:
+def gt(x: OperandLike, y: OperandLike) -> Operand:
     return lt(y, x)
 
 
 @operator("aten.ge.Tensor", "aten.ge.Scalar")
-def ge(x: Value, y: Value) -> Operand:
+def ge(x: OperandLike, y: OperandLike) -> Operand:
     return le(y, x)
 
 
 @operator("aten.where.self")
-def where(condition: Operand, x: Value, y: Value) -> Operand:
+def where(condition: Operand, x: OperandLike, y: OperandLike) -> Operand:
     dtype = result_type(x, y)
     sizes = broadcast_sizes(*(v.sizes for v in (condition, x, y) if isinstance(v, Operand)))
     choices = [as_operand(value, dtype, sizes) for value in (x, y)]

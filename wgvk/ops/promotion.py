@@ -6,14 +6,14 @@ from typing import TypeAlias
 
 import numpy as np
 
+from wgvk.codegen.operands import Fill, IndexValue, Number, Operand, Pointwise, Stored
 from wgvk.errors import ArgumentError, ArgumentTypeError, Float64Error, UnsupportedError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_at_most, require_equal
 from wgvk.layout.symbolic import Expr, Size, Sizes, bounds, substitute, symbol, symbols_in
-from wgvk.shaders.operands import Fill, Number, Operand, Pointwise, Position, Stored
 
 Scalar: TypeAlias = Number | Expr
-Value: TypeAlias = Operand | Scalar
+OperandLike: TypeAlias = Operand | Scalar
 _DIGIT = 1 << 24  # which a float32 holds exactly
 
 
@@ -22,7 +22,7 @@ def category(dtype: ScalarType) -> int:
     return 2 if dtype.is_floating_point else int(dtype is not ScalarType.Bool)
 
 
-def dtype_of(value: Value) -> ScalarType:
+def dtype_of(value: OperandLike) -> ScalarType:
     """A tensor's dtype, or the one that PyTorch gives a Python number."""
     if isinstance(value, Operand):
         if value.dtype.is_quantized:
@@ -41,7 +41,7 @@ def promote_types(a: ScalarType, b: ScalarType) -> ScalarType:
     return max(a, b, key=lambda dtype: (category(dtype), dtype.itemsize))
 
 
-def result_type(*values: Value) -> ScalarType:
+def result_type(*values: OperandLike) -> ScalarType:
     """As `torch.result_type`: a number or a rank-0 tensor counts only by its category."""
     tiers: dict[int, list[ScalarType]] = {}
     for value in values:
@@ -50,7 +50,7 @@ def result_type(*values: Value) -> ScalarType:
     return max((reduce(promote_types, tiers[tier]) for tier in sorted(tiers)), key=category)
 
 
-def float_type(*values: Value) -> ScalarType:
+def float_type(*values: OperandLike) -> ScalarType:
     """The result's dtype for operators that turn integers into floats."""
     dtype = result_type(*values)
     return dtype if dtype.is_floating_point else ScalarType.Float
@@ -80,7 +80,7 @@ def broadcast_sizes(*shapes: Sequence[Size]) -> Sizes:
     return tuple(sizes)
 
 
-def as_operand(value: Value, dtype: ScalarType, sizes: Sequence[Size]) -> Operand:
+def as_operand(value: OperandLike, dtype: ScalarType, sizes: Sequence[Size]) -> Operand:
     """A tensor or a number as an operand of this dtype and these sizes."""
     if isinstance(value, Operand):
         return value.to(dtype).expand(*sizes)
@@ -100,12 +100,12 @@ def _size_as_operand(size: Size, dtype: ScalarType, sizes: Sequence[Size]) -> Op
     limits = {x.text: symbol(x.text, x.low, min(x.high, 2**31 - 2)) for x in symbols_in(size)}
     low, high = bounds(substitute(size, limits))
     if low >= -(2**31) and high < 2**31:
-        return Position(sizes, lambda _: size).to(dtype)
+        return IndexValue(sizes, lambda _: size).to(dtype)
     for signed in (size, -1 - size):
         require_at_most(signed, 2**63 - 1, f"{size} does not fit in int64")
     wide = ScalarType.Float if dtype is ScalarType.Bool else dtype
     top, digits = size // _DIGIT**2, (size // _DIGIT % _DIGIT, size % _DIGIT)
-    total = Position(sizes, lambda _: top).to(wide)
+    total = IndexValue(sizes, lambda _: top).to(wide)
     for digit in digits:
         total = pointwise(
             "{0} + {1}", pointwise("{0} * {1}", total, _DIGIT), as_operand(digit, wide, sizes)
@@ -134,37 +134,40 @@ def _to_16_bits(value: Number, dtype: ScalarType) -> float:
         return float(np.ldexp(np.rint(fraction * 256) / 256, exponent))
 
 
-def broadcast(values: Sequence[Value], dtype: ScalarType) -> list[Operand]:
+def broadcast(values: Sequence[OperandLike], dtype: ScalarType) -> list[Operand]:
     """The values as operands of one dtype and equal sizes."""
     sizes = broadcast_sizes(*(value.sizes for value in values if isinstance(value, Operand)))
     return [as_operand(value, dtype, sizes) for value in values]
 
 
 def pointwise(
-    code: str, *values: Value, dtype: ScalarType | None = None, result: ScalarType | None = None
+    code: str,
+    *values: OperandLike,
+    dtype: ScalarType | None = None,
+    result: ScalarType | None = None,
 ) -> Operand:
     """`code` (see Pointwise) on the broadcast values, promoted or else converted to `dtype`."""
     dtype = result_type(*values) if dtype is None else dtype
     return Pointwise(code, broadcast(values, dtype), dtype if result is None else result)
 
 
-def float_pointwise(code: str, *values: Value) -> Operand:
+def float_pointwise(code: str, *values: OperandLike) -> Operand:
     """`pointwise` for operators that turn integers into floats."""
     return pointwise(code, *values, dtype=float_type(*values))
 
 
-def stepwise(code: str, *values: Value, result: ScalarType | None = None) -> Operand:
+def stepwise(code: str, *values: OperandLike, result: ScalarType | None = None) -> Operand:
     """`pointwise` for operators that jump, whose arguments must be `rounded`."""
     return pointwise(code, *map(rounded, broadcast(values, result_type(*values))), result=result)
 
 
-def approximation(name: str, code: str, *values: Value) -> Operand:
+def approximation(name: str, code: str, *values: OperandLike) -> Operand:
     """`float_pointwise` for a function that is only as accurate as float32 needs."""
     refuse_float64(name, *values)
     return float_pointwise(code, *values)
 
 
-def refuse_float64(name: str, *values: Value) -> None:
+def refuse_float64(name: str, *values: OperandLike) -> None:
     """Raises where the function `name` would give a float64 result with float32's digits."""
     if result_type(*values) is ScalarType.Double:
         raise Float64Error(f"Vulkan has no float64 {name}")

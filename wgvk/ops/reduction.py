@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from wgvk.codegen.operands import IndexValue, Operand
 from wgvk.errors import ArgumentError, OutOfRangeError
-from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_at_most, wrap_dim
 from wgvk.layout.symbolic import flatten, product
 from wgvk.ops.kernels.reduce import monoid, reduce
 from wgvk.ops.pointwise import div, eq, isnan, where
 from wgvk.ops.promotion import pointwise, require_floats, widened
-from wgvk.shaders.operands import Operand, Position
+from wgvk.ops.registry import operator
 
 Dims: TypeAlias = Sequence[int] | int | None
 
@@ -101,7 +101,7 @@ def _extreme_and_place(x: Operand, dim: Dims, keepdim: bool, name: str) -> tuple
     """As in PyTorch, the place is that of the first NaN, or else of the first extreme."""
     dims, extreme = reduced_dims(x, dim), _extreme(x, dim, True, name)
     sizes = [x.sizes[d] for d in dims]
-    places = Position(x.sizes, lambda index: flatten([index[d] for d in dims], sizes))
+    places = IndexValue(x.sizes, lambda index: flatten([index[d] for d in dims], sizes))
     is_extreme = pointwise("{0} | {1}", eq(x, extreme), isnan(x))
     candidates = where(is_extreme, places, monoid("min", places.dtype).identity)
     place = reduce(candidates, dims, "min", keepdim)

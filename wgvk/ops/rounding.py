@@ -1,12 +1,12 @@
 """Rounding to whole numbers, and the quotients and remainders that go with it."""
 
+from wgvk.codegen.operands import Fill, Operand
 from wgvk.errors import ArgumentError, ArgumentTypeError
-from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.ops.indexing import provided
 from wgvk.ops.pointwise import mul, ne, true_divide
 from wgvk.ops.promotion import (
-    Value,
+    OperandLike,
     as_operand,
     broadcast,
     pointwise,
@@ -17,7 +17,7 @@ from wgvk.ops.promotion import (
     stepwise,
     widened,
 )
-from wgvk.shaders.operands import Fill, Operand
+from wgvk.ops.registry import operator
 
 _BY_ZERO = "integer division by zero"
 
@@ -56,22 +56,22 @@ def round_to_decimals(x: Operand, decimals: int) -> Operand:
 
 
 @operator("aten.fmod.Tensor", "aten.fmod.Scalar")
-def fmod(x: Value, y: Value) -> Operand:
+def fmod(x: OperandLike, y: OperandLike) -> Operand:
     return _long_division("fmod", "{fn.division.fmod}({0}, {1})", x, y)
 
 
 @operator("aten.remainder.Tensor", "aten.remainder.Scalar", "aten.remainder.Scalar_Tensor")
-def remainder(x: Value, y: Value) -> Operand:
+def remainder(x: OperandLike, y: OperandLike) -> Operand:
     return _long_division("remainder", "{fn.division.remainder}({0}, {1})", x, y)
 
 
 @operator("aten.floor_divide", "aten.floor_divide.Scalar")
-def floor_divide(x: Value, y: Value) -> Operand:
+def floor_divide(x: OperandLike, y: OperandLike) -> Operand:
     return div_with_mode(x, y, "floor")
 
 
 @operator("aten.div.Tensor_mode", "aten.div.Scalar_mode")
-def div_with_mode(x: Value, y: Value, rounding_mode: str | None = None) -> Operand:
+def div_with_mode(x: OperandLike, y: OperandLike, rounding_mode: str | None = None) -> Operand:
     if rounding_mode is None:
         return true_divide(x, y)
     if rounding_mode not in ("floor", "trunc"):
@@ -90,7 +90,7 @@ def div_with_mode(x: Value, y: Value, rounding_mode: str | None = None) -> Opera
     return _long_division("div", "{0} / {1}", x, y)
 
 
-def _long_division(name: str, code: str, x: Value, y: Value) -> Operand:
+def _long_division(name: str, code: str, x: OperandLike, y: OperandLike) -> Operand:
     refuse_float64(name, x, y)
     dtype = result_type(x, y)
     if dtype is ScalarType.Bool:

@@ -1,6 +1,7 @@
 """Running totals: the scan kernel, its schedule and its operators."""
 
-from wgvk.graph.registry import operator
+from wgvk.codegen.builder import Builder, KernelArgument
+from wgvk.codegen.operands import KernelResult, Operand, Pointwise
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import wrap_dim
 from wgvk.layout.symbolic import ceil_div, maximum, product, round_up
@@ -9,8 +10,7 @@ from wgvk.ops.kernels.reduce import Monoid, monoid
 from wgvk.ops.pointwise import gt, lt, mul, sub, where
 from wgvk.ops.promotion import pointwise
 from wgvk.ops.reduction import accumulating
-from wgvk.shaders.builder import Builder, Port
-from wgvk.shaders.operands import Deferred, Operand, Pointwise
+from wgvk.ops.registry import operator
 
 # Beyond this, one invocation is slow and its running sum loses accuracy.
 _LONGEST_STRETCH = 128
@@ -34,7 +34,7 @@ def scan(x: Operand, dim: int, name: str) -> Operand:
         combine, by_columns = monoid(name, x.dtype), x.lanes in others
         _emit(builder, as_rows(target), as_rows(x), combine, by_columns)
 
-    return Deferred(x.sizes, x.dtype, emit, x.lanes)
+    return KernelResult(x.sizes, x.dtype, emit, x.lanes)
 
 
 def _emit(
@@ -65,8 +65,8 @@ def _emit(
     builder.dispatch(
         "scan/scan.wgsl",
         f"scan_{combine.name}",
-        reads={"x": Port(x.pad(1, 0, round_up(length, 4) - length, combine.identity), 1)},
-        writes={"y": Port(target, 1)},
+        reads={"x": KernelArgument(x.pad(1, 0, round_up(length, 4) - length, combine.identity), 1)},
+        writes={"y": KernelArgument(target, 1)},
         groups=ceil_div(rows, workgroup // slices),
         workgroup=workgroup,
         rows=rows,
@@ -109,7 +109,7 @@ def _emit_in_blocks(
         _emit(builder, dest, cut(x), combine, by_columns, whole=True)
 
     local = joined(
-        Deferred((blocks * rows, block), x.dtype, emit_blocks, 0 if by_columns else None)
+        KernelResult((blocks * rows, block), x.dtype, emit_blocks, 0 if by_columns else None)
     )
     carried = previous(scan(lasts(local), 1, combine.name))
     builder.assign(target, pointwise(combine.code, carried, local), f"scan_{combine.name}_carry")

@@ -7,8 +7,8 @@ nothing races, the last of several updates wins as on PyTorch's CPU, and sums ha
 from collections.abc import Sequence
 from functools import cached_property
 
+from wgvk.codegen.operands import IndexValue, Lookup, Operand, Overlay, replaced
 from wgvk.errors import ArgumentError, ArgumentTypeError, OutOfRangeError
-from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import wrap_dim
 from wgvk.layout.symbolic import Size, bounds, flatten, product
@@ -31,18 +31,18 @@ from wgvk.ops.kernels.reduce import monoid, reduce
 from wgvk.ops.kernels.segments import segment_ends, segment_ranges, segment_totals
 from wgvk.ops.pointwise import add, div, eq, gt, maximum, mul, sub, where
 from wgvk.ops.promotion import (
+    OperandLike,
     Scalar,
-    Value,
     as_operand,
     broadcast_sizes,
     pointwise,
     require_one_dtype,
 )
 from wgvk.ops.reduction import as_terms
+from wgvk.ops.registry import operator
 from wgvk.ops.scan import scan
 from wgvk.ops.sort import count_below, ordering
 from wgvk.ops.views import require_sizes
-from wgvk.shaders.operands import Lookup, Operand, Overlay, Position, replaced
 
 Int = ScalarType.Int
 
@@ -102,7 +102,7 @@ class _Routes:
 
 def _places(indices: Sequence[Operand], limits: Sequence[Size], complaint: str) -> Operand:
     """The row-major place, in int32, that checked indices into several dims stand for."""
-    numbered = Position(limits, lambda index: flatten(index, limits))
+    numbered = IndexValue(limits, lambda index: flatten(index, limits))
     return Lookup(numbered, indices, limits, lambda _, picked: picked, complaint)
 
 
@@ -146,7 +146,7 @@ def _scatter_elements(
     x: Operand,
     dim: int,
     index: Operand,
-    src: Value,
+    src: OperandLike,
     reduction: str | None,
     include_self: bool = True,
 ) -> Operand:
@@ -180,7 +180,9 @@ def _require_one_of(reduction: str, known: Sequence[str]) -> None:
 @operator(
     "aten.scatter.src", "aten.scatter.value", "aten.scatter.reduce", "aten.scatter.value_reduce"
 )
-def scatter(x: Operand, dim: int, index: Operand, src: Value, reduce: str | None = None) -> Operand:
+def scatter(
+    x: Operand, dim: int, index: Operand, src: OperandLike, reduce: str | None = None
+) -> Operand:
     if reduce is not None:
         _require_one_of(reduce, list(_OLD_REDUCTIONS))
     return _scatter_elements(x, dim, index, src, reduce and _OLD_REDUCTIONS[reduce])

@@ -6,7 +6,8 @@ many of a run's elements as are wanted in the end, so `topk` is the same kernels
 
 from typing import Any
 
-from wgvk.graph.registry import operator
+from wgvk.codegen.builder import Builder, KernelArgument
+from wgvk.codegen.operands import Fill, KernelResult, Operand, Pointwise, replaced
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_at_most, wrap_dim
 from wgvk.layout.meta import TensorMeta
@@ -15,8 +16,7 @@ from wgvk.ops.indexing import at_least_1d, ramp, take
 from wgvk.ops.kernels.reduce import monoid, reduce
 from wgvk.ops.pointwise import add, isnan, where
 from wgvk.ops.promotion import pointwise
-from wgvk.shaders.builder import Builder, Port
-from wgvk.shaders.operands import Deferred, Fill, Operand, Pointwise, replaced
+from wgvk.ops.registry import operator
 
 Int, Long = ScalarType.Int, ScalarType.Long
 
@@ -35,7 +35,7 @@ def ordering(x: Operand, dim: int, descending: bool = False, count: Size | None 
     length = x.sizes[dim]
     if isinstance(length, int) and isinstance(count, int) and 0 < count * _SPARSE <= length - _LONG:
         return _first_few(keys, dim, count)
-    return Deferred(
+    return KernelResult(
         x.sizes if count is None else replaced(x.sizes, dim, count),
         Int,
         lambda builder, target: _emit_sort(builder, _as_rows(target, dim), _as_rows(keys, dim)),
@@ -68,8 +68,11 @@ def count_below(keys: Operand, dim: int, x: Operand) -> Operand:
         builder.dispatch(
             "sort/search.wgsl",
             "search",
-            reads={"keys": Port(_as_rows(keys, dim)), "x": Port(_as_rows(x, dim))},
-            writes={"y": Port(_as_rows(target, dim))},
+            reads={
+                "keys": KernelArgument(_as_rows(keys, dim)),
+                "x": KernelArgument(_as_rows(x, dim)),
+            },
+            writes={"y": KernelArgument(_as_rows(target, dim))},
             groups=ceil_div(rows * count, workgroup),
             workgroup=workgroup,
             rows=rows,
@@ -78,7 +81,7 @@ def count_below(keys: Operand, dim: int, x: Operand) -> Operand:
             dtype=keys.dtype,
         )
 
-    return Deferred(x.sizes, Int, emit)
+    return KernelResult(x.sizes, Int, emit)
 
 
 def _keys(x: Operand) -> Operand:
@@ -111,13 +114,13 @@ def _tile(length: Size) -> Size:
 def _emit_sort(builder: Builder, target: Operand, keys: Operand) -> None:
     (rows, length), count, workgroup = keys.sizes, target.sizes[1], _workgroup(builder)
 
-    def results(span: int, is_last: bool) -> dict[str, Port]:
+    def results(span: int, is_last: bool) -> dict[str, KernelArgument]:
         """Room for the first `count` of each `span` elements."""
         if is_last:
-            return {"new_places": Port(target)}
+            return {"new_places": KernelArgument(target)}
         sizes = rows, length // span * minimum(count, span) + minimum(count, length % span)
         return {
-            name: Port(builder.scratch(TensorMeta(sizes, dtype)))
+            name: KernelArgument(builder.scratch(TensorMeta(sizes, dtype)))
             for name, dtype in (("new_keys", keys.dtype), ("new_places", Int))
         }
 
@@ -128,7 +131,7 @@ def _emit_sort(builder: Builder, target: Operand, keys: Operand) -> None:
     builder.dispatch(
         "sort/tiles.wgsl",
         "sort_tiles",
-        reads={"keys": Port(keys)},
+        reads={"keys": KernelArgument(keys)},
         writes=runs,
         groups=ceil_div(rows * tiles * tile, _LARGEST_TILE),
         workgroup=_LARGEST_TILE // 8,

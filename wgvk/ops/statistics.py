@@ -2,13 +2,13 @@
 
 import math
 
-from wgvk.graph.registry import operator
+from wgvk.codegen.operands import Operand
 from wgvk.layout.symbolic import product
 from wgvk.ops.kernels.reduce import reduce
 from wgvk.ops.pointwise import div, gt, mul, sqrt, sub, where
 from wgvk.ops.promotion import Scalar, as_operand, require_floats, widened
 from wgvk.ops.reduction import Dims, mean, reduced_dims
-from wgvk.shaders.operands import Operand
+from wgvk.ops.registry import operator
 
 
 def _moments(

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from functools import reduce
 from itertools import accumulate
 
+from wgvk.codegen.operands import IndexValue, Operand, Overlay, replaced
 from wgvk.errors import ArgumentError, OutOfRangeError
-from wgvk.graph.registry import operator
 from wgvk.layout.guards import require_at_most, require_equal, wrap_dim
 from wgvk.layout.meta import as_sizes
 from wgvk.layout.symbolic import Size, Sizes, ceil_div, is_less, maximum, minimum, product
 from wgvk.ops.kernels.put import patch
 from wgvk.ops.pointwise import eq, where
 from wgvk.ops.promotion import Scalar, as_operand, promote_types
-from wgvk.shaders.operands import Operand, Overlay, Position, replaced
+from wgvk.ops.registry import operator
 
 _END = 1 << 62  # PyTorch writes an open end as the largest int64
 
@@ -196,8 +196,8 @@ def slice_scatter(
     if step != 1:
         span = x.narrow(dim, first, maximum((count - 1) * step + 1, 0))
         spread = src.view(span.sizes, lambda index: replaced(index, dim, index[dim] // step))
-        over = where(eq(Position(span.sizes, lambda index: index[dim] % step), 0), spread, span)
-    places = Position([count], lambda index: first + index[0] * step)
+        over = where(eq(IndexValue(span.sizes, lambda index: index[dim] % step), 0), spread, span)
+    places = IndexValue([count], lambda index: first + index[0] * step)
     return patch(Overlay(x, over, dim, first), x, dim, places, src)
 
 
@@ -205,7 +205,7 @@ def slice_scatter(
 def select_scatter(x: Operand, src: Operand, dim: int, index: Size) -> Operand:
     src, dim = _replacing(select(x, dim, index), src), _existing_dim(x, dim)
     src, place = src.unsqueeze(dim), wrap_position(index, x.sizes[dim])
-    return patch(Overlay(x, src, dim, place), x, dim, Position([1], lambda _: place), src)
+    return patch(Overlay(x, src, dim, place), x, dim, IndexValue([1], lambda _: place), src)
 
 
 def _replacing(part: Operand, src: Operand) -> Operand:

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from wgvk.compiler.program import LARGEST_READING, Program, Reading, Value
 from wgvk.errors import FileError, UnsupportedError
-from wgvk.graph.registry import get_operator
 from wgvk.layout.dtypes import Array, ScalarType, dtype_numbered
 from wgvk.layout.symbolic import Expr, Size, symbols_in
 from wgvk.ops.executorch.caches import positions
+from wgvk.ops.registry import get_operator
 from wgvk.pte.dynamic import Dims
 from wgvk.pte.numbers import Ratio, calculate, is_arithmetic
 from wgvk.trees import leaves, map_leaves

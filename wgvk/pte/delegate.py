@@ -10,8 +10,8 @@ from wgvk.layout.meta import GPUMemoryLayout, StorageType
 from wgvk.pte import schema
 from wgvk.pte.calls import Declared
 from wgvk.pte.container import Blob, Container
-from wgvk.pte.frame import Frame, changed_arguments
 from wgvk.pte.names import delegated_name
+from wgvk.pte.value_table import Frame, changed_arguments
 
 _PREPACK = "et_vk.prepack.default"
 _UNSET = 255

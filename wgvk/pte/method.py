@@ -14,9 +14,9 @@ from wgvk.pte.calls import Calls
 from wgvk.pte.container import VULKAN, Container, checked_sizes
 from wgvk.pte.delegate import DelegateFrame
 from wgvk.pte.dynamic import Dims, Restart
-from wgvk.pte.frame import Frame
 from wgvk.pte.names import delegated_name, is_in_place, kernel_name
 from wgvk.pte.tables import Table, item
+from wgvk.pte.value_table import Frame
 
 
 def import_method(container: Container, name: str, as_exported: bool) -> Program:

@@ -1,6 +1,6 @@
 """Finds the registered operator for the name that a file gives."""
 
-from wgvk.graph.registry import has_operator
+from wgvk.ops.registry import has_operator
 from wgvk.pte.numbers import is_arithmetic
 
 # Names that the importer handles itself.

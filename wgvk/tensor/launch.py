@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Mapping, Sequence
 
+from wgvk.codegen.module import Dispatch
 from wgvk.errors import UnsupportedError
 from wgvk.gpu.commands import Launch
 from wgvk.gpu.context import Context
@@ -10,7 +11,6 @@ from wgvk.gpu.memory import Allocation
 from wgvk.gpu.native import BufferRange
 from wgvk.gpu.resources import Buffer
 from wgvk.layout.symbolic import Symbols, ceil_div
-from wgvk.shaders.module import Dispatch
 
 Slots = Mapping[int, Allocation] | Sequence[Allocation]
 _WORK_PER_INVOCATION = 512  # the operations that a few loads and a store are worth

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from wgvk.codegen.builder import Builder
+from wgvk.codegen.operands import Stored
+from wgvk.codegen.recipe import Recipe
 from wgvk.gpu.adapter import Traits
 from wgvk.layout.dtypes import ScalarType, is_bitw8
 from wgvk.layout.meta import StorageType, TensorMeta
 from wgvk.layout.symbolic import Symbols, maximum
-from wgvk.shaders.builder import Builder
-from wgvk.shaders.operands import Stored
-from wgvk.shaders.recipe import Recipe
 from wgvk.tensor.vtensor import require_vtensor, vTensor
 
 _DTYPE_SUFFIXES = {

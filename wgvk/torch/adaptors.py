@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
+from wgvk.codegen.operands import Operand
 from wgvk.errors import UnsupportedError
-from wgvk.graph.registry import get_operator
 from wgvk.layout.symbolic import product
-from wgvk.shaders.operands import Operand
+from wgvk.ops.registry import get_operator
 
 aten: Any = torch.ops.aten
 

@@ -7,7 +7,7 @@ import torch
 
 from wgvk.errors import Error
 from wgvk.gpu.context import Context
-from wgvk.torch import host, runtime
+from wgvk.torch import cpu_fallback, runtime
 
 
 def is_available() -> bool:
@@ -40,7 +40,7 @@ def set_context(context: Context) -> None:
 
 def set_strict(strict: bool) -> None:
     """Makes an operator with no GPU form an error, as `WGVK_STRICT=1` does."""
-    host.strict = strict
+    cpu_fallback.strict = strict
 
 
 def synchronize(device: Any = None) -> None:

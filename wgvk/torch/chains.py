@@ -7,7 +7,7 @@ wherever the results in between have been dropped by the time that something els
 from collections.abc import Callable, Iterator, Sequence
 from weakref import ref
 
-from wgvk.shaders.operands import Operand, Stored
+from wgvk.codegen.operands import Operand, Stored
 from wgvk.torch.plans import Plan
 from wgvk.torch.pool import Memory, Pool
 from wgvk.torch.work import Work

@@ -10,9 +10,9 @@ from torch.autograd import forward_ad
 from torch.utils import _pytree as pytree
 
 from wgvk.errors import ArgumentError, ArgumentTypeError, DeviceError, UnsupportedError
-from wgvk.graph.registry import get_operator, has_operator, list_operators
+from wgvk.ops.registry import get_operator, has_operator, list_operators
 from wgvk.torch import adaptors
-from wgvk.torch.host import run_on_cpu
+from wgvk.torch.cpu_fallback import run_on_cpu
 from wgvk.torch.plans import Kernel
 from wgvk.torch.runtime import Declined, OnHost, get_runtime
 from wgvk.torch.tensors import NAME, on_device

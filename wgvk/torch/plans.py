@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import torch
 
+from wgvk.codegen.builder import Builder, is_patch_of
+from wgvk.codegen.operands import Operand, Stored
+from wgvk.codegen.placement import place
 from wgvk.errors import ArgumentError, ArgumentTypeError, DeviceError
 from wgvk.fx.calls import default_of
 from wgvk.layout.dtypes import ScalarType, convert_dtype
 from wgvk.layout.meta import MAX_BUFFER_RANK
 from wgvk.ops.promotion import rounded
-from wgvk.shaders.builder import Builder, is_patch_of
-from wgvk.shaders.operands import Operand, Stored
-from wgvk.shaders.placement import place
 from wgvk.torch.pool import Layout, Pool
 from wgvk.torch.tensors import (
     Strided,

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
+from wgvk.codegen.operands import Operand, Stored
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.layout.dtypes import ScalarType, convert_dtype
 from wgvk.layout.meta import MAX_BUFFER_RANK, TensorMeta
-from wgvk.shaders.operands import Operand, Stored
 from wgvk.tensor.vtensor import cached_meta
 from wgvk.torch.pool import Memory
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Hashable
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
+from wgvk.codegen.builder import Builder
+from wgvk.codegen.module import Dispatch
 from wgvk.errors import UnsupportedError
 from wgvk.layout.meta import TensorMeta
 from wgvk.layout.symbolic import Symbols
-from wgvk.shaders.builder import Builder
-from wgvk.shaders.module import Dispatch
 from wgvk.tensor.launch import Launcher
 from wgvk.torch.pool import Layout, Pool
 

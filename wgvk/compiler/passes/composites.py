@@ -3,7 +3,7 @@
 from functools import partial
 
 from wgvk.compiler.program import Program, Value
-from wgvk.graph.registry import get_operator
+from wgvk.ops.registry import get_operator
 from wgvk.trees import leaves
 
 

@@ -4,9 +4,9 @@ A `start_pos` may be a tensor of one element, which spares the host work at each
 """
 
 from wgvk.errors import UnsupportedError
-from wgvk.graph.registry import Call, Tensor, composite
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.symbolic import Expr, Size
+from wgvk.ops.registry import Call, Tensor, composite
 
 
 def positions(call: Call, start: Size | Tensor, count: Size) -> Tensor:

@@ -2,11 +2,11 @@
 
 import math
 
-from wgvk.graph.registry import Call, Tensor, composite, operator
+from wgvk.codegen.operands import IndexValue, Operand
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.symbolic import Size
 from wgvk.ops.pointwise import add, mul
-from wgvk.shaders.operands import Operand, Position
+from wgvk.ops.registry import Call, Tensor, composite, operator
 
 _LARGEST_FLOAT = 3.4028234663852886e38
 
@@ -57,7 +57,7 @@ def sdpa(
 def grid_priors(x: Operand, stride: Size, offset: float) -> Operand:
     """The centre (x, y) of each cell of a feature map, row by row."""
     height, width = x.sizes[-2:]
-    cells = Position(
+    cells = IndexValue(
         (height * width, 2), lambda i: (1 - i[1]) * (i[0] % width) + i[1] * (i[0] // width)
     )
     return mul(add(cells.to(ScalarType.Float), offset), stride).to(x.dtype)

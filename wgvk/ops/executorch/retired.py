@@ -7,10 +7,10 @@ file does not say on which side that operator's result stood.
 from functools import partial
 from typing import Any
 
-from wgvk.graph.registry import Call, Tensor, composite
 from wgvk.ops.executorch.fused import clamped
 from wgvk.ops.quantized.codes import dequantized
 from wgvk.ops.quantized.static_int8 import int8_convolution, q8ta_add, q8ta_conv2d, to_int8
+from wgvk.ops.registry import Call, Tensor, composite
 
 composite("et_vk.conv2d_q8ta_q8csw")(int8_convolution)
 composite("et_vk.conv2d_q8ta_q8csw_q8to", "et_vk.conv2d_q8ta_q8csw_q8to_dw")(q8ta_conv2d)

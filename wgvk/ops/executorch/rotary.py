@@ -1,12 +1,12 @@
 """Rotary position embeddings."""
 
-from wgvk.graph.registry import Call, Tensor, composite, operator
+from wgvk.codegen.operands import IndexValue, Operand
 from wgvk.layout.guards import require_equal
 from wgvk.layout.symbolic import Size, Sizes
 from wgvk.ops.executorch.caches import positions
 from wgvk.ops.pointwise import add, mul, neg, where
 from wgvk.ops.promotion import require_floats, widened
-from wgvk.shaders.operands import Operand, Position
+from wgvk.ops.registry import Call, Tensor, composite, operator
 
 
 @operator("wgvk.rotate_pairs")
@@ -21,7 +21,7 @@ def rotate_pairs(x: Operand, cos: Operand, sin: Operand) -> Operand:
 
     cos, sin = (t.expand(*pairs).view(x.sizes, lambda i: (*i[:-1], i[-1] // 2)) for t in (cos, sin))
     other = wide.view(x.sizes, partner)
-    signed = where(Position(x.sizes, lambda index: index[-1] % 2), other, neg(other))
+    signed = where(IndexValue(x.sizes, lambda index: index[-1] % 2), other, neg(other))
     return add(mul(wide, cos), mul(signed, sin)).to(x.dtype)
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from wgvk.graph.registry import operator
+from wgvk.codegen.builder import Builder
+from wgvk.codegen.operands import KernelResult, Operand
 from wgvk.layout.symbolic import Size, product, round_up
 from wgvk.ops.images.convolution import convolution, convolve
 from wgvk.ops.images.spatial import as_kernel
@@ -12,9 +13,8 @@ from wgvk.ops.kernels.reduce import reduce
 from wgvk.ops.pointwise import mul
 from wgvk.ops.promotion import require_floats, require_one_dtype, widened
 from wgvk.ops.reduction import sum_
+from wgvk.ops.registry import operator
 from wgvk.ops.views import require_sizes
-from wgvk.shaders.builder import Builder
-from wgvk.shaders.operands import Deferred, Operand
 
 
 @operator("aten.convolution_backward")
@@ -73,7 +73,7 @@ def _correlate(
         padded = 1 if inputs == 1 else round_up(inputs, 4)
         b = b.pad(b.rank - 1, 0, padded - inputs).reshape(groups, depth, product(taps) * padded)
         sizes = (groups, outputs, b.sizes[-1])
-        total = Deferred(
+        total = KernelResult(
             sizes, weight.dtype, lambda inner, y: emit_gemm(inner, y, a, b, "weight_gradient"), 2
         )
         return total.reshape(channels, *taps, padded).move(-1, 1).narrow(1, 0, inputs)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from wgvk.graph.registry import operator
+from wgvk.codegen.operands import IndexValue, Operand, replaced
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.symbolic import Size, Sizes, ceil_div, flatten, is_less, maximum, minimum
 from wgvk.ops.images.pooling import adaptive_windows, divisors, slide
@@ -13,8 +13,8 @@ from wgvk.ops.images.windows import Ints, Window
 from wgvk.ops.kernels.reduce import reduce
 from wgvk.ops.pointwise import div, eq, where
 from wgvk.ops.promotion import require_floats, widened
+from wgvk.ops.registry import operator
 from wgvk.ops.views import require_sizes
-from wgvk.shaders.operands import Operand, Position, replaced
 
 # Rearranges a value per window into the input's sizes, followed by dims that list the windows
 # that cover each input. Zeros fill up the short lists.
@@ -84,7 +84,7 @@ def _to_largest(grad: Operand, x: Operand, indices: Operand, rank: int, spread: 
     """Each index must lie in its own window, as the forward operator's do."""
     require_sizes(indices, grad.sizes)
     shares, spatial = spread(_widen(grad)), slice(x.rank - rank, x.rank)
-    places = Position(shares.sizes, lambda index: flatten(index[spatial], x.sizes[spatial]))
+    places = IndexValue(shares.sizes, lambda index: flatten(index[spatial], x.sizes[spatial]))
     return _total(where(eq(spread(indices.to(ScalarType.Int)), places), shares, 0), x)
 
 

@@ -6,7 +6,7 @@ The places that the pixels were taken from never decrease, so each input's share
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
-from wgvk.graph.registry import operator
+from wgvk.codegen.operands import Fill, Operand
 from wgvk.layout.symbolic import Size
 from wgvk.ops.images.coordinates import Axis, make_axes
 from wgvk.ops.images.filters import Filter
@@ -17,9 +17,9 @@ from wgvk.ops.kernels.segments import segment_totals
 from wgvk.ops.pointwise import add, mul
 from wgvk.ops.promotion import require_floats, widened
 from wgvk.ops.reduction import sum_
+from wgvk.ops.registry import operator
 from wgvk.ops.sort import count_below
 from wgvk.ops.views import require_sizes
-from wgvk.shaders.operands import Fill, Operand
 
 Adjoint = Callable[[Operand, int, Axis], Operand]
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from wgvk.codegen.builder import Builder
+from wgvk.codegen.operands import Fill, KernelResult, Operand
 from wgvk.errors import ArgumentError
-from wgvk.graph.registry import operator
 from wgvk.layout.guards import require_equal
 from wgvk.layout.symbolic import Size, Sizes, product, round_up
 from wgvk.ops.images.phases import PhaseRun, Phases, interleave
@@ -14,9 +15,8 @@ from wgvk.ops.kernels.gemm import emit_gemm
 from wgvk.ops.normalization import per_channel
 from wgvk.ops.pointwise import add
 from wgvk.ops.promotion import promote_types, require_one_dtype
+from wgvk.ops.registry import operator
 from wgvk.ops.views import cat
-from wgvk.shaders.builder import Builder
-from wgvk.shaders.operands import Deferred, Fill, Operand
 
 
 @operator("aten.convolution")
@@ -74,7 +74,7 @@ def convolve(
             _emit_implicit_gemm(builder, target.move(1, -1), pixels, weight, windows, groups)
 
     dtype = promote_types(x.dtype, weight.dtype)
-    return Deferred((x.sizes[0], weight.sizes[0], *counts), dtype, emit, lanes=1)
+    return KernelResult((x.sizes[0], weight.sizes[0], *counts), dtype, emit, lanes=1)
 
 
 def _convolve_transposed(

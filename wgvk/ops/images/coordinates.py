@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
+from wgvk.codegen.operands import Fill, IndexValue, Operand
 from wgvk.errors import ArgumentError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_at_most
@@ -14,7 +15,6 @@ from wgvk.layout.symbolic import Size, is_less, maximum, minimum
 from wgvk.ops.images.spatial import as_kernel, first_spatial_dim
 from wgvk.ops.pointwise import where
 from wgvk.ops.promotion import as_operand, pointwise
-from wgvk.shaders.operands import Fill, Operand, Position
 
 # As fine as float32, and small enough for `rescale`.
 _LARGEST_DENOMINATOR = 1 << 21
@@ -61,7 +61,7 @@ class Axis(NamedTuple):
             given = Fill((), dtype, 1 / self.scale)
             if self.ignores_scale == 0:
                 return given
-            ignores = Position((), lambda _: self.ignores_scale)
+            ignores = IndexValue((), lambda _: self.ignores_scale)
             return where(ignores, self._replace(scale=None).step(dtype), given)
         p, q = self.ratio
         if isinstance(p, int) and isinstance(q, int):
@@ -74,7 +74,7 @@ class Axis(NamedTuple):
 
     def scaled(self, dtype: ScalarType, shift: float) -> Operand:
         """`(i + shift) * step` for each pixel."""
-        ramp = Position((self.pixels,), lambda index: index[0])
+        ramp = IndexValue((self.pixels,), lambda index: index[0])
         return pointwise("({0} + {1}) * {2}", ramp, shift, self.step(dtype), dtype=dtype)
 
 

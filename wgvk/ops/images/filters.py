@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
+from wgvk.codegen.operands import Operand
 from wgvk.ops.pointwise import add, mul
 from wgvk.ops.promotion import pointwise
-from wgvk.shaders.operands import Operand
 
 
 class Filter(NamedTuple):

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from wgvk.codegen.operands import Operand, replaced
 from wgvk.errors import ArgumentError
 from wgvk.layout.guards import require_at_most
 from wgvk.layout.symbolic import Size, maximum, minimum
 from wgvk.ops.images.spatial import first_spatial_dim, for_each_rank
-from wgvk.shaders.operands import Operand, replaced
 
 
 def clamped(position: Size, length: Size) -> Size:

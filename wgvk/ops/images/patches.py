@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from wgvk.codegen.operands import Operand
 from wgvk.errors import ArgumentError
-from wgvk.graph.registry import operator
 from wgvk.layout.guards import require_equal
 from wgvk.layout.symbolic import Size, Sizes, product
 from wgvk.ops.images.phases import Phases, interleave
@@ -11,7 +11,7 @@ from wgvk.ops.images.spatial import first_spatial_dim, per_dim
 from wgvk.ops.images.windows import Ints, make_windows, unfold
 from wgvk.ops.kernels.reduce import reduce
 from wgvk.ops.promotion import widened
-from wgvk.shaders.operands import Operand
+from wgvk.ops.registry import operator
 
 
 @operator("aten.im2col")

@@ -9,9 +9,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from wgvk.codegen.operands import Operand
 from wgvk.layout.symbolic import Size
 from wgvk.ops.images.windows import Window
-from wgvk.shaders.operands import Operand
 
 
 class PhaseRun(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from wgvk.codegen.operands import IndexValue, Operand
 from wgvk.errors import ArgumentError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.meta import as_sizes
@@ -11,7 +12,6 @@ from wgvk.ops.images.windows import Ints, Window, make_windows, unfold
 from wgvk.ops.kernels.reduce import monoid, reduce
 from wgvk.ops.pointwise import div, eq, isnan, where
 from wgvk.ops.promotion import pointwise, widened
-from wgvk.shaders.operands import Operand, Position
 
 
 def slide(
@@ -37,7 +37,7 @@ def max_pool_with_indices(
 ) -> tuple[Operand, Operand]:
     first, windows, counts = slide(x, rank, kernel_size, stride, padding, dilation, ceil_mode)
     values = unfold(x, first, windows, counts, monoid("max", x.dtype).identity)
-    places = Position(x.sizes, lambda index: flatten(index[first:], x.sizes[first:]))
+    places = IndexValue(x.sizes, lambda index: flatten(index[first:], x.sizes[first:]))
     return _largest(values, unfold(places, first, windows, counts, -1), x.rank)
 
 
@@ -105,7 +105,7 @@ def divisors(
             total *= minimum(start + window.size, length + margin) - maximum(start, -margin)
         return total
 
-    return override or Position(sizes, covered)
+    return override or IndexValue(sizes, covered)
 
 
 def _average(total: Operand, count: Operand | int, dtype: ScalarType) -> Operand:
@@ -139,8 +139,8 @@ def adaptive_windows(x: Operand, output_size: Sequence[Size]) -> tuple[Operand, 
         is_inside = product(is_less(start + tap, end) for (start, end), tap in taps)
         return (flatten(clamped(index), x.sizes[first:]) + 1) * is_inside - 1
 
-    count = Position(sizes[: x.rank], lambda i: product(end - start for start, end in ranges(i)))
-    return x.view(sizes, lambda i: (*i[:first], *clamped(i))), Position(sizes, place), count
+    count = IndexValue(sizes[: x.rank], lambda i: product(end - start for start, end in ranges(i)))
+    return x.view(sizes, lambda i: (*i[:first], *clamped(i))), IndexValue(sizes, place), count
 
 
 def _output_size(rank: int, output_size: Sequence[Size] | int) -> Sizes:

@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
+from wgvk.codegen.operands import Lookup, Operand, replaced
 from wgvk.errors import ArgumentError
-from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.symbolic import Size, is_less, maximum
 from wgvk.ops.images.coordinates import Axis, make_axes
@@ -16,7 +16,7 @@ from wgvk.ops.images.spatial import as_kernel
 from wgvk.ops.indexing import along, take
 from wgvk.ops.pointwise import add
 from wgvk.ops.promotion import pointwise, require_floats, widened
-from wgvk.shaders.operands import Lookup, Operand, replaced
+from wgvk.ops.registry import operator
 
 Resize = Callable[[Operand, Sequence[Axis]], Operand]
 

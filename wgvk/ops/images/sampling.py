@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from functools import partial, reduce
 
+from wgvk.codegen.builder import Builder
+from wgvk.codegen.operands import Lookup, Operand
 from wgvk.errors import ArgumentError
-from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_equal
 from wgvk.layout.symbolic import Size
@@ -12,8 +13,7 @@ from wgvk.ops.images.filters import CUBIC, LINEAR, blend
 from wgvk.ops.images.spatial import as_kernel, first_spatial_dim
 from wgvk.ops.pointwise import add, eq, mul, where
 from wgvk.ops.promotion import pointwise, require_floats, require_one_dtype, widened
-from wgvk.shaders.builder import Builder
-from wgvk.shaders.operands import Lookup, Operand
+from wgvk.ops.registry import operator
 
 _BILINEAR, _NEAREST, _BICUBIC = _INTERPOLATION_MODES = range(3)
 _ZEROS, _BORDER, _REFLECTION = _PADDING_MODES = range(3)

@@ -6,6 +6,8 @@ found in integers, so that no rounding can move one.
 
 from collections.abc import Sequence
 
+from wgvk.codegen.builder import Builder
+from wgvk.codegen.operands import IndexValue, Operand, replaced
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.symbolic import Size, Sizes, ceil_div, is_less, maximum
 from wgvk.ops.images.coordinates import Axis
@@ -15,8 +17,6 @@ from wgvk.ops.images.spatial import as_kernel, rescale
 from wgvk.ops.kernels.reduce import reduce
 from wgvk.ops.pointwise import div, mul, where
 from wgvk.ops.promotion import pointwise, require_floats, widened
-from wgvk.shaders.builder import Builder
-from wgvk.shaders.operands import Operand, Position, replaced
 
 Byte, Float, Int = ScalarType.Byte, ScalarType.Float, ScalarType.Int
 
@@ -87,15 +87,15 @@ class _Windows:
             is_in_image = is_less(-1, place) * is_less(place, self.axis.length)
             return is_in_image * is_less(self._offset(index), self._support + 1)
 
-        return Position(self.sizes, compute)
+        return IndexValue(self.sizes, compute)
 
     def exact_distances(self) -> Operand:
         """The filter's argument at each tap."""
-        return div(Position(self.sizes, self._offset), 2 * self._stretch)
+        return div(IndexValue(self.sizes, self._offset), 2 * self._stretch)
 
     def rounded_distances(self, dtype: ScalarType) -> Operand:
         """The same, with the rounding error that PyTorch's centres have in `dtype`."""
-        places, centres = Position(self.sizes, self.place), self.axis.scaled(dtype, 0.5)
+        places, centres = IndexValue(self.sizes, self.place), self.axis.scaled(dtype, 0.5)
         code = "({0} - {1} + 0.5) * {2} / {3}"
         return pointwise(code, places, centres.unsqueeze(1), self._q, self._stretch, dtype=dtype)
 
@@ -112,7 +112,7 @@ class _Windows:
             gap = clamped(self.place((pixel, other)), self.axis.length) - self.place((pixel, tap))
             return is_less(maximum(gap, -gap), 1)
 
-        lands = Position((*self.sizes, self.taps), lands_on)
+        lands = IndexValue((*self.sizes, self.taps), lands_on)
         return reduce(where(lands, weights.unsqueeze(1), 0), [2], "sum")
 
     def _offset(self, index: Sizes) -> Size:

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from wgvk.codegen.builder import Builder
+from wgvk.codegen.operands import KernelResult, Operand
 from wgvk.errors import ArgumentError, UnsupportedError
-from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_at_most
 from wgvk.layout.symbolic import Expr, Size, Sizes, product, surely_less
-from wgvk.shaders.builder import Builder
-from wgvk.shaders.operands import Deferred, Operand
+from wgvk.ops.registry import operator
 
 _INDEX_LIMIT = 1 << 31
 _DIGIT = 256
@@ -64,6 +64,6 @@ def as_kernel(
     sizes: Sequence[Size], dtype: ScalarType, lanes: int | None, build: Callable[[Builder], Operand]
 ) -> Operand:
     """The operand that `build` returns, as a kernel: neither it nor its inputs are recomputed."""
-    return Deferred(
+    return KernelResult(
         sizes, dtype, lambda builder, target: builder.assign(target, build(builder)), lanes
     )

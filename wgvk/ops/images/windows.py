@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from wgvk.codegen.operands import Number, Operand
 from wgvk.errors import ArgumentError
 from wgvk.layout.guards import require_at_most
 from wgvk.layout.symbolic import Size, Sizes, ceil_div, maximum, minimum
 from wgvk.ops.images.spatial import per_dim
-from wgvk.shaders.operands import Number, Operand
 
 Ints = Sequence[int] | int
 

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
+from wgvk.codegen.builder import Builder, KernelArgument
+from wgvk.codegen.operands import Operand
 from wgvk.layout.symbolic import Sizes, ceil_div, index_variable, product, round_up, unflatten
 from wgvk.ops.images.windows import Window, unfold
-from wgvk.shaders.builder import Builder, Port
-from wgvk.shaders.operands import Operand
 
 # Larger windows than this make the kernel's text or its loop too long.
 _MOST_WIDTH = 64
@@ -70,8 +70,11 @@ def emit_direct(
     builder.dispatch(
         "direct/direct.wgsl",
         "depthwise_convolution" if inputs == 1 else "grouped_convolution",
-        reads={"x": Port(x, x.rank - 1), "w": Port(builder.vectorised(weight, 2), 2)},
-        writes={"y": Port(y, y.rank - 1)},
+        reads={
+            "x": KernelArgument(x, x.rank - 1),
+            "w": KernelArgument(builder.vectorised(weight, 2), 2),
+        },
+        writes={"y": KernelArgument(y, y.rank - 1)},
         groups=ceil_div(product(counts), workgroup),
         workgroup=workgroup,
         flops=2 * y.numel * taps * mixed * window.size,

@@ -1,12 +1,12 @@
 """The one matrix product behind mm, bmm, linear and convolution."""
 
+from wgvk.codegen.builder import Builder, KernelArgument
+from wgvk.codegen.operands import Fill, KernelResult, Operand
 from wgvk.gpu.adapter import LOOP_BUDGET
 from wgvk.layout.symbolic import ceil_div, product, round_up
 from wgvk.ops.kernels.reduce import reduce
 from wgvk.ops.kernels.tiling import rank_tilings
 from wgvk.ops.promotion import widened
-from wgvk.shaders.builder import Builder, Port
-from wgvk.shaders.operands import Deferred, Fill, Operand
 
 # Beyond this, a product is split along k into parts that a second kernel adds up. That keeps
 # within lavapipe's loop budget, and keeps a running sum accurate.
@@ -44,7 +44,7 @@ def emit_gemm(
         parts = ceil_div(k, _K_PER_PART)
         a = a.reshape(*batch, *rows, parts, _K_PER_PART).move(-2, 0)
         b = b.reshape(*batch, parts, _K_PER_PART, n).move(-3, 0)
-        partial = Deferred(
+        partial = KernelResult(
             (parts, *y.sizes),
             widened(y.dtype),
             lambda builder, target: emit_gemm(builder, target, a, b, name, m),
@@ -55,8 +55,8 @@ def emit_gemm(
     builder.dispatch(
         "gemm/gemm.wgsl",
         name,
-        reads={"a": Port(a, a.rank - 1), "b": Port(b, b.rank - 1)},
-        writes={"y": Port(y, y.rank - 1)},
+        reads={"a": KernelArgument(a, a.rank - 1), "b": KernelArgument(b, b.rank - 1)},
+        writes={"y": KernelArgument(y, y.rank - 1)},
         groups=groups,
         workgroup=tile.workgroup,
         flops=2 * y.numel * k,

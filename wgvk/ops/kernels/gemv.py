@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
+from wgvk.codegen.builder import Builder, KernelArgument
+from wgvk.codegen.operands import Operand
 from wgvk.gpu.adapter import LOOP_BUDGET, Traits
 from wgvk.layout.symbolic import ceil_div, product, round_up
 from wgvk.ops.pointwise import mul
-from wgvk.shaders.builder import Builder, Port
-from wgvk.shaders.operands import Operand
 
 _MOST_TRIPS = 64  # beyond this, the product is better split along k
 
@@ -43,7 +43,7 @@ def emit_gemv(builder: Builder, y: Operand, a: Operand | RmsNorm, b: Operand) ->
         builder.dispatch(
             "gemm/gemv.wgsl",
             "gemv",
-            reads={name: Port(x, x.rank - 1) for name, x in reads.items()},
+            reads={name: KernelArgument(x, x.rank - 1) for name, x in reads.items()},
             writes={"y": port},
             groups=product(batch) * ceil_div(n, 4 * across),
             workgroup=across * slices,

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from wgvk.codegen.builder import Builder, KernelArgument
+from wgvk.codegen.operands import Lookup, Operand, Patch
 from wgvk.layout.symbolic import ceil_div, product
-from wgvk.shaders.builder import Builder, Port
-from wgvk.shaders.operands import Lookup, Operand, Patch
 
 _MOST_COMPARED = 2048  # each slice looks for a later one with the same place
 
@@ -36,10 +36,10 @@ def patch(
             "scatter/put.wgsl",
             "put",
             reads={
-                "place": Port(builder.apart_from(dest, places)),
-                "x": Port(builder.apart_from(dest, value), last),
+                "place": KernelArgument(builder.apart_from(dest, places)),
+                "x": KernelArgument(builder.apart_from(dest, value), last),
             },
-            writes={"y": Port(dest, last)},
+            writes={"y": KernelArgument(dest, last)},
             groups=ceil_div(product(counts), workgroup),
             workgroup=workgroup,
             counts=counts,

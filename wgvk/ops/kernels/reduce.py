@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wgvk.codegen.builder import Builder, KernelArgument
+from wgvk.codegen.operands import Fill, KernelResult, Number, Operand
 from wgvk.gpu.adapter import LOOP_BUDGET
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.symbolic import ceil_div, product, round_up
-from wgvk.shaders.builder import Builder, Port
-from wgvk.shaders.operands import Deferred, Fill, Number, Operand
 
 # Beyond this, one invocation is slow and its running sum loses accuracy.
 _MOST_TRIPS = 1024
@@ -64,7 +64,7 @@ def reduce(x: Operand, dims: Collection[int], name: str, keepdim: bool = False) 
     if terms == 0:
         result: Operand = Fill(sizes, x.dtype, combine.identity)
     else:
-        result = x.reshape(*sizes) if terms == 1 else Deferred(sizes, x.dtype, emit, lanes)
+        result = x.reshape(*sizes) if terms == 1 else KernelResult(sizes, x.dtype, emit, lanes)
     return (
         result.reshape(*(1 if d in dims else n for d, n in enumerate(x.sizes)))
         if keepdim
@@ -106,7 +106,7 @@ def _emit(
         x = x.pad(last, 0, parts * part - x.sizes[last], combine.identity)
         x = x.reshape(*target.sizes, parts, part)
         x = x.move(last, 0) if by_columns else x
-        partial = Deferred(
+        partial = KernelResult(
             x.sizes[:-1],
             ScalarType.Float if x.dtype.wgsl == "f32" else x.dtype,
             lambda b, dest: _emit(b, dest, x, combine, by_columns, whole=True),
@@ -122,8 +122,8 @@ def _emit(
     builder.dispatch(
         "reduce/reduce.wgsl",
         f"reduce_{combine.name}",
-        reads={"x": Port(x, last - 1 if by_columns else last)},
-        writes={"y": Port(target, last - 1 if by_columns else None)},
+        reads={"x": KernelArgument(x, last - 1 if by_columns else last)},
+        writes={"y": KernelArgument(target, last - 1 if by_columns else None)},
         groups=ceil_div(product(counts), workgroup // slices),
         workgroup=workgroup,
         counts=counts,

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from wgvk.codegen.builder import Builder, KernelArgument
+from wgvk.codegen.operands import KernelResult, Operand, Variable
 from wgvk.gpu.adapter import LOOP_BUDGET
 from wgvk.layout.symbolic import ceil_div, product, round_up
 from wgvk.ops.kernels.reduce import Monoid, monoid, reduce
-from wgvk.shaders.builder import Builder, Port
-from wgvk.shaders.operands import Deferred, Operand, Variable
 
 # `over_row(term, "sum")` or `over_row(term, "max")`, which broadcasts against the row.
 OverRow: TypeAlias = Callable[[Operand, str], Operand]
@@ -46,21 +46,21 @@ def rowwise(x: Operand, dims: Sequence[int], function: RowFunction, name: str) -
             return builder.assign(target, function(x, in_separate_kernels(dims)))
 
         row, last = as_rows(x), len(kept)
-        stages, reads = list[Monoid](), dict[str, Port]()
+        stages, reads = list[Monoid](), dict[str, KernelArgument]()
 
         def over_row(term: Operand, kind: str) -> Operand:
             stages.append(monoid(kind, term.dtype))
             whole = term.pad(last, 0, round_up(length, 4) - length, stages[-1].identity)
-            reads[f"term{len(reads)}"] = Port(whole, last)
+            reads[f"term{len(reads)}"] = KernelArgument(whole, last)
             return Variable(row.sizes, term.dtype, f"total{len(reads) - 1}")
 
-        reads["result"] = Port(function(row, over_row), last)
+        reads["result"] = KernelArgument(function(row, over_row), last)
         workgroup = max(slices, min(workgroup, 64))
         builder.dispatch(
             "reduce/rows.wgsl",
             name,
             reads=reads,
-            writes={"y": Port(as_rows(target), last)},
+            writes={"y": KernelArgument(as_rows(target), last)},
             groups=ceil_div(product(counts), workgroup // slices),
             workgroup=workgroup,
             counts=counts,
@@ -70,4 +70,4 @@ def rowwise(x: Operand, dims: Sequence[int], function: RowFunction, name: str) -
             dtype=x.dtype,
         )
 
-    return Deferred(x.sizes, x.dtype, emit, x.lanes)
+    return KernelResult(x.sizes, x.dtype, emit, x.lanes)

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from wgvk.codegen.builder import Builder, KernelArgument
+from wgvk.codegen.operands import KernelResult, Operand, replaced
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.symbolic import Size, bounds, ceil_div, product
 from wgvk.ops.indexing import ramp
 from wgvk.ops.kernels.reduce import monoid
 from wgvk.ops.pointwise import add, eq, lt, mul, where
-from wgvk.shaders.builder import Builder, Port
-from wgvk.shaders.operands import Deferred, Operand, replaced
 
 _BLOCK = 64
 _LONGEST_DYNAMIC_LEVEL = 1024  # a kernel that is compiled already is kept for longer
@@ -37,7 +37,7 @@ def segment_totals(x: Operand, dim: int, name: str, keys: Operand, edges: Operan
             levels.append(_range_totals(levels[-1:], dim, name, starts, ends))
         builder.assign(target, _range_totals(levels, dim, name, *segment_ranges(edges, dim)))
 
-    return Deferred(replaced(x.sizes, dim, edges.sizes[dim] - 1), x.dtype, emit, x.lanes)
+    return KernelResult(replaced(x.sizes, dim, edges.sizes[dim] - 1), x.dtype, emit, x.lanes)
 
 
 def segment_ends(edges: Operand, dim: int) -> Operand:
@@ -68,14 +68,16 @@ def _range_totals(
     def emit(builder: Builder, target: Operand) -> None:
         y, workgroup = arranged(target), min(128, builder.traits.workgroup_size)
         last, counts = y.rank - 1, (*y.sizes[:-1], ceil_div(y.sizes[-1], 4))
-        reads = {f"level{at}": Port(arranged(level), last) for at, level in enumerate(levels)}
+        reads = {
+            f"level{at}": KernelArgument(arranged(level), last) for at, level in enumerate(levels)
+        }
         for key, places in (("start", starts), ("end", ends)):
-            reads[key] = Port(arranged(places.expand(*sizes)).select(last, 0))
+            reads[key] = KernelArgument(arranged(places.expand(*sizes)).select(last, 0))
         builder.dispatch(
             "reduce/ranges.wgsl",
             f"segment_{name}",
             reads=reads,
-            writes={"y": Port(y, last)},
+            writes={"y": KernelArgument(y, last)},
             groups=ceil_div(product(counts), workgroup),
             workgroup=workgroup,
             counts=counts,
@@ -88,4 +90,4 @@ def _range_totals(
             identity=combine.identity,
         )
 
-    return Deferred(sizes, x.dtype, emit, x.lanes)
+    return KernelResult(sizes, x.dtype, emit, x.lanes)

@@ -6,8 +6,8 @@ A Vulkan delegate gives None for every dtype, and has no 64-bit tensors.
 from collections.abc import Sequence
 from functools import partial
 
+from wgvk.codegen.operands import Operand
 from wgvk.errors import ArgumentError
-from wgvk.graph.registry import Call, Tensor, composite, operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_equal, wrap_dim
 from wgvk.layout.symbolic import Size, Sizes, surely_less
@@ -17,10 +17,10 @@ from wgvk.ops.pointwise import (
     mul,
     reciprocal,
 )
-from wgvk.ops.promotion import Value, integer_range, require_floats, rounded, widened
+from wgvk.ops.promotion import OperandLike, integer_range, require_floats, rounded, widened
+from wgvk.ops.registry import Call, Tensor, composite, operator
 from wgvk.ops.rounding import round_half_to_even
 from wgvk.ops.views import view
-from wgvk.shaders.operands import Operand
 
 Char, Int, Float = ScalarType.Char, ScalarType.Int, ScalarType.Float
 
@@ -75,7 +75,7 @@ def _to_codes(levels: Operand, low: int, high: int, dtype: ScalarType | None) ->
     raise ArgumentError(f"{option} cannot hold codes from {low} to {high}")
 
 
-def _descaled(x: Operand, scale: Value) -> Operand:
+def _descaled(x: Operand, scale: OperandLike) -> Operand:
     """PyTorch multiplies by the inverse, which can round to another code than dividing does."""
     require_floats(x)
     if isinstance(scale, Operand):
@@ -89,7 +89,7 @@ def _in_float32(x: Operand) -> Operand:
     return rounded(x).to(widened(x.dtype))
 
 
-def _levels(x: Operand, scale: Value, zero_point: Value) -> Operand:
+def _levels(x: Operand, scale: OperandLike, zero_point: OperandLike) -> Operand:
     return add(round_half_to_even(_descaled(_in_float32(x), scale)), zero_point)
 
 
@@ -97,8 +97,8 @@ def _levels(x: Operand, scale: Value, zero_point: Value) -> Operand:
 @operator("quantized_decomposed.quantize_per_tensor.tensor")
 def quantize_per_tensor(
     x: Operand,
-    scale: Value,
-    zero_point: Value,
+    scale: OperandLike,
+    zero_point: OperandLike,
     quant_min: int,
     quant_max: int,
     dtype: ScalarType | None,

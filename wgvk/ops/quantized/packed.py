@@ -1,14 +1,14 @@
 """Weights that stay packed on the GPU, and are unpacked in the loads of whatever reads them."""
 
+from wgvk.codegen.builder import Builder
+from wgvk.codegen.operands import IndexValue, Operand, PackedConstant, Pointwise
 from wgvk.errors import ArgumentError, ArgumentTypeError
-from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType, is_bitw8
 from wgvk.layout.symbolic import ceil_div, round_up
 from wgvk.ops.pointwise import add, mul, sub
 from wgvk.ops.promotion import require_floats
+from wgvk.ops.registry import operator
 from wgvk.ops.views import require_sizes
-from wgvk.shaders.builder import Builder
-from wgvk.shaders.operands import Operand, Pointwise, Position, Prepared
 
 Int, Float = ScalarType.Int, ScalarType.Float
 _FIRST_NIBBLE = {"low_first": 0, "high_first": 1}
@@ -57,20 +57,20 @@ def dequantize(
         return weights(levels, *(x and _by_columns(builder, x) for x in (scales, zero_points)))
 
     plain = weights(sub(unsigned, offset).to(Float), scales, zero_points)
-    return Prepared(plain, prepare) if plain.is_constant else plain
+    return PackedConstant(plain, prepare) if plain.is_constant else plain
 
 
 @operator("wgvk.tied_weight")
 def tied_weight(weight: Operand) -> Operand:
     """`weight`, read from the copy that a linear layer has packed."""
-    return Prepared(weight, lambda builder: _by_columns(builder, weight))
+    return PackedConstant(weight, lambda builder: _by_columns(builder, weight))
 
 
 def _extracted(words: Operand, bits: int, offset: int, is_scaled: bool) -> Operand:
     """Each code, as a float, from the word that holds it."""
     count = 16 // bits
-    half = Position(words.sizes, lambda index: index[1] // count % 2 * 16)
-    place = Position(words.sizes, lambda index: index[1] % count * bits)
+    half = IndexValue(words.sizes, lambda index: index[1] // count % 2 * 16)
+    place = IndexValue(words.sizes, lambda index: index[1] % count * bits)
     code = f"(({{0}} >> vec4u({{1}})) & (vec4({2**bits - 1}) << vec4u({{2}})))"
     if is_scaled:
         # Where it lies, it counts units in the mantissa of a power of two: far cheaper than a
@@ -93,5 +93,7 @@ def _unsigned(codes: Operand, packing: str) -> tuple[int, Operand, int]:
         return 8, add(codes.to(Int), offset), offset
     sizes = (codes.sizes[0], 2 * codes.sizes[1])
     pairs = codes.to(Int).view(sizes, lambda index: (index[0], index[1] // 2))
-    shifts = Position(sizes, lambda index: (index[1] + _FIRST_NIBBLE[packing]) % 2 * 4, fixed=True)
+    shifts = IndexValue(
+        sizes, lambda index: (index[1] + _FIRST_NIBBLE[packing]) % 2 * 4, fixed=True
+    )
     return 4, Pointwise("({0} >> vec4u({1})) & vec4(15)", [pairs, shifts], Int), 8

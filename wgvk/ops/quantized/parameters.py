@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from wgvk.codegen.operands import Fill, Operand
 from wgvk.errors import ArgumentError
-from wgvk.graph.registry import operator
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.symbolic import Size
 from wgvk.ops.pointwise import (
@@ -19,9 +19,9 @@ from wgvk.ops.pointwise import (
 from wgvk.ops.promotion import require_floats, rounded
 from wgvk.ops.quantized.codes import Blocks, code_limits, given
 from wgvk.ops.reduction import amax, amin
+from wgvk.ops.registry import operator
 from wgvk.ops.rounding import round_half_to_even
 from wgvk.ops.views import view
-from wgvk.shaders.operands import Fill, Operand
 
 Char, Int, Float = ScalarType.Char, ScalarType.Int, ScalarType.Float
 _FLOAT_EPS = 2.0**-23

@@ -7,11 +7,11 @@ the `sums` of the weights, with which integer kernels take out the zero point, a
 from collections.abc import Sequence
 
 from wgvk.errors import ArgumentError
-from wgvk.graph.registry import Call, Tensor, composite
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.symbolic import Size, product
 from wgvk.ops.quantized.codes import dequantized
 from wgvk.ops.quantized.weight_only import linear_q4gsw, unpadded
+from wgvk.ops.registry import Call, Tensor, composite
 
 Char, Float = ScalarType.Char, ScalarType.Float
 

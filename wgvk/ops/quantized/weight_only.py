@@ -1,9 +1,9 @@
 """Layers whose weights have 8 or 4 bits, on float activations. Exporters pad the last dims."""
 
 from wgvk.errors import ArgumentError
-from wgvk.graph.registry import Call, Tensor, composite
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.symbolic import Size, ceil_div
+from wgvk.ops.registry import Call, Tensor, composite
 
 
 def unpadded(call: Call, x: Tensor, *sizes: Size) -> Tensor:

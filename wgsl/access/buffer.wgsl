@@ -4,8 +4,8 @@ $$ set T = dtype.wgsl
 $$ set bits = 8 * dtype.itemsize
 $$ set per_word = 32 // bits
 $$ set by_groups = mode in ("read", "write4")
-$$ set is_plain = bits >= 32 and not is_narrow
-$$ if is_narrow
+$$ set is_plain = bits >= 32 and not emulates_int64
+$$ if emulates_int64
 $$   set cell = "array<vec2i, 4>" if by_groups else "vec2i"
 $$ elif bits >= 32
 $$   set cell = "vec4<%s>" % T if by_groups else T
@@ -28,8 +28,8 @@ $$ endmacro
 $$ for number in numbers
 @group(0) @binding({{ number }}) var<storage, {{ "read" if mode == "read" else "read_write" }}> {{ name }}_{{ number }}: array<{{ cell }}>;
 $$ endfor
-$$ if is_narrow
-{# An int64 in 32 bits: see wgvk/shaders/narrow.py. -2147483647 marks one that does not fit. #}
+$$ if emulates_int64
+{# An int64 in 32 bits: see wgvk/codegen/int64_emulation.py. -2147483647 marks one that does not fit. #}
 fn {{ name }}_narrow(v: vec2i) -> i32 {
     let is_end = (v.y == 2147483647 || v.y == -2147483647 - 1) && v.x == ~(v.y >> 31u);
     let fits = v.y == v.x >> 31u && v.x > -2147483647 && v.x < 2147483647;
@@ -85,7 +85,7 @@ $$   endcall
 fn {{ name }}_get(element: u32) -> {{ T }} {
 $$   call(cell) at("element / 4u")
 $$     if bits >= 32
-    return {{ name ~ "_narrow" if is_narrow }}({{ cell }}[element % 4u]);
+    return {{ name ~ "_narrow" if emulates_int64 }}({{ cell }}[element % 4u]);
 $$     else
     return {{ name }}_extract({{ cell }}{{ "[element / 2u % 2u]" if bits == 16 else "" }}, element);
 $$     endif
@@ -100,12 +100,12 @@ $$   endcall
 $$ elif bits >= 32
 fn {{ name }}_get(element: u32) -> {{ T }} {
 $$   call(cell) at("element")
-    return {{ name ~ "_narrow" if is_narrow }}({{ cell }});
+    return {{ name ~ "_narrow" if emulates_int64 }}({{ cell }});
 $$   endcall
 }
 fn {{ name }}_put(element: u32, v: {{ T }}) {
 $$   call(cell) at("element")
-    {{ cell }} = {{ name ~ "_widen" if is_narrow }}(v);
+    {{ cell }} = {{ name ~ "_widen" if emulates_int64 }}(v);
 $$   endcall
 }
 $$ else

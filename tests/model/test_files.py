@@ -122,7 +122,7 @@ def test_a_model_travels_to_a_worker():
 
 
 def test_version_1_still_opens():
-    """tests/compiler/files/README.md says what the file holds."""
+    """tests/model/files/README.md says what the file holds."""
     model, data = wgvk.load(KEPT / "version-1.wgvk"), np.load(KEPT / "version-1.npz")
     for call in range(3):
         got = model(data[f"ids{call}"], data[f"positions{call}"], image=data["image"])

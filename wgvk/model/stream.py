@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from wgvk.compiler.bundle import Bundle
 from wgvk.compiler.program import Value
-from wgvk.compiler.runner import Runner
 from wgvk.gpu.commands import BufferCopy, Command, Launch, TakeStatus
 from wgvk.gpu.context import Context
 from wgvk.gpu.queue import raise_fault, status_in
@@ -16,6 +14,8 @@ from wgvk.gpu.resources import HostBuffer
 from wgvk.gpu.staging import elements_in
 from wgvk.gpu.transfer import copy_array, whole_words
 from wgvk.layout.symbolic import Expr
+from wgvk.model.bundle import Bundle
+from wgvk.model.runner import Runner
 from wgvk.tensor.host import HostTensor, is_torch_tensor, to_numpy, to_torch
 from wgvk.trees import map_leaves
 

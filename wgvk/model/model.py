@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from wgvk.compiler import archive
-from wgvk.compiler.bundle import Bundle
-from wgvk.compiler.profile import Profile, profile
 from wgvk.compiler.program import Program
-from wgvk.compiler.signature import Signature, made_up_arguments
-from wgvk.compiler.stream import stream
 from wgvk.files import FilePath
 from wgvk.gpu.context import Context, get_context
 from wgvk.graph.graph import ComputeGraph
 from wgvk.layout.dtypes import Array
+from wgvk.model import archive
+from wgvk.model.bundle import Bundle
+from wgvk.model.profile import Profile, profile
+from wgvk.model.signature import Signature, made_up_arguments
+from wgvk.model.stream import stream
 
 Rebuild = Callable[[Any], Any]
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from wgvk.codegen.operands import Operand, Stored
 from wgvk.layout.symbolic import Size, Sizes, ceil_div, index_variable, product, unflatten
-from wgvk.shaders.operands import Operand, Stored
 
 _STRIP = 32
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from wgvk.compiler.destinations import Given, check_changeable, destinations
 from wgvk.compiler.lowering import lower
 from wgvk.compiler.program import Program, Value
 from wgvk.compiler.residents import Residents
-from wgvk.compiler.signature import Signature
 from wgvk.gpu.memory import Allocation
 from wgvk.gpu.staging import StagingBuffer
 from wgvk.layout.dtypes import Array
 from wgvk.layout.symbolic import Expr
+from wgvk.model.out_arguments import Given, check_changeable, destinations
+from wgvk.model.signature import Signature
 from wgvk.tensor import foreign
 from wgvk.tensor.copy import copy_
 from wgvk.tensor.host import is_torch_tensor, to_numpy, to_torch

@@ -12,6 +12,21 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from wgvk.codegen import int64_emulation
+from wgvk.codegen.module import Module
+from wgvk.codegen.operands import (
+    Epilogue,
+    Fill,
+    IndexValue,
+    Lookup,
+    Operand,
+    Overlay,
+    Pointwise,
+    Stored,
+    Variable,
+    View,
+    replaced,
+)
 from wgvk.errors import OutOfRangeError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.meta import TensorMeta
@@ -25,21 +40,6 @@ from wgvk.layout.symbolic import (
     minimum,
     substitute,
     surely_less,
-)
-from wgvk.shaders import narrow
-from wgvk.shaders.module import Module
-from wgvk.shaders.operands import (
-    Epilogue,
-    Fill,
-    Lookup,
-    Operand,
-    Overlay,
-    Pointwise,
-    Position,
-    Stored,
-    Variable,
-    View,
-    replaced,
 )
 
 _LANE = "(lane)"  # no symbol can have this name
@@ -201,8 +201,8 @@ class _Body:
             case Pointwise():
                 args = [self.value(x, index, last) for x in operand.inputs]
                 code, dtypes = operand.code, [x.dtype for x in operand.inputs]
-                if module.is_narrow(operand.dtype, *dtypes):
-                    code = narrow.checked(code, dtypes, operand.dtype)
+                if module.emulates_int64(operand.dtype, *dtypes):
+                    code = int64_emulation.checked(code, dtypes, operand.dtype)
                 texts = [
                     self.masked(arg.text, x.dtype, last)
                     if (operand.raises or code != operand.code) and not arg.is_splat
@@ -212,12 +212,12 @@ class _Body:
                 code = module.expand(code, dtypes[-1], *texts)
                 code = _WRAP.get(operand.dtype, "{}").format(code)
                 return _Value(self.let(code), all(arg.is_splat for arg in args))
-            case Position():
+            case IndexValue():
                 found = self._position(operand, index)
             case Stored():
                 found = self._stored(operand, index, last)
-                if found and module.is_narrow(operand.dtype):
-                    check = module.include("narrow", "loaded", operand.dtype)
+                if found and module.emulates_int64(operand.dtype):
+                    check = module.include("int64_emulation", "loaded", operand.dtype)
                     self.let(f"{check}({self.masked(found.text, operand.dtype, last)})")
             case Overlay():
                 found = self._overlay(operand, index, last)
@@ -232,7 +232,7 @@ class _Body:
 
     # Each of the next four gives None when the lanes have to be taken one by one.
 
-    def _position(self, operand: Position, index: Sizes) -> _Value | None:
+    def _position(self, operand: IndexValue, index: Sizes) -> _Value | None:
         position = operand.compute(index)
         if _varies(position):
             return None

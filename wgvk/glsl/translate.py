@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wgvk.errors import ArgumentError, ShaderError, UnsupportedError
-from wgvk.shaders.spirv import read_blocks
-from wgvk.shaders.tools import run_tool
+from wgvk.glsl.spirv import read_blocks
+from wgvk.glsl.tools import run_tool
 
 _DEFAULT_LOCAL_SIZE = (64, 1, 1)
 _SOURCE = "shader.comp"

@@ -3,10 +3,10 @@
 import warnings
 from collections import Counter
 
+from wgvk.codegen.placement import texture_for
 from wgvk.compiler.program import Placement, Value
 from wgvk.gpu.adapter import Traits
 from wgvk.layout.meta import GPUMemoryLayout, StorageType, TensorMeta
-from wgvk.shaders.placement import texture_for
 
 
 class Placer:

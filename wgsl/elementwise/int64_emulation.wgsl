@@ -1,4 +1,4 @@
-{# The checks of wgvk/shaders/narrow.py. #}
+{# The checks of wgvk/codegen/int64_emulation.py. #}
 
 {# x, whose true value is about `estimate`. #}
 $$ block small

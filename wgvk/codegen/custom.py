@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterable, Mapping
 
+from wgvk.codegen.builder import Builder, KernelArgument
+from wgvk.codegen.operands import Fill, IndexValue, KernelResult, Number, Operand
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.layout.dtypes import ScalarType, ScalarTypeLike, convert_dtype
 from wgvk.layout.guards import wrap_dim
 from wgvk.layout.meta import as_sizes
 from wgvk.layout.symbolic import Expr, Size, ceil_div, product
-from wgvk.shaders.builder import Builder, Port
-from wgvk.shaders.operands import Deferred, Fill, Number, Operand, Position
 
 _SCALAR_TYPES = {bool: ScalarType.Bool, int: ScalarType.Int, float: ScalarType.Float}
 
@@ -56,7 +56,9 @@ def kernel(
             "out": target,
         }
         ports = {
-            key: Port(x, wrap_dim(lanes[key], x.rank) if key in lanes and x.rank else None)
+            key: KernelArgument(
+                x, wrap_dim(lanes[key], x.rank) if key in lanes and x.rank else None
+            )
             for key, x in tensors.items()
         }
         out = ports.pop("out")
@@ -77,7 +79,7 @@ def kernel(
 
     sizes = as_sizes(sizes)
     best = wrap_dim(lanes["out"], len(sizes)) if "out" in lanes and sizes else None
-    return Deferred(sizes, convert_dtype(dtype), emit, best)
+    return KernelResult(sizes, convert_dtype(dtype), emit, best)
 
 
 def _as_operand(name: str, value: Operand | Number | Expr) -> Operand:
@@ -86,7 +88,7 @@ def _as_operand(name: str, value: Operand | Number | Expr) -> Operand:
     if isinstance(value, Operand):
         return value
     if isinstance(value, Expr):
-        return Position((), lambda _: value)
+        return IndexValue((), lambda _: value)
     for kind, dtype in _SCALAR_TYPES.items():
         if isinstance(value, kind) and (kind is not int or -(1 << 31) <= value < 1 << 31):
             return Fill((), dtype, value)

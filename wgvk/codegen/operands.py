@@ -28,7 +28,7 @@ from wgvk.layout.symbolic import (
 )
 
 if TYPE_CHECKING:
-    from wgvk.shaders.builder import Builder
+    from wgvk.codegen.builder import Builder
 
 Number: TypeAlias = bool | int | float
 IndexMap: TypeAlias = Callable[[Sizes], Sequence[Size]]
@@ -198,7 +198,7 @@ class Fill(Operand):
         self.value = value
 
 
-class Position(Operand):
+class IndexValue(Operand):
     """An int32 tensor whose element is `compute(index)`, such as a ramp or a dynamic size."""
 
     def __init__(
@@ -243,7 +243,7 @@ class View(Operand):
         return self.locate(tuple(index_variable(str(d), n) for d, n in enumerate(self.sizes)))
 
 
-class Prepared(View):
+class PackedConstant(View):
     """A constant that kernels read through `prepare(builder)`, an equal operand that is packed."""
 
     def __init__(self, plain: Operand, prepare: Callable[[Builder], Operand]) -> None:
@@ -317,7 +317,7 @@ class Lookup(Operand):
         return self.source.view(self.sizes, lambda index: self.locate(index, picked)).lanes
 
 
-class Deferred(Operand):
+class KernelResult(Operand):
     """The result of a kernel that has not been scheduled yet.
 
     `emit(builder, target)` adds the dispatches that store it. Where it can, the builder hands
@@ -340,7 +340,7 @@ class Epilogue(Operand):
     """A place to store to: given an element of `result`, it stores that of `value` in `dest`."""
 
     def __init__(
-        self, dest: Operand, value: Operand, result: Deferred, views: Sequence[View]
+        self, dest: Operand, value: Operand, result: KernelResult, views: Sequence[View]
     ) -> None:
         super().__init__(dest.sizes, result.dtype, dest, value)
         self.dest, self.value, self.result, self._views = dest, value, result, views

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -9,11 +10,14 @@ import jinja2
 from wgvk import errors
 from wgvk.layout.symbolic import product
 
+_PACKAGE = Path(__file__).parent.parent
+_FOLDERS = (_PACKAGE / "wgsl", _PACKAGE.parent / "wgsl")  # in a wheel, and in a checkout
+
 
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("wgvk", "wgsl"),
+        loader=jinja2.FileSystemLoader(_FOLDERS),
         block_start_string="{$",
         block_end_string="$}",
         line_statement_prefix="$$",

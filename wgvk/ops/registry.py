@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, TypeAlias, TypeVar
 
+from wgvk.codegen.operands import Operand
 from wgvk.errors import ArgumentError, ArgumentTypeError, Error, UnsupportedError
-from wgvk.shaders.operands import Operand
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 Call: TypeAlias = Callable[..., Any]  # `call(name, *arguments)` applies an operator

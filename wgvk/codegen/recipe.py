@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from wgvk.codegen.module import Dispatch
 from wgvk.layout.meta import TensorMeta
 from wgvk.layout.symbolic import Size
-from wgvk.shaders.module import Dispatch
 
 
 @dataclass

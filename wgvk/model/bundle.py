@@ -9,10 +9,10 @@ from typing import TypeVar
 
 from wgvk.compiler.program import Program
 from wgvk.compiler.residents import Residents
-from wgvk.compiler.runner import Runner
 from wgvk.errors import MissingMethodError, OutOfMemoryError, StateError
 from wgvk.gpu.context import Context
 from wgvk.gpu.forks import check_process
+from wgvk.model.runner import Runner
 
 T = TypeVar("T")
 

@@ -34,12 +34,14 @@ def checked(code: str, inputs: Sequence[ScalarType], result: ScalarType) -> str:
             return code
         if not _CONVERSION.search(code):
             raise UnsupportedError(REFUSED)
-        return "{fn.narrow.small}(vec4i({0}), vec4f({0}))"
+        return "{fn.int64_emulation.small}(vec4i({0}), vec4f({0}))"
     if code == "{0} * {1}":
-        return "{fn.narrow.small}({0} * {1}, vec4f({0}) * vec4f({1}))"
+        return "{fn.int64_emulation.small}({0} * {1}, vec4f({0}) * vec4f({1}))"
     if _GROWTH.search(code):
         raise UnsupportedError(REFUSED)
     if _ARITHMETIC.search(code):
         for at in (at for at, dtype in enumerate(inputs) if dtype is ScalarType.Long):
-            code = code.replace(f"{{{at}}}", f"{{fn.narrow.small}}({{{at}}}, vec4f({{{at}}}))")
+            code = code.replace(
+                f"{{{at}}}", f"{{fn.int64_emulation.small}}({{{at}}}, vec4f({{{at}}}))"
+            )
     return code

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from wgvk.compiler.runner import Runner
+from wgvk.model.runner import Runner
 from wgvk.terminal import printable
 
 _RUNS = 7

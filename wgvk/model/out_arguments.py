@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from wgvk.compiler.program import Value
-from wgvk.compiler.signature import Input
 from wgvk.errors import ArgumentError, ArgumentTypeError
+from wgvk.model.signature import Input
 from wgvk.tensor import foreign
 from wgvk.tensor.host import HostTensor, as_host, is_torch_tensor
 from wgvk.tensor.vtensor import vTensor

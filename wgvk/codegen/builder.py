@@ -7,35 +7,35 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
+from wgvk.codegen import int64_emulation, templates
+from wgvk.codegen.access import define_loads, define_stores, moves_whole_groups
+from wgvk.codegen.module import Cost, Dispatch, Module
+from wgvk.codegen.operands import (
+    Epilogue,
+    KernelResult,
+    Operand,
+    Overlay,
+    PackedConstant,
+    Patch,
+    Pointwise,
+    Stored,
+    Variable,
+    View,
+)
+from wgvk.codegen.placement import buffer_for, place, working_type
+from wgvk.codegen.recipe import Recipe
+from wgvk.codegen.traversal import traverse
 from wgvk.errors import UnsupportedError
 from wgvk.gpu.adapter import Traits
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.meta import MAX_BUFFER_RANK, TensorMeta
 from wgvk.layout.symbolic import Size, Symbols, bounds, ceil_div, is_less, surely_less
-from wgvk.shaders import narrow, templates
-from wgvk.shaders.access import define_loads, define_stores, moves_whole_groups
-from wgvk.shaders.module import Cost, Dispatch, Module
-from wgvk.shaders.operands import (
-    Deferred,
-    Epilogue,
-    Operand,
-    Overlay,
-    Patch,
-    Pointwise,
-    Prepared,
-    Stored,
-    Variable,
-    View,
-)
-from wgvk.shaders.placement import buffer_for, place, working_type
-from wgvk.shaders.recipe import Recipe
-from wgvk.shaders.traversal import traverse
 
 _Schedule = TypeVar("_Schedule", bound=tuple[int, ...])
 _MANY = 32  # what a schedule for many rows is tuned to, if the example has fewer
 
 
-class Port(NamedTuple):
+class KernelArgument(NamedTuple):
     """An operand of a kernel, which takes it four at a time along `lanes`, or else one by one."""
 
     operand: Operand
@@ -102,16 +102,18 @@ class Builder:
     @contextmanager
     def port_to_rows(
         self, target: Operand, rows: Callable[[Operand], Operand], lanes: int
-    ) -> Iterator[Port]:
+    ) -> Iterator[KernelArgument]:
         """Stores through a view that is all of `target` whenever the kernel runs.
 
         Its sizes need not show that, and then it may seem to be a part of each texel.
         """
         if self.can_store(rows(target), lanes):
-            yield Port(rows(target), lanes)
+            yield KernelArgument(rows(target), lanes)
         else:
             meta = buffer_for(target.sizes, target.dtype, target.rank - 1)
-            yield Port(rows(temporary := self.scratch(meta).reshape(*target.sizes)), lanes)
+            yield KernelArgument(
+                rows(temporary := self.scratch(meta).reshape(*target.sizes)), lanes
+            )
             self.assign(target, temporary)
 
     def choose(self, problem: str, schedules: Sequence[_Schedule]) -> _Schedule:
@@ -203,8 +205,8 @@ class Builder:
         template: str,
         name: str,
         *,
-        reads: Mapping[str, Port],
-        writes: Mapping[str, Port],
+        reads: Mapping[str, KernelArgument],
+        writes: Mapping[str, KernelArgument],
         updates: Mapping[str, Operand] = {},
         groups: Size,
         workgroup: int,
@@ -227,7 +229,7 @@ class Builder:
         def detour(key: str) -> None:
             dest, lanes = writes[key]
             meta = buffer_for(dest.sizes, dest.dtype, lanes)
-            writes[key] = Port(self.scratch(meta), lanes)
+            writes[key] = KernelArgument(self.scratch(meta), lanes)
             detours.append((dest, writes[key].operand))
 
         for key, port in list(writes.items()):
@@ -254,8 +256,8 @@ class Builder:
         traits = self.traits if trusted else replace(self.traits, check_bounds=True)
         module = Module(traits, self._count_windows, self._generic or self._packing is not None)
         unchecked = operands[len(reads) :] if trusted else operands
-        if (flops != 0 or not trusted) and module.is_narrow(*(x.dtype for x in unchecked)):
-            raise UnsupportedError(narrow.REFUSED)  # its arithmetic is beyond our checks
+        if (flops != 0 or not trusted) and module.emulates_int64(*(x.dtype for x in unchecked)):
+            raise UnsupportedError(int64_emulation.REFUSED)  # its arithmetic is beyond our checks
         for key, port in reads.items():
             define_loads(module, key, *port, self._replacements)
         for key, port in writes.items():
@@ -289,8 +291,8 @@ class Builder:
         self.dispatch(
             "elementwise/map.wgsl",
             name,
-            reads={"x": Port(plan.value, plan.across)},
-            writes={"y": Port(plan.dest, plan.lanes)},
+            reads={"x": KernelArgument(plan.value, plan.across)},
+            writes={"y": KernelArgument(plan.dest, plan.lanes)},
             groups=ceil_div(plan.items, workgroup),
             workgroup=workgroup,
             plan=plan,
@@ -330,7 +332,7 @@ class Builder:
                 route = None
             stack += [(x, route) for x in reversed(operand.inputs)]
 
-        pending = [x for x in routes if isinstance(x, Deferred) and x not in self._replacements]
+        pending = [x for x in routes if isinstance(x, KernelResult) and x not in self._replacements]
         for result in reversed(pending):
             if len(routes[result]) == 1 and (route := next(iter(routes[result]))) is not None:
                 self._schedule(x for x in pending if x is not result)
@@ -341,9 +343,9 @@ class Builder:
     def _schedule(self, operands: Iterable[Operand]) -> None:
         """Stores every kernel result that the operands read, and places their constants."""
         for operand in self._walk(operands):
-            if isinstance(operand, Deferred) and operand not in self._replacements:
+            if isinstance(operand, KernelResult) and operand not in self._replacements:
                 self._store(operand, operand.lanes)
-            elif isinstance(operand, Prepared) and self._packing is None:
+            elif isinstance(operand, PackedConstant) and self._packing is None:
                 self._replacements[operand] = operand.prepare(self)
             elif isinstance(operand, Stored) and operand.is_constant and self._packing is None:
                 is_raw = (
@@ -440,9 +442,9 @@ def is_patch_of(value: Operand, tensor: Stored) -> bool:
 
 
 def _is_prepared(operand: Operand) -> bool:
-    while isinstance(operand, View) and not isinstance(operand, Prepared):
+    while isinstance(operand, View) and not isinstance(operand, PackedConstant):
         operand = operand.source
-    return isinstance(operand, Prepared)
+    return isinstance(operand, PackedConstant)
 
 
 def _shares_texels(dest: Stored) -> bool:

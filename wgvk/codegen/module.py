@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from wgvk.codegen import int64_emulation, templates
+from wgvk.codegen.operands import Number, Stored
 from wgvk.errors import Error, Float64Error, UnsupportedError
 from wgvk.gpu.adapter import Traits
 from wgvk.gpu.commands import Fault
@@ -29,8 +31,6 @@ from wgvk.layout.symbolic import (
     indices_in,
     terms_of,
 )
-from wgvk.shaders import narrow, templates
-from wgvk.shaders.operands import Number, Stored
 
 _TRANSCENDENTAL = re.compile(r"(?<![\w.])(exp2?|log2?|pow|a?(sin|cos|tan)h?|atan2)\(")
 _LITERALS_IN_GENERIC_CODE = range(5)  # the arithmetic of lanes, which is the same for all shapes
@@ -99,13 +99,13 @@ class Module:
         self._faults: dict[str, Fault] = {}
         self._reads_status = False
 
-    def is_narrow(self, *dtypes: ScalarType) -> bool:
+    def emulates_int64(self, *dtypes: ScalarType) -> bool:
         """Whether one of them is an int64 that has to be held in 32 bits."""
         return ScalarType.Long in dtypes and not self.traits.computes(ScalarType.Long)
 
     def vector(self, dtype: ScalarType) -> str:
         """The type of four values of `dtype`."""
-        if self.is_narrow(dtype):
+        if self.emulates_int64(dtype):
             self.define("i64", "alias i64 = i32;")
         elif not self.traits.computes(dtype):
             raise UnsupportedError(
@@ -127,8 +127,8 @@ class Module:
 
     def apply(self, code: str, dtype: ScalarType, *args: str) -> str:
         """The text of a Pointwise's `code` on arguments and a result of `dtype`."""
-        if self.is_narrow(dtype):
-            code = narrow.checked(code, [dtype] * len(args), dtype)
+        if self.emulates_int64(dtype):
+            code = int64_emulation.checked(code, [dtype] * len(args), dtype)
         return self.expand(code, dtype, *args)
 
     def expand(self, code: str, dtype: ScalarType, *args: str) -> str:
@@ -145,7 +145,7 @@ class Module:
                 "V": self.vector(dtype),
                 "fn": _Library(self, dtype),
             }
-            variables["too_large"] = partial(self.fail, UnsupportedError, narrow.TOO_LARGE)
+            variables["too_large"] = partial(self.fail, UnsupportedError, int64_emulation.TOO_LARGE)
             path = f"elementwise/{file}.wgsl"
             source = templates.render_block(
                 path, block, {"name": name, "traits": self.traits, "fail": self.fail, **variables}
@@ -174,8 +174,8 @@ class Module:
         if not dtype.is_floating_point:
             bits = 64 if kind == "i64" else 32
             value = (int(value) + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
-            if self.is_narrow(dtype):
-                value, bits, kind = narrow.narrowed(value), 32, "i32"
+            if self.emulates_int64(dtype):
+                value, bits, kind = int64_emulation.narrowed(value), 32, "i32"
             if is_uniform:
                 low, high = (self._uniform(word, True) for word in (value, value >> 32))
                 # naga widens a u32 with its sign, hence the mask.
@@ -258,7 +258,7 @@ class Module:
             numbers=numbers,
             mode=tensor.mode,
             dtype=meta.dtype,
-            is_narrow=self.is_narrow(meta.dtype),
+            emulates_int64=self.emulates_int64(meta.dtype),
             format=meta.texel_format,
             rank=2 if meta.storage is StorageType.TEXTURE_2D else 3,
             window_elements=self.traits.binding_bytes // meta.dtype.itemsize,

@@ -1,0 +1,1 @@
+"""Translates GLSL compute shaders to WGSL."""

@@ -1,0 +1,1 @@
+"""Model, its signatures, streams and profiles, and .wgvk files."""
