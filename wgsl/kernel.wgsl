@@ -11,6 +11,7 @@ $$ endif
 $$ if has_status
 @group(0) @binding({{ next_binding + 1 }}) var<storage, read_write> wgvk_status: atomic<u32>;
 $$ endif
+var<private> wgvk_zero: u32;
 
 $$ include "access/conversions.wgsl"
 
@@ -21,14 +22,16 @@ fn main(
     @builtin(num_workgroups) grid: vec3u,
     @builtin(local_invocation_index) local: u32,
 ) {
+    wgvk_zero = grid.z - 1u; // which only the host knows
+$$ set entry = "run" if trusted else "wgvk_checked_run"
 $$ set start = first_group ~ " + " if first_group else ""
 $$ if group_count
     // A long grid is folded into rows, of which the last may overshoot.
     let group = {{ start }}id.y * grid.x + id.x;
     if group < {{ group_count }} {
-        run(group, local);
+        {{ entry }}(group, local);
     }
 $$ else
-    run({{ start }}id.x, local);
+    {{ entry }}({{ start }}id.x, local);
 $$ endif
 }

@@ -67,8 +67,8 @@ def verify(
     """Runs a module in wgvk and in PyTorch, and finds the first operator where they part.
 
     Args:
-        tolerance: The largest relative L2 error that passes. By default 1e-4, or 2e-2 where
-            16-bit floats are involved.
+        tolerance: The largest relative error that passes, of a tensor or of one element. By
+            default 1e-4, or 2e-2 where 16-bit floats are involved.
 
     Returns:
         A Verdict, which is true if the outputs agree, and prints as a report.

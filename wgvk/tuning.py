@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from wgvk.accuracy import relative_error
 from wgvk.compiler.program import Program
 from wgvk.compiler.residents import Residents
 from wgvk.errors import ArgumentError, ArgumentTypeError
@@ -102,7 +103,6 @@ def _agree(results: list[Any], expected: list[Any], program: Program) -> bool:
     """Schedules differ only in the order of their sums."""
     for got, want in zip(results, expected, strict=True):
         is_narrow = program.precision == "fp16" or want.dtype == np.float16
-        scale = np.abs(np.nan_to_num(want.astype(float), posinf=0, neginf=0)).max(initial=0)
-        if not np.allclose(got, want, 0, (1e-2 if is_narrow else 1e-4) * scale, equal_nan=True):
+        if relative_error(got, want) > (1e-2 if is_narrow else 1e-4):
             return False
     return True

@@ -169,3 +169,35 @@ def test_inspect_a_pte_without_a_gpu(tmp_path, wgvk_command):
     path.write_bytes(path.read_bytes().replace(b"cumsum", b"cumsun"))
     printed = wgvk_command(f"inspect {path}")[1]
     assert "the operator 'aten::cumsun.out'" in printed and "arg0: float32[1, 2, 3, 3]" in printed
+
+
+def test_a_masked_logit_excuses_no_other_error(wgvk_command):
+    x = X.copy()
+    x[0] = -1e9
+    np.save("masked.npy", x)
+    want = x @ WEIGHT.T
+    for shift, status in ((0, 0), (0.5, 1)):
+        np.savez("ref.npz", want + np.float32(shift), WEIGHT[IDS])
+        assert wgvk_command("run model.wgvk masked.npy ids.npy --expect ref.npz")[0] == status
+
+
+def test_results_whose_paths_are_spelled_alike(wgvk_command):
+    program = wgvk.Program()
+    x = program.input("x", [3, 5])
+    program.output({"a.b": program.call("aten.relu", x), "a": {"b": program.call("aten.neg", x)}})
+    wgvk.compile(program).save("twins.wgvk")
+    assert wgvk_command("run twins.wgvk x.npy -o out.npz")[0] == 0
+    np.testing.assert_equal(dict(np.load("out.npz")), {"a.b": X.clip(0), "a.b~": -X})
+
+
+def test_objects_beside_the_inputs_are_ignored_and_a_loop_of_links_is_named(wgvk_command):
+    np.savez("batch.npz", IDS, x=X, meta={"label": 3})
+    assert wgvk_command("run model.wgvk batch.npz")[0] == 0
+    os.symlink("loop", "loop")
+    for command in (
+        "run loop -o out.npz",
+        "run model.wgvk batch.npz -o loop",
+        "translate loop -o k",
+    ):
+        status, printed = wgvk_command(command)
+        assert status == 0 or "symbolic links" in printed, command

@@ -159,3 +159,37 @@ def test_a_registered_kernel_stands_in_for_a_torch_custom_operator():
     model = wgvk.compile(Function(lambda x: in_torch(x, 3.0) + 1), (randn(4, 6),))
     assert_matches(model(randn(4, 6)), 3 * randn(4, 6).diff() + 1)
     assert launches(model) == ["differences"]
+
+
+COUNTING = "var sum = 0.0; for (var k = 0; k < i32({count}); k++) {{ sum = sum * 0.5 + f32(k); }}"
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_long_loop_finishes_or_raises(whole):
+    graph = ComputeGraph()
+    x = graph.add_input_tensor([1], "float32", BUFFER)
+    y = graph.add_tensor_like(x.value)
+    if whole:
+        source = f"""@group(0) @binding(0) var<storage, read_write> y: array<f32>;
+            @group(0) @binding(2) var<storage, read> x: array<f32>;
+            @workgroup_size(1) /* @compute */ @compute
+            fn main(@builtin(global_invocation_id) id: vec3<u32>) {{
+                {COUNTING.format(count="x[id.x]")} y[0] = sum;
+            }}"""
+        graph.execute_nodes.append(ShaderNode(graph, source, {0: y, 2: x.value}, [1]))
+    else:
+        body = COUNTING.format(count="x_load(0u)")
+        source = f"fn run(group: u32, local: u32) {{ {body} out_store(0u, sum); }}"
+        graph.add_op(
+            lambda x: wgvk.kernel(source, {"x": x}, [1], x.dtype, workgroup=1), [x.value, y]
+        )
+    out = graph.set_output_tensor(y)
+    graph.prepare()
+    for count in (100_000, 60_000):
+        graph.copy_into_staging(x.staging, np.float32([count]))
+        try:
+            graph.execute()
+        except wgvk.Error as error:
+            assert count > 65_535 and "cut the loops" in str(error)
+        else:
+            assert graph.copy_from_staging(out)[0] == 2 * (count - 2)

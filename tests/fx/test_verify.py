@@ -2,8 +2,8 @@ import torch
 from torch import nn
 
 import wgvk
-from tests.support import randn
-from wgvk.graph import registry
+from tests.support import Function, randn
+from wgvk.ops import registry
 from wgvk.ops.pointwise import mul
 
 
@@ -46,3 +46,17 @@ def test_an_exported_program():
     exported = torch.export.export(Difference(), (), {"a": randn(3), "b": randn(3, seed=1)})
     assert wgvk.verify(exported)
     assert wgvk.verify(exported, kwargs={"b": randn(3), "a": randn(3, seed=2)})
+
+
+def test_a_masked_logit_hides_nothing(monkeypatch):
+    right = wgvk.get_operator("aten.tanh")
+    wrong = registry.Operator(right.name, lambda x: mul(right(x), 1.01))
+    monkeypatch.setitem(registry._OPERATORS, right.name, wrong)
+    module = Function(lambda x: x.tanh().masked_fill(x > 1, -1e9))
+    assert wgvk.verify(module, (randn(40),)).operator == "aten.tanh.default"
+
+
+def test_the_module_is_the_reference_and_not_its_trace():
+    module = Function(lambda x: x + 1 if torch.compiler.is_exporting() else x + 2)
+    verdict = wgvk.verify(module, (randn(4),))
+    assert not verdict and verdict.operator == "torch.export"

@@ -61,7 +61,7 @@ def tensors_in(args):
 class RandomProgram:
     def __init__(self, seed):
         self.rng, self.generator = random.Random(seed), torch.Generator().manual_seed(seed)
-        self.steps, length = [], self.rng.randint(2, 12)
+        self.steps, self.between, length = [], [], self.rng.randint(2, 12)
         sizes = self.rng.choices(SIZES, k=self.rng.choice([1, 2, 2, 3, 3, 4, 4, 4, 5]))
         while math.prod(sizes) > 4000:
             sizes[sizes.index(max(sizes))] //= 2
@@ -75,7 +75,7 @@ class RandomProgram:
         results = self.tensors[1:]
         self.outputs = list(dict.fromkeys([results[-1], *self.rng.choices(results, k=2)]))
         read = dict.fromkeys(x for step in self.steps for x in tensors_in(step.args))
-        self.inputs = [x for x in read if x not in results and not x.is_weight]
+        self.inputs = [x for x in read if x not in results + self.between and not x.is_weight]
 
     def __str__(self):
         def show(x):
@@ -146,6 +146,26 @@ def _binary(p, x):
 def _with_scalars(p, x):
     name, *args = p.rng.choice([("add.Tensor", 3), ("mul.Tensor", -2), ("clamp", 0, 2)])
     p.call(name, x, *args, gain=2)
+
+
+def _with_extreme_scalars(p, x):
+    """Absorbs the data in a large number, or scales it out of range, and comes back."""
+    require(x.dtype is torch.float32 and not x.scale)
+    small, large = 2.0 ** -p.rng.randint(20, 60), 2.0 ** p.rng.randint(20, 30)
+    steps = p.rng.choice(
+        [
+            [("add", large), ("sub", large)],
+            [("mul", 0.375), ("add", 1.5 * 2**23), ("sub", 1.5 * 2**23)],
+            [("sub", 1.0), ("add", small), ("mul", 1 / small), ("clamp", -2.0, 2.0)],
+            [("mul", 2.0**100), ("mul", large), ("mul", 2.0**-100), ("clamp", -2.0, 2.0)],
+        ]
+    )
+    for name, *numbers in steps:
+        op = f"aten.{name}" if name == "clamp" else f"aten.{name}.Tensor"
+        y = Tensor(aten_op(op)(x.value, *numbers))
+        p.steps.append(Step(op, (x, *numbers), [y]))
+        p.between.append(x := y)
+    p.tensors.append(x)
 
 
 def _where(p, x):
@@ -249,4 +269,4 @@ def _pool(p, x):
 
 
 _FAMILIES = [_unary, _binary, _binary, _with_scalars, _where, _cast, _cat, _index, _reduce, _norm]
-_FAMILIES += [_rearrange] * 4 + [_product, _convolution, _convolution, _pool]
+_FAMILIES += [_rearrange] * 4 + [_product, _convolution, _convolution, _pool, _with_extreme_scalars]

@@ -199,3 +199,15 @@ def test_an_allocation_that_fails(passes):
             check(model)
             check(model, 8)
     """)
+
+
+@pytest.mark.parametrize("context", ["wgvk.Context(device=device)", "None"])
+def test_compiling_after_wgpu_has_opened_all_its_back_ends(context):
+    done = python(f"""
+        import wgpu
+        device = wgpu.gpu.request_adapter_sync().request_device_sync()
+        import torch, wgvk
+        model = wgvk.compile(torch.nn.ReLU(), (torch.ones(2),), context={context})
+        print(model(torch.tensor([-1.0, 2.0])).tolist())
+    """)
+    assert done.stdout == "[0.0, 2.0]\n", done.stderr

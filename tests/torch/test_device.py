@@ -500,3 +500,39 @@ def test_pooled_memory_may_hold_anything():
     spoil(runtime.context, [allocation.resource for allocation in free])
     assert all(map(torch.equal, gradients(twin, x.to("wgvk")), first))
     assert_matches(first, gradients(module, x))
+
+
+SCATTERS = {
+    "index_put_": lambda x, i, v: x.index_put_((i,), v),
+    "accumulate": lambda x, i, v: x.index_put_((i,), v, accumulate=True),
+    "two_dims": lambda x, i, v: x.view(2, -1).index_put_((i * 0, i), v),
+    "index_copy_": lambda x, i, v: x.index_copy_(0, i, v),
+    "index_add_": lambda x, i, v: x.index_add_(0, i, v),
+    "index_fill_": lambda x, i, v: x.index_fill_(0, i, -1.0),
+    "scatter_": lambda x, i, v: x.scatter_(0, i, v),
+    "scatter_add_": lambda x, i, v: x.scatter_add_(0, i, v),
+    "scatter_reduce_": lambda x, i, v: x.scatter_reduce_(0, i, v, "amin", include_self=False),
+}
+
+
+@pytest.mark.parametrize("count", [2, 3000])
+@pytest.mark.parametrize("name", SCATTERS)
+def test_a_bad_index_changes_no_element(name, count):
+    first = torch.arange(1.0, 1001.0)
+    index, values = torch.full((count,), 5), -torch.ones(count)
+    index[::2] = torch.tensor([1000, -1001, 2**32]).repeat(count)[: count // 2]
+    x = first.to("wgvk")
+    with pytest.raises(IndexError):
+        SCATTERS[name](x, index.to("wgvk"), values.to("wgvk"))
+        x.cpu()
+    SCATTERS[name](first, index[1::2], values[1::2])
+    assert torch.equal(x.cpu(), first)
+
+
+def test_a_bad_mask_changes_no_element_and_a_pending_error_drops_no_write():
+    x, y = (torch.arange(1.0, 5.0).to("wgvk") for _ in "xy")
+    with pytest.raises(IndexError):
+        x.masked_scatter_(x > 0, x.new_full([1], 9))
+        y[torch.tensor([2], device="wgvk")] = 7
+        x.cpu()
+    assert (x.tolist(), y.tolist()) == ([9, 2, 3, 4], [1, 2, 7, 4])

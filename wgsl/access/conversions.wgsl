@@ -2,7 +2,8 @@
 fn float_from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
 fn signed(bits: u32) -> i32 { return bitcast<i32>(bits); }
 
-// Both round to nearest even, as PyTorch does, where a texture store would truncate.
+// Both round to nearest even, as PyTorch does, where a texture store and AMD's
+// pack2x16float would truncate.
 // They work on the bits because NVIDIA's compiler drops a conversion to half and back.
 fn round_to_float16(v: vec4f) -> vec4f {
     let bits = bitcast<vec4u>(v) & vec4(0x7fffffffu);

@@ -11,3 +11,12 @@ $$   endfor
     }
 }
 $$ endfor
+
+$$ include "custom/loop_check.wgsl"
+
+fn wgvk_checked_run(group: u32, local: u32) {
+    run(group, local);
+    if wgvk_loops_were_cut_short(wgvk_zero) {
+        {{ fail(errors.UnsupportedError, cut_short) }}
+    }
+}

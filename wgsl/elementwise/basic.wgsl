@@ -2,6 +2,17 @@
 
 No block in this folder loops: it may be fused into a kernel that has spent its loop budget. #}
 
+{# x, of which the compiler knows nothing: not how it was computed, nor what it cannot be. #}
+$$ block fence
+fn {{ name }}(x: {{ V }}) -> {{ V }} {
+$$ if T == "f64"
+    return select(x, {{ V }}(f64(wgvk_zero)) - x, wgvk_zero != 0u);
+$$ else
+    return bitcast<vec4f>(bitcast<vec4u>(x) + wgvk_zero);
+$$ endif
+}
+$$ endblock
+
 {# Compilers may assume that no NaN occurs, so only the bits can tell. #}
 $$ block is_nan
 fn {{ name }}(x: {{ V }}) -> vec4<bool> {
@@ -83,14 +94,6 @@ $$ if T == "f64"
 $$ else
     return round(x);
 $$ endif
-}
-$$ endblock
-
-{# a * b, where one is a constant zero. Compilers fold that to 0, which would hide a NaN. #}
-$$ block product_with_zero
-fn {{ name }}(a: {{ V }}, b: {{ V }}) -> {{ V }} {
-    let zero = bitcast<vec4f>(vec4u({{ fn.basic.sign_bit }}(a) != {{ fn.basic.sign_bit }}(b)) << vec4(31u));
-    return select({{ fn.basic.nan }}(), {{ V }}(zero), {{ fn.basic.is_finite }}(a) & {{ fn.basic.is_finite }}(b));
 }
 $$ endblock
 

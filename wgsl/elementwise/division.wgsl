@@ -15,11 +15,38 @@ $$ endfor
 }
 $$ endblock
 
+{# The first 26 bits of a float64, by Veltkamp's splitting. #}
+$$ block leading_half
+fn {{ name }}(x: {{ V }}) -> {{ V }} {
+    let scaled = {{ fn.basic.fence }}(x * 134217729.0);
+    return {{ fn.basic.fence }}(scaled - {{ fn.basic.fence }}(scaled - x));
+}
+$$ endblock
+
+{# The same for float64. Products of halves are exact, whether or not the driver fuses them. #}
+$$ block refine_wide_quotient
+fn {{ name }}(estimate: {{ V }}, a: {{ V }}, b: {{ V }}) -> {{ V }} {
+    let q = {{ fn.basic.fence }}(estimate);
+$$ for x in "qb"
+    let {{ x }}_high = {{ fn.division.leading_half }}({{ x }});
+    let {{ x }}_low = {{ fn.basic.fence }}({{ x }} - {{ x }}_high);
+$$ endfor
+    var residual = a;
+$$ for of_q, of_b in (("high", "high"), ("high", "low"), ("low", "high"), ("low", "low"))
+    residual = {{ fn.basic.fence }}(residual - q_{{ of_q }} * b_{{ of_b }});
+$$ endfor
+    let is_in_range = {{ fn.basic.is_finite }}(residual) & (min(abs(a), abs(q)) > {{ V }}(1e-290lf));
+    return select(q, q + residual / b, is_in_range);
+}
+$$ endblock
+
 {# a / b, exact whenever a float can hold it: what follows may be a floor or a comparison. #}
 $$ block divide
 fn {{ name }}(a: {{ V }}, b: {{ V }}) -> {{ V }} {
 $$ if T == "f32" and not traits.is_cpu
     return {{ fn.division.refine_quotient }}(a / b, a, b);
+$$ elif T == "f64" and not traits.is_cpu
+    return {{ fn.division.refine_wide_quotient }}(a / b, a, b);
 $$ else
     return a / b;
 $$ endif

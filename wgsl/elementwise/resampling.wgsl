@@ -21,7 +21,7 @@ $$ endblock
 $$ block nearest_ratio
 fn {{ name }}(a: {{ V }}, b: {{ V }}) -> {{ V }} {
 $$ if T == "f64"
-    return a / b;
+    return {{ fn.division.divide }}(a, b);
 $$ else
     let top = frexp(a);
     let bottom = frexp(b);

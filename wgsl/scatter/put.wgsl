@@ -16,8 +16,7 @@ $$ if may_repeat
         }
     }
 $$ endif
-    // Nothing is changed once an error has occurred.
-    if !{{ has_failed() }} {
+    if u32(place) < {{ u(length) }}{{ " && !" ~ has_failed() if stops_at_fault }} {
         y_store4({$ for _ in counts $}{{ "u32(place)" if loop.index0 == dim else "at_%d" % loop.index0 }}, {$ endfor $}value);
     }
 }

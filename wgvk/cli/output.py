@@ -3,7 +3,7 @@
 import argparse
 import json
 import math
-from pathlib import Path
+from os.path import realpath
 from typing import Any
 
 from wgvk.errors import ArgumentError
@@ -18,7 +18,7 @@ def refuse_overwriting(arguments: argparse.Namespace, output: str | None) -> Non
         *(arguments.data or ()),
         getattr(arguments, "expect", None),
     ]
-    if output and Path(output).resolve() in {Path(path).resolve() for path in read if path}:
+    if output and realpath(output) in {realpath(path) for path in read if path}:
         raise ArgumentError(f"{output!r} is also read; write to another file")
 
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from wgvk.accuracy import differences, error_scales
 from wgvk.cli import options
-from wgvk.cli.arrays import match_arrays, named_leaves, read_arguments, read_arrays, write_arrays
+from wgvk.cli.arrays import list_arrays, match_arrays, named_leaves, read_arguments, write_arrays
 from wgvk.cli.output import print_json, refuse_overwriting
 from wgvk.errors import ArgumentError
 from wgvk.layout.dtypes import Array
@@ -26,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--atol",
         type=float,
-        help="of a float (default: rtol / 10 times the largest expected value)",
+        help="of a float (default: rtol / 10 times the largest expected value, outliers apart)",
     )
 
 
@@ -60,7 +61,7 @@ def run(arguments: argparse.Namespace) -> bool:
 
 def _read_expected(path: str, names: list[str]) -> dict[str, Array]:
     """If there is an array for each output, and none has an output's name, they count in order."""
-    arrays = read_arrays(path)
+    arrays = list_arrays(path)
     if len(arrays) == len(names) and not any(name in names for name, _ in arrays):
         arrays = [(None, array) for _, array in arrays]
     return match_arrays(names, arrays, "outputs")
@@ -69,13 +70,13 @@ def _read_expected(path: str, names: list[str]) -> dict[str, Array]:
 def _compare(got: Array, want: Array, arguments: argparse.Namespace) -> dict[str, Any]:
     if got.shape != want.shape or want.dtype.kind not in "biuf":
         return {"matches": False, "detail": f"expected {want.dtype.name}{list(want.shape)}"}
-    wide = want.astype(np.float64)
-    with np.errstate(all="ignore"):
-        errors = np.where((got == want) | ((got != got) & (want != want)), 0, np.abs(got - wide))
+    errors = differences(got, want)
     if got.dtype.kind == "f":
-        largest = np.abs(wide[np.isfinite(wide)]).max(initial=0)
-        atol = arguments.rtol / 10 * largest if arguments.atol is None else arguments.atol
-        wrong = int((~np.isclose(got, wide, arguments.rtol, atol, equal_nan=True)).sum())
+        atol = (
+            arguments.rtol / 10 * error_scales(want) if arguments.atol is None else arguments.atol
+        )
+        allowed = atol + arguments.rtol * np.abs(np.nan_to_num(want.astype(float)))
+        wrong = int((np.isinf(errors) | ~(errors <= allowed)).sum())
     else:
         wrong = int((got != want).sum())
     error = float(errors.max(initial=0))

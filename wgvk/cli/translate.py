@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from os.path import realpath
 from pathlib import Path
 
 from wgvk.errors import ArgumentError
@@ -34,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if arguments.output and arguments.output.resolve() == arguments.shader.resolve():
+    if arguments.output and realpath(arguments.output) == realpath(arguments.shader):
         raise ArgumentError("the output would overwrite the shader")
     wgsl = translate_glsl(
         arguments.shader,

@@ -3,10 +3,14 @@
 Every value is a vector of four. Its lanes are told apart by the index variable `LANE`, and where
 an address works out as `4 * group + LANE` they take one memory access instead of four.
 `last` is the highest lane that holds an element; the lanes past it must not be dereferenced.
+
+Drivers treat floats as real numbers, and would turn `(1 - p) + 1e-8` into `1 - p`. So a float that
+one operator hands to the next goes through a fence, which no compiler can see through.
 """
 
 from __future__ import annotations
 
+import math
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -21,6 +25,7 @@ from wgvk.codegen.operands import (
     Lookup,
     Operand,
     Overlay,
+    PackedConstant,
     Pointwise,
     Stored,
     Variable,
@@ -69,6 +74,13 @@ def moves_whole_groups(operand: Operand, lanes: int | None, storing: bool = Fals
     return _group(operand.meta, index, last) is not None
 
 
+def is_packed(operand: Operand) -> bool:
+    """Whether it is a view of a PackedConstant, with or without padding."""
+    while isinstance(operand, View | Overlay) and not isinstance(operand, PackedConstant):
+        operand = operand.inputs[0]
+    return isinstance(operand, PackedConstant)
+
+
 def define_loads(
     module: Module,
     name: str,
@@ -83,7 +95,8 @@ def define_loads(
     """
     body = _Body(module, replacements, mode)
     counts, index, last = body.start(name, operand, lanes)
-    result = body.value(operand, index, last).text
+    value = body.value(operand, index, last)
+    result = value.text if is_packed(operand) else body.fenced(value, operand.dtype)
     if lanes is None:
         body.define(f"{name}_load", counts, "", f" -> {operand.dtype.wgsl}", f"return {result}.x;")
     else:
@@ -130,6 +143,7 @@ def define_stores(
 class _Value(NamedTuple):
     text: str
     is_splat: bool  # known to be the same in all lanes
+    needs_fence: bool = False  # a compiler could simplify it together with what reads it
 
 
 class _Body:
@@ -140,6 +154,7 @@ class _Body:
         self._module, self._replacements, self._mode = module, replacements, mode
         self._lines: list[str] = []
         self._known: ChainMap[object, _Value] = ChainMap()
+        self._is_unpacking = False
 
     def start(self, name: str, operand: Operand, lanes: int | None) -> tuple[Sizes, Sizes, Size]:
         counts, index, last = _signature(operand, lanes)
@@ -174,11 +189,21 @@ class _Body:
         valid = f"vec4u(0u, 1u, 2u, 3u) <= vec4u({self._module.u32(last)})"
         return self.let(f"select({fill or self._module.vector(dtype) + '()'}, {value}, {valid})")
 
+    def fenced(self, value: _Value, dtype: ScalarType) -> str:
+        if value.needs_fence and dtype.is_floating_point and not self._is_unpacking:
+            return self.let(f"{self._module.include('basic', 'fence', dtype)}({value.text})")
+        return value.text
+
     def value(self, operand: Operand, index: Sizes, last: Size) -> _Value:
         if operand in self.given:
-            return _Value(self.given[operand], False)
+            return _Value(self.given[operand], False, True)
         if operand in self._replacements:
-            return self.value(self._replacements[operand], index, last)
+            # Unpacking a weight is one operator, and is in the innermost loop of a GEMM.
+            outer = self._is_unpacking
+            self._is_unpacking |= isinstance(operand, PackedConstant)
+            found = self.value(self._replacements[operand], index, last)
+            self._is_unpacking = outer
+            return found
         if last == 0 or not _varies(*index):
             index, last = _at_lane(index, 0), 0
         key = (operand, index, last)
@@ -192,26 +217,13 @@ class _Body:
             case View():
                 return self.value(operand.source, tuple(operand.locate(index)), last)
             case Fill():
-                return _Value(
-                    self._variable(f"{vector}({module.literal(operand.value, operand.dtype)})"),
-                    True,
-                )
+                number = self._variable(f"{vector}({module.literal(operand.value, operand.dtype)})")
+                # `x * 0` and `x - inf` would be folded, whatever NaN or infinity x may hold.
+                return _Value(number, True, operand.value == 0 or not math.isfinite(operand.value))
             case Variable():
-                return _Value(operand.name, False)
+                return _Value(operand.name, False, True)
             case Pointwise():
-                args = [self.value(x, index, last) for x in operand.inputs]
-                code, dtypes = operand.code, [x.dtype for x in operand.inputs]
-                if module.emulates_int64(operand.dtype, *dtypes):
-                    code = int64_emulation.checked(code, dtypes, operand.dtype)
-                texts = [
-                    self.masked(arg.text, x.dtype, last)
-                    if (operand.raises or code != operand.code) and not arg.is_splat
-                    else arg.text
-                    for arg, x in zip(args, operand.inputs, strict=True)
-                ]
-                code = module.expand(code, dtypes[-1], *texts)
-                code = _WRAP.get(operand.dtype, "{}").format(code)
-                return _Value(self.let(code), all(arg.is_splat for arg in args))
+                return self._pointwise(operand, index, last)
             case IndexValue():
                 found = self._position(operand, index)
             case Stored():
@@ -221,14 +233,32 @@ class _Body:
                     self.let(f"{check}({self.masked(found.text, operand.dtype, last)})")
             case Overlay():
                 found = self._overlay(operand, index, last)
+                found = found and found._replace(needs_fence=True)
             case Lookup():
                 found = self._lookup(operand, index, last)
             case _:
                 raise AssertionError(f"{operand} has not been scheduled")
         if found:
             return found
-        lanes = (self.value(operand, _at_lane(index, minimum(k, last)), 0) for k in range(4))
-        return _Value(self.let(f"{vector}({', '.join(f'{v.text}.x' for v in lanes)})"), False)
+        lanes = [self.value(operand, _at_lane(index, minimum(k, last)), 0) for k in range(4)]
+        gathered = self.let(f"{vector}({', '.join(f'{v.text}.x' for v in lanes)})")
+        return _Value(gathered, False, any(lane.needs_fence for lane in lanes))
+
+    def _pointwise(self, operand: Pointwise, index: Sizes, last: Size) -> _Value:
+        args = [self.value(x, index, last) for x in operand.inputs]
+        code, dtypes = operand.code, [x.dtype for x in operand.inputs]
+        if self._module.emulates_int64(operand.dtype, *dtypes):
+            code = int64_emulation.checked(code, dtypes, operand.dtype)
+        texts: list[str] = []
+        for arg, dtype in zip(args, dtypes, strict=True):
+            text = self.fenced(arg, dtype)
+            if text in texts:  # `x - x` is not 0 for NaN
+                text = self.fenced(_Value(text, arg.is_splat, True), dtype)
+            if (operand.raises or code != operand.code) and not arg.is_splat:
+                text = self.masked(text, dtype, last)
+            texts.append(text)
+        code = _WRAP.get(operand.dtype, "{}").format(self._module.expand(code, dtypes[-1], *texts))
+        return _Value(self.let(code), all(arg.is_splat for arg in args), True)
 
     # Each of the next four gives None when the lanes have to be taken one by one.
 

@@ -75,11 +75,20 @@ def kernel(
             trusted=False,
             source=source.removeprefix("\ufeff"),
             tensors=tensors,
+            cut_short=cut_short(name),
         )
 
     sizes = as_sizes(sizes)
     best = wrap_dim(lanes["out"], len(sizes)) if "out" in lanes and sizes else None
     return KernelResult(sizes, convert_dtype(dtype), emit, best)
+
+
+def cut_short(name: str) -> str:
+    """The complaint about a user's kernel whose loops the driver has ended early."""
+    return (
+        f"the driver cut the loops of the kernel {name!r} short, as lavapipe does once an "
+        "invocation has made 65,535 trips; split the work among more invocations"
+    )
 
 
 def _as_operand(name: str, value: Operand | Number | Expr) -> Operand:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -156,9 +155,8 @@ class Module:
 
     def fail(self, error: type[Error], message: str) -> str:
         """The statement that makes the run raise `error(message)`."""
-        code = zlib.crc32(message.encode()) | 1
-        self._faults[message] = Fault(code, error, message)
-        return f"atomicMax(&wgvk_status, {self._uniform(code)});"
+        fault = self._faults[message] = Fault.of(error, message)
+        return f"atomicMax(&wgvk_status, {self._uniform(fault.code)});"
 
     def has_failed(self) -> str:
         """The condition that a kernel has already made the run raise an error."""
@@ -237,6 +235,7 @@ class Module:
         bindings += [BindingType(first + 1, "buffer", "read_write")] * has_status
         source = templates.load("kernel.wgsl").render(
             body=body,
+            trusted=trusted,
             parts=[*self._functions.values(), *declarations],
             workgroup=workgroup,
             group_count=group_count,

@@ -69,6 +69,11 @@ class Node:
         """The operator without its namespace and overload, such as "add"."""
         return self.op.split(".")[1]
 
+    @property
+    def builtin_name(self) -> str:
+        """`base_name` for an operator of ATen or wgvk. Others may mean anything by that name."""
+        return self.base_name if self.op.startswith(("aten.", "wgvk.")) else self.op
+
     def placeholders(self) -> dict[Value, Operand]:
         """Stand-ins for the inputs, enough to learn what the operator makes of them."""
         return {value: Stored(0, value.meta) for value in self.inputs}
@@ -109,6 +114,7 @@ class Program:
     examples: dict[str, int] = field(default_factory=dict)  # a typical value of each symbol
     guards: list[Guard] = field(default_factory=list)
     readings: dict[str, Reading] = field(default_factory=dict)  # for symbols that no size gives
+    strides: dict[Value, Sizes] = field(default_factory=dict)  # that the caller's inputs must have
     precision: str | None = None  # that the passes were run for
     placements: dict[Value, Placement] | None = None  # if given, each node runs as it stands
     _known: set[Value] = field(default_factory=set, repr=False)

@@ -1,6 +1,6 @@
 """Runs torch.export on a module, and steps around its traps."""
 
-import re
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,12 +14,20 @@ from torch.utils import _pytree as pytree
 from wgvk.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from wgvk.fx.calls import bound_arguments, source_of
 from wgvk.fx.importer import Importer
-from wgvk.fx.size_one import dynamic_dims, symbols_wrong_at_one, widened
+from wgvk.fx.observer import Observer
+from wgvk.fx.sandbox import sandboxed
+from wgvk.fx.size_one import dynamic_dims, guard_sizes_of_one, widened
+from wgvk.fx.snapshots import Snapshot
+from wgvk.fx.state import refuse_hidden_state
+from wgvk.fx.strides import guard_strides
+from wgvk.fx.trials import Trials
 from wgvk.ops.registry import has_operator
-from wgvk.tensor.host import as_host, dense, to_torch
+from wgvk.tensor.host import as_host, to_torch
 
 # Whether this returns a view depends on strides, so PyTorch must resolve it to undo mutations.
 _ALWAYS_DECOMPOSED = {"aten.reshape.default"}
+
+_tracing = threading.RLock()  # export keeps its state in globals, and in the module
 
 
 def import_module(
@@ -33,87 +41,129 @@ def import_module(
     if isinstance(module, ExportedProgram):
         if args or kwargs or dynamic_shapes:
             raise ArgumentError("an ExportedProgram has its inputs already; pass no examples")
-        return Importer(decompose(module), keeps_float64)
-    args, kwargs = own_examples(args, kwargs)
-    if not isinstance(dynamic_shapes, Mapping | tuple | list):
-        return Importer(decompose(export(module, args, kwargs, dynamic_shapes)), keeps_float64)
+        with _tracing:
+            return _import_exported(module, keeps_float64)
+    if not isinstance(module, torch.nn.Module):
+        raise ArgumentTypeError(f"expected a torch.nn.Module, not {type(module).__name__}")
+    with borrowed(module):
+        return _import_traced(module, args, kwargs, dynamic_shapes, keeps_float64)
 
-    with _explained("dynamic_shapes does not suit the examples"):
-        dynamic_shapes, dims = dynamic_dims(module, args, kwargs, dynamic_shapes)
+
+@contextmanager
+def borrowed(module: torch.nn.Module) -> Iterator[None]:
+    """Lends a module to one thread's tracing, and gives it back as it was."""
+    with _tracing, Snapshot(module):
+        for part in module.modules():  # export cannot return a Hugging Face decoder's cache
+            if getattr(config := getattr(part, "config", None), "use_cache", None) is True:
+                config.use_cache = False  # type: ignore[union-attr]
+        yield
+
+
+def _import_exported(exported: ExportedProgram, keeps_float64: bool) -> Importer:
+    importer = Importer(decompose(exported), keeps_float64)
+    schemas = [getattr(node.target, "_schema", None) for node in exported.graph.nodes]
+    if exported.example_inputs and any(x.is_mutable or "strided" in x.name for x in schemas if x):
+        trials, observer = Trials(exported.module(), importer), Observer()
+        with sandboxed(trials.module), observer:
+            trials.call(trials.inputs_at({}))
+        if observer.may_depend_on_strides:
+            guard_strides(trials)
+    return importer
+
+
+def _import_traced(
+    module: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any, keeps_float64: bool
+) -> Importer:
+    dims: dict[int, dict[int, Any]] = {}
+    _require_tuple(args)
+    if hasattr(dynamic_shapes, "dynamic_shapes"):  # a collection knows the caller's own tensors
+        with _explained("dynamic_shapes does not suit the examples"):
+            dynamic_shapes = dynamic_shapes.dynamic_shapes(module, tuple(args), dict(kwargs))
+    args, kwargs = own_examples(args, kwargs)
+    if dynamic_shapes is not None:
+        with _explained("dynamic_shapes does not suit the examples"):
+            dynamic_shapes, dims = dynamic_dims(module, args, kwargs, dynamic_shapes)
     declared = [dims.get(id(x), {}) for x in pytree.tree_leaves((args, kwargs))]
     args, kwargs = pytree.tree_map_only(
         torch.Tensor, lambda x: widened(x, dims.get(id(x), {})), (args, kwargs)
     )
-    exported = decompose(export(module, args, kwargs, dynamic_shapes))
-    importer = Importer(exported, keeps_float64)
-    with _without_cache(module):
-        importer.calls.size.rule_out_one(symbols_wrong_at_one(module, exported, declared))
+    observer = Observer()
+    exported = decompose(_export(module, args, kwargs, dynamic_shapes, observer))
+    importer = Importer(exported, keeps_float64, trusts_ones=True)
+    for example, own in zip(importer.traced_inputs, declared, strict=True):
+        for dim, declaration in own.items():
+            importer.calls.size.keep_minimum(
+                example.shape[dim], getattr(declaration, "min", 0) or 0
+            )
+
+    trials = Trials(module, importer)
+    if observer.changes_module:
+        with _explained("the module changes itself, and cannot be called twice", UnsupportedError):
+            refuse_hidden_state(trials)
+    if observer.may_depend_on_strides:
+        guard_strides(trials)
+    guard_sizes_of_one(trials, observer.conditions)
     return importer
 
 
+def _require_tuple(args: Any) -> None:
+    if not isinstance(args, tuple | list):
+        hint = "kwargs=batch" if isinstance(args, Mapping) else "(x,)"
+        raise ArgumentTypeError(f"the example inputs must be a tuple: wgvk.compile(module, {hint})")
+
+
 def own_examples(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Copies as torch tensors. Export takes one tensor that is given twice for one input."""
+    """Copies as torch tensors, in the same order of dims.
+
+    Export takes one tensor that is given twice for one input.
+    """
 
     def own(example: Any) -> Any:
         if isinstance(example, np.ndarray):
             host = as_host(example)
-            return to_torch(dense(host).copy(), host.dtype)
-        if isinstance(example, torch.Tensor):
-            return example.detach().clone(memory_format=torch.contiguous_format)
-        return example
+            order = sorted(range(example.ndim), key=lambda dim: -abs(example.strides[dim]))
+            order = list(range(example.ndim)) if example.flags.c_contiguous else order
+            return to_torch(host.array.transpose(order), host.dtype).permute(
+                [order.index(dim) for dim in range(example.ndim)]
+            )
+        return example.detach().clone() if isinstance(example, torch.Tensor) else example
 
-    if not isinstance(args, tuple | list):
-        hint = "kwargs=batch" if isinstance(args, Mapping) else "(x,)"
-        raise ArgumentTypeError(f"the example inputs must be a tuple: wgvk.compile(module, {hint})")
+    _require_tuple(args)
     # A tokenizer's output is a mapping of a class that export does not know.
     return pytree.tree_map(own, (tuple(args), dict(kwargs)))
 
 
-def export(module: Any, args: Any, kwargs: Any, dynamic_shapes: Any = None) -> ExportedProgram:
-    """`torch.export.export`, for examples from `own_examples`."""
-    if not isinstance(module, torch.nn.Module):
-        raise ArgumentTypeError(f"expected a torch.nn.Module, not {type(module).__name__}")
+def _export(
+    module: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any, observer: Observer
+) -> ExportedProgram:
     with (
         _explained("torch.export could not trace the module"),
-        _without_cache(module),
+        Snapshot(module),
         torch.no_grad(),
-        warnings.catch_warnings(record=True) as notes,
+        warnings.catch_warnings(),
+        observer.watching(module),
     ):
-        warnings.filterwarnings("always", _ASSIGNED)
-        exported = torch.export.export(
+        warnings.filterwarnings("ignore", "The tensor attribute")  # state.py looks into these
+        exported: ExportedProgram = torch.export.export(
             module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False
         )
-    assert isinstance(exported, ExportedProgram)
-    for note in notes:
-        if re.match(_ASSIGNED, str(note.message)):
-            _refuse_state_in_attributes(exported, re.findall(r"self\.([\w.]+)", str(note.message)))
-        else:
-            warnings.warn_explicit(note.message, note.category, note.filename, note.lineno)
     return exported
 
 
-def _refuse_state_in_attributes(exported: ExportedProgram, assigned: list[str]) -> None:
-    """Export freezes a plain attribute, so one that is both read and assigned would go stale."""
-    placeholders = exported.graph.find_nodes(op="placeholder")
-    for node, spec in zip(placeholders, exported.graph_signature.input_specs, strict=True):
-        if spec.target in assigned and node.users:
-            raise UnsupportedError(
-                f"the module keeps state in the attribute {spec.target}; make it a buffer, "
-                "with register_buffer"
-            )
-
-
 @contextmanager
-def _explained(problem: str) -> Iterator[None]:
+def _explained(problem: str, *clear: type[Exception]) -> Iterator[None]:
+    """Makes any error but the `clear` ones an UnsupportedError, with advice if there is some."""
     try:
         yield
+    except clear:
+        raise
     except Exception as error:
         advice = next((text for clue, text in _ADVICE.items() if clue in str(error)), "")
         raise UnsupportedError(f"{problem}: {error}{advice}") from error
 
 
-_ASSIGNED = "The tensor attribute"
 _ADVICE = {
+    "copy__default": "\nIt assigns to a buffer that is unset; give that its first contents.",
     "compiled_fn to be": "\nIt changes a tensor that is no buffer, or that is two buffers at once.",
     "expected sympy.Symbol": "\nA reloaded program cannot have derived dims; compile the module.",
     "Cache": "\nA model cannot return a cache object. Pass use_cache=False.",
@@ -139,20 +189,6 @@ def decompose(exported: ExportedProgram) -> ExportedProgram:
         warnings.simplefilter("ignore", FutureWarning)  # about torch's own use of pytree
         decomposed: ExportedProgram = exported.run_decompositions(decompositions())
     return decomposed
-
-
-@contextmanager
-def _without_cache(module: torch.nn.Module) -> Iterator[None]:
-    """Hugging Face decoders return a cache object by default, which export cannot."""
-    configs = {id(c): c for part in module.modules() if (c := getattr(part, "config", None))}
-    caching = [config for config in configs.values() if getattr(config, "use_cache", None) is True]
-    try:
-        for config in caching:
-            config.use_cache = False
-        yield
-    finally:
-        for config in caching:
-            config.use_cache = True
 
 
 def _refuse_training(exported: ExportedProgram) -> None:

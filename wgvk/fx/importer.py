@@ -21,14 +21,21 @@ _MOST_PLACES = 3
 
 
 class Importer:
-    """Builds `program`, or raises one error that lists everything that stands in the way."""
+    """Builds `program`, or raises one error that lists everything that stands in the way.
 
-    def __init__(self, exported: ExportedProgram, keeps_float64: bool) -> None:
+    Args:
+        trusts_ones: Whether the caller finds out for itself which dynamic sizes can be 1.
+    """
+
+    def __init__(
+        self, exported: ExportedProgram, keeps_float64: bool, trusts_ones: bool = False
+    ) -> None:
         self.program = Program()
         self.rebuild: Callable[[Any], Any] | None = None
         size = SizeConverter(self.program, exported.range_constraints)
         self.calls = Calls(self.program, size, _missing, keeps_float64)
-        self._exported = exported
+        self.exported = exported
+        self.traced_inputs: list[Any] = []  # export's stand-in for each leaf of the arguments
         self._targets: dict[str, Value] = {}  # the states and inputs, by the names that outputs use
         self._problems: dict[str, dict[str, None]] = {}
         self._import_inputs()
@@ -38,10 +45,13 @@ class Importer:
         if self._problems:
             raise UnsupportedError(self._report())
         self._import_outputs()
-        size.add_guards()
+        size.add_guards(trusts_ones)
+        for symbol, known in exported.range_constraints.items() if not trusts_ones else ():
+            with contextlib.suppress(UnsupportedError):  # it is no size of an input
+                size.keep_minimum(symbol, int(known.lower))
 
     def _import_inputs(self) -> None:
-        exported, program, given = self._exported, self.program, []
+        exported, program, given = self.exported, self.program, []
         tensors = {**exported.constants, **exported.state_dict}
         signature = exported.graph_signature
         mutated = {spec.target for spec in signature.output_specs}
@@ -50,6 +60,7 @@ class Importer:
         for node, spec in zip(placeholders, signature.input_specs, strict=True):
             value, tensor = node.meta.get("val"), tensors.get(str(spec.target))
             if spec.kind is InputKind.USER_INPUT:
+                self.traced_inputs.append(value)
                 if isinstance(value, torch.Tensor):
                     value = program.value(map(self.calls.size.declare, value.shape), value.dtype)
                     self._targets[node.name] = value
@@ -88,20 +99,29 @@ class Importer:
             self.calls.values[node] = pytree.tree_map_only(torch.Tensor, self.calls.like, example)
 
     def _import_outputs(self) -> None:
-        exported, results = self._exported, []
+        exported, results = self.exported, []
         (returned,) = exported.graph.output_node().args
         values = self.calls.argument(returned)
         for value, spec in zip(values, exported.graph_signature.output_specs, strict=True):
             if spec.kind is OutputKind.USER_OUTPUT:
                 results.append(value)
             elif target := self._targets.get(str(spec.target)):
-                self.program.update(target, self.program.call("aten.copy", target, value))
+                self._update(str(spec.target), target, value)
             else:
                 raise UnsupportedError(f"the module has an output of kind {spec.kind.name}")
         layout = exported.call_spec.out_spec
         self.program.output(_plain(pytree.tree_unflatten(results, layout)))
         if pytree.tree_structure(self.program.result) != layout:
             self.rebuild = partial(_rebuilt, layout)
+
+    def _update(self, name: str, target: Value, value: Value) -> None:
+        if target in self.program.inputs or value.meta == target.meta:
+            self.program.update(target, self.program.call("aten.copy", target, value))
+        elif self.program.count_uses()[target]:
+            raise UnsupportedError(
+                f"the module replaces its buffer {name}, {target}, with a {value}; a state keeps "
+                "its sizes and dtype"
+            )
 
     def _report(self) -> str:
         lines = ["wgvk cannot run this model, which uses:"]

@@ -1,8 +1,8 @@
 """Runs an ExportedProgram in PyTorch."""
 
-import math
-from collections.abc import Sequence
-from typing import Any
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch.export import ExportedProgram
@@ -10,7 +10,10 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Interpreter, Node
 from torch.utils import _pytree as pytree
 
-from wgvk.errors import ArgumentTypeError
+from wgvk.accuracy import relative_error
+from wgvk.errors import ArgumentTypeError, UnsupportedError
+from wgvk.fx.calls import name_of
+from wgvk.tensor.host import as_host, to_numpy
 
 
 def flat_inputs(exported: ExportedProgram, args: Any, kwargs: Any) -> list[Any]:
@@ -25,32 +28,60 @@ def flat_inputs(exported: ExportedProgram, args: Any, kwargs: Any) -> list[Any]:
     return inputs
 
 
+class Traced(NamedTuple):
+    """What running a graph gave. `inputs` and `states` are as the call leaves them."""
+
+    results: list[Any]
+    inputs: list[Any]
+    states: dict[str, Any]
+    values: dict[Node, Any]  # of all nodes, if they were kept
+
+
 def run_graph(
-    exported: ExportedProgram, inputs: Sequence[Any], keep: bool
-) -> tuple[list[Any], dict[Node, Any]]:
-    """The outputs of a functional program and, if it is to `keep` them, all nodes' results."""
-    signature, given = exported.graph_signature, iter(inputs)
-    weights = {**exported.constants, **exported.state_dict}
+    exported: ExportedProgram,
+    inputs: Sequence[Any],
+    states: Mapping[str, Any] = {},
+    size_of: Callable[[torch.SymInt], int] | None = None,
+    keep: bool = False,
+) -> Traced:
+    """Runs a functional program.
+
+    Args:
+        states: Contents for some of its buffers.
+        size_of: Works out a size as wgvk does, from the expression that export has simplified.
+    """
+
+    class Sized(Interpreter):
+        def run_node(self, node: Node) -> Any:
+            if size_of and isinstance(size := node.meta.get("val"), torch.SymInt):
+                with contextlib.suppress(UnsupportedError):
+                    return size_of(size)
+            is_check = name_of(node).startswith("aten._assert")
+            return None if is_check else super().run_node(node)
+
+    signature = exported.graph_signature
+    users = [spec.arg.name for spec in signature.input_specs if spec.kind is InputKind.USER_INPUT]
+    given = list(inputs)
+    remaining, weights = iter(inputs), {**exported.constants, **exported.state_dict, **states}
     arguments = [
-        next(given) if spec.kind is InputKind.USER_INPUT else weights[str(spec.target)]
+        next(remaining) if spec.kind is InputKind.USER_INPUT else weights[str(spec.target)]
         for spec in signature.input_specs
     ]
-    interpreter = Interpreter(exported.graph_module, garbage_collect_values=not keep)
+    interpreter = Sized(exported.graph_module, garbage_collect_values=not keep)
     with torch.no_grad():
-        results = zip(
-            interpreter.run(*arguments, enable_io_processing=False),
-            signature.output_specs,
-            strict=True,
-        )
-    return [y for y, spec in results if spec.kind is OutputKind.USER_OUTPUT], dict(interpreter.env)
+        outputs = interpreter.run(*arguments, enable_io_processing=False)
+    traced = Traced([], given, {}, dict(interpreter.env))
+    for value, spec in zip(outputs, signature.output_specs, strict=True):
+        if spec.kind is OutputKind.USER_OUTPUT:
+            traced.results.append(value)
+        elif spec.kind is OutputKind.USER_INPUT_MUTATION:
+            given[users.index(str(spec.target))] = value
+        else:
+            traced.states[str(spec.target)] = value
+    return traced
 
 
-def relative_error(got: Any, want: torch.Tensor) -> float:
-    """The L2 error. It is infinite if NaN or infinity are misplaced, or if integers differ."""
-    got = torch.as_tensor(got)
-    if not want.is_floating_point():
-        return 0.0 if torch.equal(got, want) else math.inf
-    got, want = got.double(), want.double()
-    is_same = (got == want) | (got.isnan() & want.isnan())
-    difference = torch.where(is_same, 0, got - want).nan_to_num(math.inf, math.inf, math.inf).norm()
-    return float(difference / want.nan_to_num(0, 0, 0).norm()) if difference else 0.0
+def error_of(got: Any, want: torch.Tensor) -> float:
+    """`relative_error` for torch tensors."""
+    hosts = (as_host(x.cpu() if isinstance(x, torch.Tensor) else x) for x in (got, want))
+    return relative_error(*(to_numpy(host.array, host.dtype) for host in hosts))

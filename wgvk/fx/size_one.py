@@ -5,16 +5,23 @@ where the module asked. Most programs are right for 1 all the same; this finds t
 """
 
 import contextlib
-from collections.abc import Mapping
+import math
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from functools import reduce
+from itertools import combinations
 from typing import Any
 
 import torch
-from torch.export import Dim, ExportedProgram
+from torch.export import Dim
 from torch.export.dynamic_shapes import _combine_args, _tree_map_with_path
-from torch.export.graph_signature import InputKind
-from torch.utils import _pytree as pytree
 
-from wgvk.fx.reference import flat_inputs, relative_error, run_graph
+from wgvk.errors import ArgumentError, UnsupportedError
+from wgvk.fx.sizes import NOT_ONE
+from wgvk.fx.trials import Point, Trials, random_floats, random_positives
+from wgvk.layout.guards import Guard
+from wgvk.layout.symbolic import Size, bounds, maximum, minimum, surely_less
+
+_MOST_POINTS = 64
 
 
 def dynamic_dims(
@@ -50,66 +57,51 @@ def widened(example: torch.Tensor, dims: Mapping[int, Any]) -> torch.Tensor:
     return example
 
 
-def symbols_wrong_at_one(
-    module: torch.nn.Module, exported: ExportedProgram, declared: list[dict[int, Any]]
-) -> set[Any]:
-    """The symbols that may not be 1: by their `min`, or since the program then leaves the module.
+def guard_sizes_of_one(trials: Trials, conditions: Iterable[Any]) -> None:
+    """Makes calls refuse the sizes at which the module does something else than its trace.
 
-    Both run in PyTorch, on the examples cut down to that size.
+    Args:
+        conditions: What the module has asked of its sizes. Each must hold in a call, unless a size
+            is 1 and the other branch has been found to compute the same.
     """
-    specs = zip(
-        exported.graph.find_nodes(op="placeholder"),
-        exported.graph_signature.input_specs,
-        strict=True,
-    )
-    traced = [node.meta.get("val") for node, spec in specs if spec.kind is InputKind.USER_INPUT]
-    sizes = [
-        {
-            dim: n.node.expr
-            for dim, n in enumerate(getattr(x, "shape", ()))
-            if isinstance(n, torch.SymInt)
-        }
-        for x in traced
-    ]
-    wrong = {
-        size
-        for own, dims in zip(sizes, declared, strict=True)
-        for dim, size in own.items()
-        if (getattr(dims.get(dim), "min", None) or 0) > 1
-    }
-    examples = flat_inputs(exported, *exported.example_inputs)
-    lengths = {
-        size: x.shape[dim]
-        for x, own in zip(examples, sizes, strict=True)
-        for dim, size in own.items()
-        if size.is_Symbol and size not in wrong
-    }
-    # Sizes that are equal in the examples may have to be equal, or may not.
-    alone = {frozenset([symbol]) for symbol in lengths}
-    together = {frozenset(s for s in lengths if lengths[s] == n) for n in lengths.values()}
-
-    def agrees(ones: frozenset[Any]) -> bool:
-        inputs = []
-        for x, own in zip(examples, sizes, strict=True):
-            for dim, size in own.items():
-                if (cut := size.subs(dict.fromkeys(ones, 1))).is_Integer:
-                    x = x.narrow(dim, 0, int(cut))
-            inputs.append(x.clone() if isinstance(x, torch.Tensor) else x)
-        got, _ = run_graph(exported, inputs, keep=False)
-        buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
-        args, kwargs = pytree.tree_unflatten(inputs, exported.call_spec.in_spec)
-        want = pytree.tree_leaves(torch.func.functional_call(module, buffers, args, kwargs))
-        return all(map(_are_close, got, want))
-
-    for ones in alone | together:
-        # Sizes that PyTorch cannot run are caught by the Program's own checks.
-        with contextlib.suppress(Exception), torch.no_grad():
-            wrong |= set() if agrees(ones) else ones
-    return wrong
+    program, slacks = trials.program, dict[Any, Size]()
+    for condition in conditions:
+        with contextlib.suppress(UnsupportedError):  # it is about data, or about floats
+            slacks[condition] = trials.size.slack(condition)
+    sizes = {str(size): size for size in trials.size.symbols if bounds(size)[0] == 1}
+    harmless = set[Any]()
+    for count in range(1, len(sizes) + 1):
+        if sum(math.comb(len(sizes), k + 1) for k in range(count)) > max(_MOST_POINTS, len(sizes)):
+            above_one = sum(minimum(size - 1, 1) for size in sizes.values())
+            too_many = f"{count} or more dynamic sizes cannot be 1 at once; fix some of them"
+            program.guards.append(
+                Guard(above_one - len(sizes) + count - 1, too_many, ArgumentError)
+            )
+            break
+        for names in combinations(sizes, count):
+            if trials.accepts(point := dict.fromkeys(names, 1)):
+                symbols = trials.symbols_at(point)
+                broken = {key for key, slack in slacks.items() if symbols.evaluate(slack) < 0}
+                if _is_right_at(trials, point, broken):
+                    harmless |= broken
+                else:
+                    slack = sum(sizes[name] - 1 for name in names) - 1
+                    program.guards.append(Guard(slack, NOT_ONE, ArgumentError))
+    for condition, slack in slacks.items():
+        if condition in harmless:
+            slack = reduce(maximum, (1 - size for size in sizes.values()), slack)
+        if not surely_less(-1, slack):
+            program.guards.append(trials.size.guard(condition, slack))
 
 
-def _are_close(got: Any, want: Any) -> bool:
-    if not isinstance(want, torch.Tensor):
-        return bool(got == want)
-    tolerance = max(1e-4, 8 * torch.finfo(want.dtype).eps) if want.is_floating_point() else 0
-    return got.shape == want.shape and relative_error(got, want) <= tolerance
+def _is_right_at(trials: Trials, point: Point, broken: Collection[Hashable]) -> bool:
+    """`broken` are the conditions that do not hold at that point."""
+    draws = [lambda x: x, random_floats, random_positives]
+    runs = [run for draw in (draws if broken else draws[1:2]) if (run := trials.run(point, draw))]
+    if runs and not broken:
+        return runs[0].agrees
+    usual = trials.run({}, draws[0])
+    if usual is None:  # PyTorch cannot run it at all, as with an operator that only wgvk has
+        return not broken
+    runs = runs or list(filter(None, [trials.run(point, draws[0])]))
+    return bool(runs) and all(run.agrees for run in runs) and runs[0].kinks == usual.kinks

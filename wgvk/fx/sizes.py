@@ -1,7 +1,7 @@
 """PyTorch's symbolic integers, and the conditions on them, as wgvk's."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import partial, reduce
 from typing import Any
 
@@ -14,6 +14,11 @@ from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import Guard
 from wgvk.layout.symbolic import Size, ceil_div, maximum, minimum, product, surely_less
 from wgvk.ops.images.coordinates import scaled_size
+
+NOT_ONE = (
+    "a dynamic size cannot be 1: its min is higher, or the module then does something else; "
+    "compile a second model with that size fixed"
+)
 
 
 class SizeConverter:
@@ -41,15 +46,16 @@ class SizeConverter:
     def __call__(self, size: Any) -> Size:
         return self._convert(size.node.expr) if isinstance(size, torch.SymInt) else int(size)
 
-    def rule_out_one(self, symbols: Iterable[Any]) -> None:
-        """Makes calls refuse a size of 1 for these."""
-        message = (
-            "a dynamic size cannot be 1: its min is higher, or the module then does something "
-            "else; compile a second model with that size fixed"
-        )
-        self._program.guards += [
-            Guard(self._convert(s) - 2, message, ArgumentError) for s in symbols
-        ]
+    @property
+    def symbols(self) -> list[Size]:
+        """Those that the inputs have brought."""
+        return list(self._symbols.values())
+
+    def keep_minimum(self, size: Any, least: int) -> None:
+        """Makes calls refuse a size of 1 if it has been declared to be larger."""
+        if least > 1:
+            own = self(size) if isinstance(size, int | torch.SymInt) else self._convert(size)
+            self._program.guards.append(Guard(own - 2, NOT_ONE, ArgumentError))
 
     def as_float(self, expression: Any) -> Any:
         """A float that depends on sizes, such as a square root, as a tensor of rank 0."""
@@ -65,22 +71,30 @@ class SizeConverter:
         operator = partial(call, f"aten.{_FLOAT_OPERATORS[kind]}")
         return reduce(operator, others, first) if others else operator(first)
 
-    def add_guards(self) -> None:
-        """Makes calls check what the trace assumed, such as which way an `if` on a size went."""
+    def add_guards(self, trusts_ones: bool) -> None:
+        """Makes calls check what the trace assumed, such as which way an `if` on a size went.
+
+        Args:
+            trusts_ones: Leaves out that a size is not 1, which PyTorch asks to work out strides.
+        """
         if self._environment is None:
             return
         later = self._environment.deferred_runtime_asserts.values()
         for guard in [*self._environment.guards, *(check for checks in later for check in checks)]:
             condition = self._environment.replace(guard.expr)
-            is_about_one = isinstance(condition, sympy.Ne) and condition.rhs == 1
-            if not is_about_one and not surely_less(-1, slack := self._slack(condition)):
-                message = (
-                    f"the module was traced for sizes with {condition}, and that does not hold"
-                )
-                self._program.guards.append(Guard(slack, message, ArgumentError))
+            is_trusted = trusts_ones and isinstance(condition, sympy.Ne) and condition.rhs == 1
+            if not is_trusted and not surely_less(-1, slack := self._slack(condition)):
+                self._program.guards.append(self.guard(condition, slack))
+
+    def guard(self, condition: Any, slack: Size) -> Guard:
+        message = f"the module was traced for sizes with {condition}, and that does not hold"
+        return Guard(slack, message, ArgumentError)
+
+    def slack(self, condition: Any) -> Size:
+        """An integer that is negative just where a condition of the trace is false."""
+        return self._slack(condition.xreplace(self._environment.replacements))
 
     def _slack(self, condition: Any) -> Size:
-        """An integer that is negative just where the condition is false."""
         if isinstance(condition, sympy.And | sympy.Or):
             pick = minimum if isinstance(condition, sympy.And) else maximum
             return reduce(pick, map(self._slack, condition.args))

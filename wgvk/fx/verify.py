@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
+from torch.utils import _pytree as pytree
 
 from wgvk.compiler.program import Program, Value
 from wgvk.fx.calls import name_of, source_of
-from wgvk.fx.export import decompose, export, own_examples
-from wgvk.fx.importer import Importer
-from wgvk.fx.reference import flat_inputs, relative_error, run_graph
+from wgvk.fx.export import borrowed, import_module, own_examples
+from wgvk.fx.reference import error_of, flat_inputs, run_graph
+from wgvk.fx.sandbox import sandboxed
 from wgvk.model.model import Model
 
 _NARROW = (torch.float16, torch.bfloat16)
@@ -24,7 +25,8 @@ class Verdict:
     """What `wgvk.verify` found. It is true if the outputs agree.
 
     Attributes:
-        error: The relative L2 error of the operator's result, or else of the worst output.
+        error: That of the operator's result, or else of the worst output: the relative L2 error,
+            or the worst element's if that is larger.
         operator: The first operator whose result is off by more than `tolerance`.
         source: The line of the module that it comes from.
     """
@@ -58,15 +60,14 @@ def compare(
     has_halves: bool,
 ) -> Verdict:
     """`wgvk.verify`."""
-    if isinstance(module, ExportedProgram) and not args and not kwargs and module.example_inputs:
+    is_exported = isinstance(module, ExportedProgram)
+    if is_exported and not args and not kwargs and module.example_inputs:
         args, kwargs = module.example_inputs
-    args, kwargs = own_examples(args, kwargs)
-    exported = decompose(
-        module if isinstance(module, ExportedProgram) else export(module, args, kwargs)
-    )
-    importer = Importer(exported, keeps_float64=False)
-    program = importer.program
-    _, expected = run_graph(exported, flat_inputs(exported, args, kwargs), keep=True)
+    importer = import_module(module, *(((), {}) if is_exported else (args, kwargs)), None, False)
+    program, (args, kwargs) = importer.program, own_examples(args, kwargs)
+    inputs = flat_inputs(importer.exported, args, kwargs)
+    traced = run_graph(importer.exported, inputs, keep=True)
+    expected = traced.values
     # A node with several results is followed by one that picks each result in use.
     wanted = {
         value: node
@@ -82,9 +83,7 @@ def compare(
         part.result, part.updates = values, {}
         with build(part) as model:
             results = model(*args, **kwargs)
-        return [
-            relative_error(y, expected[wanted[x]]) for x, y in zip(values, results, strict=True)
-        ]
+        return [error_of(y, expected[wanted[x]]) for x, y in zip(values, results, strict=True)]
 
     outputs = [value for value in program.outputs if value in wanted]
     worst = max(errors(outputs)) if outputs else 0.0
@@ -94,4 +93,11 @@ def compare(
                 call = node.args[0] if name_of(node) == "getitem" else node
                 assert isinstance(call, Node)
                 return Verdict(error, tolerance, name_of(call), source_of(call))
+    elif not is_exported:
+        with borrowed(module), sandboxed(module):
+            results = pytree.tree_leaves(module(*args, **kwargs))
+            pairs = zip(traced.results, results, strict=True)
+            gaps = [error_of(*pair) for pair in pairs if isinstance(pair[1], torch.Tensor)]
+        if max(gaps, default=0) > tolerance:
+            return Verdict(max(gaps), tolerance, "torch.export", "the module's forward")
     return Verdict(worst, tolerance)

@@ -1,5 +1,6 @@
 """The things that a queue can be asked to do."""
 
+import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,10 @@ class Fault(NamedTuple):
     code: int
     error: type[Error]
     message: str
+
+    @classmethod
+    def of(cls, error: type[Error], message: str) -> "Fault":
+        return cls(zlib.crc32(message.encode(errors="replace")) | 1, error, message)
 
 
 class Launch(NamedTuple):

@@ -15,6 +15,7 @@ from wgvk.gpu.pipelines import Pipeline, Shader
 from wgvk.gpu.queue import Queue
 from wgvk.gpu.resources import Device
 from wgvk.gpu.transfer import Transfers
+from wgvk.gpu.triton import isolate_triton
 from wgvk.gpu.tunings import read_tunings
 from wgvk.gpu.workers import workers
 
@@ -65,6 +66,7 @@ class Context:
         useful = _USEFUL_FEATURES + (SHARED_MEMORY,) * (kind is not AdapterClass.DISCRETE)
         self._device = device or self._open(useful if features is None else features, limits or {})
         protect(self._device)
+        isolate_triton()
         self.traits = Traits.of(self._device, kind, check_bounds, read_tunings(self.adapter))
         logging.getLogger("wgvk").info("opened %s, as a %s adapter", self.name, kind)
         self.compiled_shaders = 0

@@ -204,7 +204,7 @@ class OperatorNode(ExecuteNode):
                 if output
             ]
             builder = Builder(graph.context.traits, graph.symbols, len(self._memory))
-            builder.half_weights = graph.config.half_weights
+            builder.half_weights, builder.stops_at_fault = graph.config.half_weights, True
             if graph.config.enable_local_wg_size_override:
                 builder.set_map_workgroup(math.prod(graph.config.local_wg_size_override))
             builder.assign_all(pairs, {x.slot for x in operands}, self.name)

@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from wgvk.errors import ArgumentError, ArgumentTypeError
-from wgvk.gpu.commands import Launch
+from wgvk.codegen.custom import cut_short
+from wgvk.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from wgvk.gpu.adapter import AdapterClass, class_of
+from wgvk.gpu.commands import Fault, Launch
 from wgvk.gpu.memory import Allocation
 from wgvk.gpu.native import BufferRange
 from wgvk.gpu.pipelines import BindingType, Shader
 from wgvk.gpu.resources import Buffer
 from wgvk.graph.nodes import ExecuteNode, ResizeFunction
-from wgvk.graph.shader_interface import read_interface
+from wgvk.graph.shader_interface import read_interface, with_loop_check
 from wgvk.graph.tensors import TmpTensor
 from wgvk.graph.values import ValueRef
 from wgvk.layout.dtypes import Array, ScalarType
@@ -56,7 +58,16 @@ class ShaderNode(ExecuteNode):
         source = source.removeprefix("\ufeff")
         self._bindings, self._workgroup = read_interface(source)
         self._global_size = global_size
-        self._pipeline = graph.context.pipeline(Shader(source, self._bindings), name)
+        shader, self._faults = Shader(source, self._bindings), tuple[Fault, ...]()
+        if class_of(graph.context.adapter) is AdapterClass.CPU:
+            self._faults = (Fault.of(UnsupportedError, cut_short(name)),)
+            numbers = {binding.number for binding in self._bindings}
+            self._status = min(set(range(len(numbers) + 1)) - numbers)
+            shader = Shader(
+                with_loop_check(source, self._status, self._faults[0].code),
+                (*self._bindings, BindingType(self._status, "buffer", "read_write")),
+            )
+        self._pipeline = graph.context.pipeline(shader, name)
         written = (self._arguments.get(b.number) for b in self._bindings if b.access != "read")
         refs = (ref for ref in written if isinstance(ref, int | TmpTensor))
         self.writes = [graph.get_tensor(ref) for ref in map(int, refs) if graph.val_is_tensor(ref)]
@@ -80,9 +91,13 @@ class ShaderNode(ExecuteNode):
                     f"{self.name}: binding {binding.number} is written, so binding "
                     f"{others[0].number} cannot be the same memory"
                 )
-        group = self._pipeline.bind((b.number, self._entry(b, a)) for b, a in memory.items())
+        entries = [(b.number, self._entry(b, a)) for b, a in memory.items()]
+        entries += [(self._status, graph.context.queue.status_range) for _ in self._faults]
+        launch = Launch(
+            self.name, self._pipeline, self._pipeline.bind(entries), (x, y, z), self._workgroup
+        )
         if x * y * z:
-            graph.record([Launch(self.name, self._pipeline, group, (x, y, z), self._workgroup)])
+            graph.record([launch._replace(faults=self._faults)])
 
     def _memory(self, graph: ComputeGraph, argument: Any) -> Allocation:
         argument = argument(graph) if callable(argument) else argument

@@ -1,13 +1,16 @@
-"""Reads the bindings and the workgroup size from a whole WGSL shader."""
+"""Reads the bindings and the workgroup size from a whole WGSL shader, and wraps its entry point."""
 
 import re
 from typing import NamedTuple
 
+from wgvk.codegen import templates
 from wgvk.errors import ShaderError, UnsupportedError
 from wgvk.gpu.pipelines import BindingType
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _VARIABLE = re.compile(r"((?:@\w+\s*\([^)]*\)\s*)+)var\s*(?:<([^>]*)>)?\s*(\w+)\s*:\s*([^;]+);")
+_ATTRIBUTE = r"@\w+\s*(?:\([^)]*\))?"
+_ENTRY = re.compile(rf"((?:{_ATTRIBUTE}\s*)+)fn\s+(\w+)\s*\(([^{{]*)\)\s*{{")
 _SAMPLE_TYPES = {"f32": "unfilterable-float", "i32": "sint", "u32": "uint"}
 
 
@@ -29,6 +32,30 @@ def read_interface(source: str) -> Interface:
     x, y, z = [*map(int, numbers), 1, 1][:3]
     found = (_binding(*variable) for variable in _VARIABLE.findall(source))
     return Interface(tuple(sorted(found)), (x, y, z))
+
+
+def with_loop_check(source: str, status_binding: int, code: int) -> str:
+    """The shader, which now reports `code` if the driver cuts its loops short. Its lines stay."""
+    bare = _COMMENT.sub(_blanked, source)
+    entry = next((found for found in _ENTRY.finditer(bare) if "@compute" in found[1]), None)
+    if entry is None:
+        return source  # the compiler will say what is wrong with it
+    attributes, name, parameters = entry.groups()
+    return templates.load("custom/checked_entry.wgsl").render(
+        source=bare[: entry.start()]
+        + re.sub(_ATTRIBUTE, _blanked, entry[0])
+        + source[entry.end() :],
+        attributes=attributes,
+        name=name,
+        parameters=parameters,
+        arguments=re.findall(r"(\w+)\s*:", parameters),
+        status_binding=status_binding,
+        code=code,
+    )
+
+
+def _blanked(found: re.Match[str]) -> str:
+    return re.sub(r"\S", " ", found[0])
 
 
 def _binding(attributes: str, space: str, name: str, type: str) -> BindingType:

@@ -13,11 +13,12 @@ from wgvk.gpu.memory import Allocation
 from wgvk.gpu.staging import StagingBuffer
 from wgvk.layout.dtypes import Array
 from wgvk.layout.symbolic import Expr
+from wgvk.model.gradients import needing_gradients, refuse_writes, without_gradient
 from wgvk.model.out_arguments import Given, check_changeable, destinations
 from wgvk.model.signature import Signature
 from wgvk.tensor import foreign
 from wgvk.tensor.copy import copy_
-from wgvk.tensor.host import is_torch_tensor, to_numpy, to_torch
+from wgvk.tensor.host import is_torch_tensor, new_torch_tensor, to_numpy
 from wgvk.tensor.vtensor import vTensor
 from wgvk.trees import leaves, map_leaves
 
@@ -45,8 +46,8 @@ class Runner:
         inputs, sizes = self.signature.check(named)
         take: Callable[[vTensor, StagingBuffer], Any]
         if stays_on_gpu := any(isinstance(x, vTensor) for x in inputs):
-            take = partial(_as_device_tensor, [x for _, x in named])
-            take = _as_vtensor if any(isinstance(x, vTensor) for _, x in named) else take
+            is_own = any(isinstance(x, vTensor) for _, x in named)
+            take = _as_vtensor if is_own else _as_device_tensor
         else:
             take = _as_torch if any(is_torch_tensor(x) for _, x in named) else _as_array
         graph.symbols.update(sizes)
@@ -56,6 +57,9 @@ class Runner:
             take = partial(_into, iter(places))
         for at in self._updated:
             check_changeable(at, named, inputs, places)
+        recorded = needing_gradients(x for _, x in named)
+        if places or self._updated:
+            refuse_writes(recorded + needing_gradients(x for x, _ in places))
         for (tensor, staging), given in zip(self.inputs, inputs, strict=True):
             graph.fit_staging(staging)
             if isinstance(given, vTensor):
@@ -66,7 +70,9 @@ class Runner:
         graph.execute(fetch_outputs=not stays_on_gpu)
         graph.context.queue.enqueue(self._commit)
         outputs = iter(self.outputs)
-        result = map_leaves(lambda _: take(*next(outputs)), self.program.result, Value)
+        result = map_leaves(
+            lambda _: without_gradient(take(*next(outputs)), recorded), self.program.result, Value
+        )
         for at, (tensor, _) in zip(self._updated, outputs, strict=True):
             _write(named[at][1], tensor)
         if stays_on_gpu or out is not None:
@@ -90,7 +96,7 @@ def _into(places: Iterator[Given], tensor: vTensor, staging: StagingBuffer) -> A
 
 def _write(dest: Any, tensor: vTensor) -> None:
     if foreign.bridge and foreign.bridge.owns(dest):
-        dest.copy_(foreign.bridge.copy_of(tensor, ()))
+        dest.copy_(foreign.bridge.copy_of(tensor))
     else:
         copy_(dest, tensor)
 
@@ -106,7 +112,9 @@ def _as_array(tensor: vTensor, staging: StagingBuffer) -> Any:
 
 
 def _as_torch(tensor: vTensor, staging: StagingBuffer) -> Any:
-    return to_torch(_read(tensor, staging), tensor.dtype)
+    result, elements = new_torch_tensor(tensor.sizes, tensor.dtype)
+    staging.read(elements)
+    return result
 
 
 def _as_vtensor(tensor: vTensor, staging: StagingBuffer) -> Any:
@@ -114,6 +122,6 @@ def _as_vtensor(tensor: vTensor, staging: StagingBuffer) -> Any:
     return copy_(vTensor.over(Allocation.recycled(tensor.context, meta), meta), tensor)
 
 
-def _as_device_tensor(inputs: Sequence[object], tensor: vTensor, staging: StagingBuffer) -> Any:
+def _as_device_tensor(tensor: vTensor, staging: StagingBuffer) -> Any:
     assert foreign.bridge
-    return foreign.bridge.copy_of(tensor, inputs)
+    return foreign.bridge.copy_of(tensor)

@@ -61,6 +61,7 @@ def dump_program(program: Program, name_array: Callable[[Array], Any]) -> dict[s
             [dump(g.slack), g.message, g.error.__name__] for g in dict.fromkeys(program.guards)
         ],
         "readings": dump(tuple((name, *reading) for name, reading in program.readings.items())),
+        "strides": dump(tuple(program.strides.items())),
         "precision": program.precision,
         "placements": placed and [[numbers[x], *at] for x, at in placed.items() if x in numbers],
     }
@@ -106,6 +107,7 @@ def load_program(
     if not all(isinstance(guard.slack, int | Expr) for guard in program.guards):
         raise FileError("it has a guard that is no integer")
     program.readings = {name: Reading(*rest) for name, *rest in load(data["readings"])}
+    program.strides = dict(load(data.get("strides", [])))
     program.precision = data["precision"]
     if data["placements"] is not None:
         program.placements = {values[x]: Placement(*at) for x, *at in data["placements"]}

@@ -12,7 +12,7 @@ from wgvk.layout.guards import check_guards
 from wgvk.layout.symbolic import Expr, Symbols, substitute, symbols_in
 from wgvk.tensor import foreign
 from wgvk.tensor.copy import from_vulkan
-from wgvk.tensor.host import HostTensor, as_host, to_bfloat16
+from wgvk.tensor.host import HostTensor, as_host, is_torch_tensor, to_bfloat16
 from wgvk.tensor.vtensor import vTensor
 from wgvk.trees import leaves, map_leaves
 
@@ -26,6 +26,7 @@ class Signature:
 
     def __init__(self, program: Program) -> None:
         self._parameters, self._inputs = program.parameters, program.inputs
+        self._strides = {self._inputs.index(x): strides for x, strides in program.strides.items()}
         self._positional = len(program.parameters) - program.keyword_only
         self._guards = list(dict.fromkeys(program.guards))
         self._solved: dict[tuple[_Shapes, tuple[int, ...]], dict[str, int]] = {}
@@ -92,6 +93,8 @@ class Signature:
             if len(self._solved) >= _KEPT_SHAPES:
                 self._solved.clear()
             self._solved[shapes, read] = solved
+        for at, strides in self._strides.items():
+            _check_strides(*named[at], shapes[at], [int(substitute(n, solved)) for n in strides])
         return tensors, solved
 
     def _solve(self, names: Sequence[str], shapes: _Shapes, read: Sequence[int]) -> dict[str, int]:
@@ -141,6 +144,20 @@ def made_up_arguments(program: Program) -> dict[str, Any]:
         made[value].array.flat[position] = program.examples.get(name, 0)
     arguments: dict[str, Any] = map_leaves(made.__getitem__, program.parameters, Value)
     return arguments
+
+
+def _check_strides(name: str, argument: Any, shape: Sequence[int], wanted: Sequence[int]) -> None:
+    if isinstance(argument, np.ndarray):
+        given = [stride // argument.itemsize for stride in argument.strides]
+    elif is_torch_tensor(argument):
+        given = list(argument.stride())
+    else:  # it has no strides in PyTorch's sense
+        return
+    if all(shape) and any(n > 1 and a != b for n, a, b in zip(shape, given, wanted, strict=True)):
+        raise ArgumentError(
+            f"{name} must have the strides {wanted}, not {given}: the module's results depend on "
+            "them, as with as_strided or a write to a reshaped tensor"
+        )
 
 
 def _element(name: str, tensor: Input, position: int) -> int:

@@ -15,6 +15,7 @@ from wgvk.gpu.staging import elements_in
 from wgvk.gpu.transfer import copy_array, whole_words
 from wgvk.layout.symbolic import Expr
 from wgvk.model.bundle import Bundle
+from wgvk.model.gradients import needing_gradients
 from wgvk.model.runner import Runner
 from wgvk.tensor.host import HostTensor, is_torch_tensor, to_numpy, to_torch
 from wgvk.trees import map_leaves
@@ -64,7 +65,7 @@ class _Lane:
         )
         inputs, sizes = runner.signature.check(named)
         hosts = [x for x in inputs if isinstance(x, HostTensor)]
-        if runner.has_effects or len(hosts) < len(inputs):
+        if runner.has_effects or needing_gradients(x for _, x in named) or len(hosts) < len(inputs):
             result = runner(args, kwargs)
             return lambda: result
 

@@ -1,6 +1,6 @@
 """Elementwise arithmetic, comparison and selection."""
 
-from wgvk.codegen.operands import Fill, Operand, Pointwise, View
+from wgvk.codegen.operands import Operand, Pointwise
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.ops.promotion import (
@@ -19,12 +19,6 @@ from wgvk.ops.promotion import (
 from wgvk.ops.registry import operator
 
 Bool = ScalarType.Bool
-
-
-def _is_zero(x: OperandLike) -> bool:
-    while isinstance(x, View):
-        x = x.source
-    return (x.value if isinstance(x, Fill) else x) == 0
 
 
 def _factor(y: OperandLike, dtype: ScalarType) -> OperandLike:
@@ -54,16 +48,12 @@ def sub(x: OperandLike, y: OperandLike, alpha: Scalar = 1) -> Operand:
     dtype = result_type(x, y)
     if dtype is Bool:
         raise ArgumentTypeError("bool tensors cannot be subtracted; use ^")
-    if isinstance(x, Operand) and x is y and alpha == 1:
-        return mul(absolute(x), 0)  # a compiler would make it 0 even for NaN
     return pointwise("{0} - {1}", x, _scaled(y, alpha, dtype), dtype=dtype)
 
 
 @operator("aten.mul.Tensor", "aten.mul.Scalar")
 def mul(x: OperandLike, y: OperandLike) -> Operand:
     dtype = result_type(x, y)
-    if dtype.is_floating_point and (_is_zero(x) or _is_zero(y)):
-        return pointwise("{fn.basic.product_with_zero}({0}, {1})", x, y)
     return pointwise(
         "{0} & {1}" if dtype is Bool else "{0} * {1}", x, _factor(y, dtype), dtype=dtype
     )

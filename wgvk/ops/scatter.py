@@ -29,7 +29,7 @@ from wgvk.ops.indexing import (
 from wgvk.ops.kernels.put import patch
 from wgvk.ops.kernels.reduce import monoid, reduce
 from wgvk.ops.kernels.segments import segment_ends, segment_ranges, segment_totals
-from wgvk.ops.pointwise import add, div, eq, gt, maximum, mul, sub, where
+from wgvk.ops.pointwise import add, div, eq, ge, gt, lt, maximum, mul, sub, where
 from wgvk.ops.promotion import (
     OperandLike,
     Scalar,
@@ -101,9 +101,15 @@ class _Routes:
 
 
 def _places(indices: Sequence[Operand], limits: Sequence[Size], complaint: str) -> Operand:
-    """The row-major place, in int32, that checked indices into several dims stand for."""
+    """The row-major place, in int32, that checked indices into several dims stand for.
+
+    An index that is out of range raises, and stands for the place past the end, so changes nothing.
+    """
     numbered = IndexValue(limits, lambda index: flatten(index, limits))
-    return Lookup(numbered, indices, limits, lambda _, picked: picked, complaint)
+    places: Operand = Lookup(numbered, indices, limits, lambda _, picked: picked, complaint)
+    for index, limit in zip(indices, limits, strict=True):
+        places = where(mul(ge(index, 0), lt(index, limit)), places, product(limits))
+    return places
 
 
 def _scatter(
@@ -264,6 +270,7 @@ def _put_masked(x: Operand, dim: int, mask: Operand, values: Operand, accumulate
         selected = numbers.pad(dim, 1, 0).narrow(dim, mask.numel, 1)
         complaint = f"a mask selects other than the {count} elements that it has values for"
         values = take_or(0, values, dim, provided(eq(selected, count), numbers, complaint))
+        chosen = mul(chosen, eq(selected, count))
     return where(chosen, add(flat, values) if accumulate else values, flat).reshape(*x.sizes)
 
 
@@ -277,4 +284,5 @@ def masked_scatter(x: Operand, mask: Operand, source: Operand) -> Operand:
     numbers = scan(mask.reshape(mask.numel).to(Int), 0, "sum")
     complaint = f"a mask selects more elements than its source {source} has"
     taken = take_or(0, source.to(x.dtype).reshape(source.numel), 0, numbers, complaint)
-    return where(mask, taken.reshape(*sizes), x)
+    has_value = lt(numbers, source.numel + 1).reshape(*sizes)
+    return where(mul(mask, has_value), taken.reshape(*sizes), x)

@@ -1,6 +1,5 @@
 """Lets a Model take and return tensors of the PyTorch device, without importing torch."""
 
-from collections.abc import Sequence
 from typing import Any, Protocol
 
 from wgvk.tensor.vtensor import vTensor
@@ -18,8 +17,8 @@ class Bridge(Protocol):
     def extent(self, tensor: Any) -> tuple[object, int, int]:
         """A tensor's Allocation, and the first byte and the end of its part of the storage."""
 
-    def copy_of(self, tensor: vTensor, inputs: Sequence[object]) -> Any:
-        """A new tensor on the device, for a result that was computed from `inputs`."""
+    def copy_of(self, tensor: vTensor) -> Any:
+        """A new tensor on the device."""
 
 
 bridge: Bridge | None = None

@@ -1,6 +1,7 @@
 """NumPy arrays and CPU torch tensors, seen alike, without importing torch."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,16 +56,33 @@ def _from_torch(tensor: Any, role: str, writable: bool) -> HostTensor:
     if tensor.is_nested or (writable and tensor.is_neg()):
         raise ArgumentTypeError(f"{role} is {'nested' if tensor.is_nested else 'a negated view'}")
     dtype, quantization = convert_dtype(tensor.dtype), None
-    tensor = tensor.detach() if writable else tensor.detach().resolve_neg()
+    if writable:
+        torch.autograd.graph.increment_version(tensor)  # so that autograd notices the write
+    elif tensor.is_neg():
+        tensor = tensor.resolve_neg()
     if dtype.is_quantized:
         if tensor.qscheme() != torch.per_tensor_affine:
             raise ArgumentTypeError(f"{role} is {tensor.qscheme()}; a vTensor has one scale")
         quantization = tensor.q_scale(), tensor.q_zero_point()
-    if dtype.is_quantized or dtype is ScalarType.BFloat16:
-        bits = torch.empty(0, dtype=getattr(torch, dtype.numpy.name))
-        where = tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride()
-        tensor = bits.set_(*where)
-    return HostTensor(tensor.numpy(), dtype, quantization)
+    if not (address := tensor.data_ptr()) and tensor.numel():
+        raise ArgumentTypeError(
+            f"{role} is a {type(tensor).__name__} that has no memory of its own"
+        )
+    return HostTensor(np.asarray(_TorchMemory(tensor, address, dtype)), dtype, quantization)
+
+
+class _TorchMemory:
+    """Shows NumPy a tensor's elements. `Tensor.numpy` would leave it unable to be resized."""
+
+    def __init__(self, tensor: Any, address: int, dtype: ScalarType) -> None:
+        self._storage, size = tensor.untyped_storage(), dtype.itemsize
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address or size, False),
+            "shape": tuple(tensor.shape),
+            "typestr": dtype.numpy.str,
+            "strides": None if tensor.is_contiguous() else tuple(n * size for n in tensor.stride()),
+        }
 
 
 def dense(host: HostTensor) -> Array:
@@ -88,8 +106,16 @@ def to_bfloat16(floats: Array) -> HostTensor:
     return HostTensor(np.asarray(rounded, np.uint16), ScalarType.BFloat16)
 
 
-def to_torch(array: Array, dtype: ScalarType) -> Any:
-    """What a torch user gets for these elements."""
+def new_torch_tensor(sizes: Sequence[int], dtype: ScalarType) -> tuple[Any, Array]:
+    """An empty CPU tensor, and the array through which to fill it."""
     torch = sys.modules["torch"]
-    tensor = torch.from_numpy(array)
-    return tensor.view(torch.bfloat16) if dtype is ScalarType.BFloat16 else tensor
+    kind = dtype.numpy.name if dtype.is_quantized else str(dtype)
+    tensor = torch.empty(sizes, dtype=getattr(torch, kind), device="cpu")
+    return tensor, np.asarray(_TorchMemory(tensor, tensor.data_ptr(), dtype))
+
+
+def to_torch(array: Array, dtype: ScalarType) -> Any:
+    """A torch tensor with a copy of these elements."""
+    tensor, elements = new_torch_tensor(array.shape, dtype)
+    elements[...] = array
+    return tensor

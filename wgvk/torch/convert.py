@@ -1,12 +1,11 @@
 """ATen's Convert.h: a vTensor as a torch tensor on the device, and back, in the same memory."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast, overload
 
 import torch
 
-from wgvk.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.layout import dtypes
 from wgvk.layout.meta import MAX_BUFFER_RANK, TensorMeta
 from wgvk.tensor.copy import copy_
@@ -122,26 +121,12 @@ class DeviceTensors:
         )
         return memory_of(tensor).allocation, start * tensor.itemsize, end * tensor.itemsize
 
-    def copy_of(self, tensor: vTensor, inputs: Sequence[object]) -> torch.Tensor:
+    def copy_of(self, tensor: vTensor) -> torch.Tensor:
         if tensor.context is not get_runtime().context:
             raise ArgumentError("the model is in another context; see torch.wgvk.set_context")
         result = empty(tensor.sizes, dtype=torch_dtype(tensor.dtype))
         copy_(memory_of(result).as_vtensor(), tensor)
-        sources = [x for x in inputs if isinstance(x, torch.Tensor) and x.requires_grad]
-        is_recorded = sources and torch.is_grad_enabled() and result.is_floating_point()
-        return _NoGradient.apply(result, *sources) if is_recorded else result
-
-
-class _NoGradient(torch.autograd.Function):
-    """Makes a backward pass through a Model raise, where it would leave the gradient out."""
-
-    @staticmethod
-    def forward(context: Any, result: torch.Tensor, *_: torch.Tensor) -> torch.Tensor:
-        return result.detach()
-
-    @staticmethod
-    def backward(context: Any, *_: torch.Tensor) -> None:
-        raise UnsupportedError("a compiled model has no gradient; call the module, or detach()")
+        return result
 
 
 class _Borrowed(vTensor):

@@ -10,7 +10,9 @@ from wgvk.compiler.program import Node, Program, Value
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.symbolic import Sizes
 
-_PRODUCTS = ("matmul", "bmm")
+_MATMULS = ("matmul", "bmm")
+_MOST_STEPS = 32  # between a softmax and its matmul, or between that and a scale
+_LARGEST_MOVED_SCALE = 2.0**12  # a larger one may be what keeps the scores from overflowing
 
 
 class _Scores(NamedTuple):
@@ -27,17 +29,21 @@ def fuse_attention(program: Program) -> Program:
 
 
 def _replace(node: Node, match: Matcher, result: Program) -> Value | None:
-    if node.base_name not in _PRODUCTS:
+    if node.builtin_name not in _MATMULS:
         return None
     weights, value = node.args
-    source = _before_casts_and_reshapes(weights, match)
+    if value.dtype.wgsl != "f32" or len(value.sizes) < 2:
+        return None
+    # The kernel computes in float32. Any other cast on the way rounds, and must stay.
+    dtypes = {value.dtype, ScalarType.Float}
+    source = _before_casts_and_reshapes(weights, match, dtypes)
     source, is_safe = _before_masked_row_check(source, match)
     softmax = match.args(source, "_softmax", "_safe_softmax")
-    if not softmax or softmax[1] not in (-1, len(source.sizes) - 1) or len(value.sizes) < 2:
+    if not softmax or softmax[1] not in (-1, len(source.sizes) - 1):
         return None
     call = partial(result.call, source=node.source)
-    scores = _parse(softmax[0], match, call)
-    if not scores or scores.query.dtype is not value.dtype:
+    scores = _parse(softmax[0], match, call, dtypes, _MOST_STEPS)
+    if not scores or {scores.query.dtype, scores.key.dtype, weights.dtype} != {value.dtype}:
         return None
     query, key, scale, bias = _regrouped(scores, source.sizes, weights.sizes, call)
     is_safe |= bool(match.args(source, "_safe_softmax"))
@@ -45,9 +51,9 @@ def _replace(node: Node, match: Matcher, result: Program) -> Value | None:
     return fused
 
 
-def _before_casts_and_reshapes(value: Value, match: Matcher) -> Value:
+def _before_casts_and_reshapes(value: Value, match: Matcher, dtypes: set[ScalarType]) -> Value:
     while match.uses[value] == 1 and (args := match.args(value, "_to_copy", *RESHAPES)):
-        if args[0].sizes[-2:] != value.sizes[-2:] or not args[0].dtype.is_floating_point:
+        if args[0].sizes[-2:] != value.sizes[-2:] or args[0].dtype not in dtypes:
             break
         value = args[0]
     return value
@@ -69,19 +75,21 @@ def _before_masked_row_check(value: Value, match: Matcher) -> tuple[Value, bool]
     return value, False
 
 
-def _parse(value: Any, match: Matcher, call: Callable[..., Any]) -> _Scores | None:
-    """Calls that this adds in vain are dead code."""
-    if not isinstance(value, Value) or len(value.sizes) < 2 or not value.dtype.is_floating_point:
+def _parse(
+    value: Any, match: Matcher, call: Callable[..., Any], dtypes: set[ScalarType], steps: int
+) -> _Scores | None:
+    """The scores that `value` is, found within `steps` operators. Calls added in vain are dead."""
+    if not steps or not isinstance(value, Value) or value.dtype not in dtypes:
         return None
-    if product := match.args(value, *_PRODUCTS):
+    if product := match.args(value, *_MATMULS):
         if min(len(x.sizes) for x in product) < 2:
             return None
-        (query, a), (key, b) = (_unscaled(x, match, call) for x in product)
+        (query, a), (key, b) = (_unscaled(x, match, call, _MOST_STEPS) for x in product)
         return _Scores(query, call("aten.transpose.int", key, -1, -2), a * b)
     args = match.args(value, "_to_copy", "mul", "div", "add", "masked_fill", *RESHAPES)
     if not args or not isinstance(args[0], Value) or args[0].sizes[-2:] != value.sizes[-2:]:
         return None
-    scores = _parse(args[0], match, call)
+    scores = _parse(args[0], match, call, dtypes, steps - 1)
     if not scores or match.args(value, "_to_copy"):
         return scores
     if match.args(value, *RESHAPES):
@@ -89,26 +97,37 @@ def _parse(value: Any, match: Matcher, call: Callable[..., Any]) -> _Scores | No
     if args[0].sizes != value.sizes:
         return None
     if match.args(value, "mul", "div"):
-        if len(args) != 2 or not is_number(args[1]) or not args[1] or scores.bias:
+        if len(args) != 2 or not _is_movable(args[1]) or scores.bias:
             return None
-        return scores._replace(
-            scale=scores.scale * args[1] ** (1 if match.args(value, "mul") else -1)
-        )
-    if match.args(value, "add") and isinstance(args[1], Value) and args[2] == 1:
-        term = args[1]
-    elif match.args(value, "masked_fill") and args[2] == -math.inf:
-        term = call("aten.masked_fill.Scalar", call("aten.zeros", (), ScalarType.Float), *args[1:])
-    else:
+        scale = scores.scale * args[1] ** (1 if match.args(value, "mul") else -1)
+        return scores._replace(scale=scale) if _is_movable(scale) else None
+    if match.args(value, "masked_fill") and args[2] == -math.inf:
+        bias = scores.bias or call("aten.zeros", (), ScalarType.Float)
+        return scores._replace(bias=call("aten.where.self", args[1], -math.inf, bias))
+    if not (match.args(value, "add") and isinstance(args[1], Value) and args[2] == 1):
         return None
-    return scores._replace(bias=call("aten.add.Tensor", scores.bias, term) if scores.bias else term)
+    bias = (
+        args[1]
+        if args[1].dtype is ScalarType.Float
+        else call("aten._to_copy", args[1], value.dtype)
+    )
+    if scores.bias:
+        bias = call("aten.add.Tensor", call("aten._to_copy", scores.bias, ScalarType.Float), bias)
+    return scores._replace(bias=bias)
 
 
-def _unscaled(value: Value, match: Matcher, call: Callable[..., Any]) -> tuple[Value, float]:
-    if view := match.view_of(value):
-        source, scale = _unscaled(view.args[0], match, call)
+def _is_movable(scale: Any) -> bool:
+    return is_number(scale) and 1 / _LARGEST_MOVED_SCALE <= abs(scale) <= _LARGEST_MOVED_SCALE
+
+
+def _unscaled(
+    value: Value, match: Matcher, call: Callable[..., Any], steps: int
+) -> tuple[Value, float]:
+    if steps and (view := match.view_of(value)):
+        source, scale = _unscaled(view.args[0], match, call, steps - 1)
         return (value if scale == 1 else call(view.op, source, *view.args[1:])), scale
     args = match.args(value, "mul")
-    if args and is_number(args[1]) and args[0].dtype is value.dtype:
+    if args and _is_movable(args[1]) and getattr(args[0], "dtype", None) is value.dtype:
         return args[0], args[1]
     return value, 1.0
 

@@ -13,14 +13,14 @@ def skip_unwritten_keys(program: Program) -> Program:
 
 
 def _replace(node: Node, match: Matcher, result: Program) -> Value | None:
-    if node.base_name not in ("attention", "scaled_dot_product_attention"):
+    if node.builtin_name not in ("attention", "scaled_dot_product_attention"):
         return None
     query, key, value, mask, *options = node.args
     cache = match.beneath_views(key)
     if mask is None or not (cache in result.states or cache in result.updates.values()):
         return None
     call = partial(result.call, source=node.source)
-    if node.base_name == "attention":
+    if node.builtin_name == "attention":
         scale, is_causal, zero_if_masked, counts = options
     else:
         (_, is_causal, scale, shares_heads), zero_if_masked, counts = options, True, None

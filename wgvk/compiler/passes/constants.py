@@ -32,7 +32,7 @@ def fold_constants(program: Program, context: Context) -> Program:
     if wanted:
         part = program.rewritten(folded)
         part.parameters, part.result, part.states, part.updates = {}, wanted, {}, {}
-        part.precision = part.placements = None
+        part.precision, part.placements, part.strides = None, None, {}
         graph = lower(remove_dead_code(part), Residents(context)).graph
         graph.execute()
         for value, (_, staging) in zip(wanted, graph.outputs(), strict=True):

@@ -25,8 +25,8 @@ class Matcher:
         node = self.producer(value)
         if node is None:
             return None
-        name = node.base_name.removesuffix("_copy")
-        return node.args if (name if name in _VIEWS else node.base_name) in ops else None
+        name = node.builtin_name.removesuffix("_copy")
+        return node.args if (name if name in _VIEWS else node.builtin_name) in ops else None
 
     def producer(self, value: Any) -> Node | None:
         """The node whose first result `value` is."""

@@ -20,12 +20,12 @@ def pack_weights(program: Program) -> Program:
 
 
 def _replace(done: dict[Any, Value], node: Node, match: Matcher, result: Program) -> Value | None:
-    at, is_transposed = _WEIGHTS.get(node.base_name, (None, False))
+    at, is_transposed = _WEIGHTS.get(node.builtin_name, (None, False))
     if at is None or len(node.args[at].sizes) != 2 or node.args[at].dtype.wgsl != "f32":
         return None
     weight = node.args[at]
     if (key := (weight, is_transposed)) not in done:
-        if not (parts := _Reader(match, result).dequantized(*key)):
+        if not (parts := _Reader(match, result, weight.dtype).dequantized(*key)):
             return None
         done[key] = _add_packed(result, *parts, weight.dtype, node.source)
     packed = result.call("aten.t", done[key]) if is_transposed else done[key]
@@ -37,8 +37,8 @@ def _replace(done: dict[Any, Value], node: Node, match: Matcher, result: Program
 class _Reader:
     """Reads `(codes - zero_points) * scales` backwards, as arrays [n, k] and [n, groups]."""
 
-    def __init__(self, match: Matcher, program: Program) -> None:
-        self._match, self._constants = match, program.constants
+    def __init__(self, match: Matcher, program: Program, dtype: ScalarType) -> None:
+        self._match, self._constants, self._dtype = match, program.constants, dtype
 
     def dequantized(
         self, weight: Value, is_transposed: bool
@@ -84,11 +84,13 @@ class _Reader:
         return spread if n == weight.sizes[0] else None
 
     def _before_casts(self, value: Value, *others: str) -> Value:
-        """Looks through the conversions that lose nothing but a float's last digits."""
+        """Looks through the conversions that lose nothing, or round only as the weight will be."""
         while args := self._match.args(value, "_to_copy", *others):
             source = args[0].dtype
-            is_widened = not source.is_floating_point and value.dtype.itemsize > source.itemsize
-            if not (value.dtype is source or value.dtype.is_floating_point or is_widened):
+            is_widened = value.dtype.itemsize > source.itemsize and (
+                value.dtype.is_floating_point or not source.is_floating_point
+            )
+            if not (value.dtype in (source, self._dtype) or is_widened):
                 break
             value = args[0]
         return value

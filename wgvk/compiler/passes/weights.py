@@ -13,7 +13,10 @@ _LINEAR = "aten.linear.default"
 
 
 def fold_into_weights(program: Program, halves: bool) -> Program:
-    """With `halves`, weights are left alone if scaling would take them out of a half's range."""
+    """Weights are left alone if scaling would take them out of range: with `halves`, a half's.
+
+    A shift only becomes a bias where there is none, since `(y + a) + b` is not `y + (a + b)`.
+    """
     uses = program.count_uses()
     result = program.rewritten([])
     layers: dict[Value, int] = {}  # where the layer that computes each value stands
@@ -51,7 +54,7 @@ def _fold(
 ) -> Node | None:
     x, weight, bias, *rest = layer.args
     is_scale = node.op == "aten.mul.Tensor"
-    is_shift = node.op == "aten.add.Tensor" and node.args[2] == 1
+    is_shift = node.op == "aten.add.Tensor" and node.args[2] == 1 and bias is None
     if (
         not ((is_scale and uses[weight] <= 1) or is_shift)
         or node.outputs[0].meta != layer.outputs[0].meta
@@ -61,15 +64,22 @@ def _fold(
     factor = _per_channel(program.constants.get(node.args[1]), weight.sizes[0], spatial)
     if factor is None:
         return None
-    offsets = np.zeros_like(factor) if bias is None else program.constants[bias]
-    if is_scale:
-        data = program.constants[weight]
-        data = data * factor.reshape(-1, *[1] * (data.ndim - 1))
-        peaks = np.abs(data).max(tuple(range(1, data.ndim)), initial=0)
-        if halves and not np.all((peaks == 0) | ((peaks > 2**-10) & (peaks < 2**15))):
+    if is_shift:
+        return replace(
+            layer, args=(x, weight, program.constant(factor), *rest), outputs=node.outputs
+        )
+    scaled = {}
+    for value in layer.inputs[1:]:
+        data = program.constants[value]
+        with np.errstate(all="ignore"):
+            scaled[value] = data * factor.reshape(-1, *[1] * (data.ndim - 1))
+        low, high = (2.0**-10, 2.0**15) if halves and value is weight else (2.0**-100, 2.0**100)
+        peaks = np.abs(data).max(tuple(range(1, data.ndim)), initial=0) * np.abs(
+            factor, dtype=float
+        )
+        if not np.all((peaks == 0) | ((peaks > low) & (peaks < high))):
             return None
-        weight = program.constant(data)
-    bias = program.constant(offsets * factor if is_scale else offsets + factor)
+    weight, bias = program.constant(scaled[weight]), bias and program.constant(scaled[bias])
     return replace(layer, args=(x, weight, bias, *rest), outputs=node.outputs)
 
 

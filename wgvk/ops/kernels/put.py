@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from wgvk.codegen.builder import Builder, KernelArgument
-from wgvk.codegen.operands import Lookup, Operand, Patch
+from wgvk.codegen.operands import IndexValue, Operand, Patch
 from wgvk.layout.symbolic import ceil_div, product
 
 _MOST_COMPARED = 2048  # each slice looks for a later one with the same place
@@ -19,14 +19,15 @@ def patch(
 ) -> Operand:
     """`whole`, which is `x` with `slices` at `places` along `dim` of `arrange(x)`.
 
-    `places` is an int32 vector. Only one that is looked up may name a place twice.
+    `places` is an int32 vector. Unless it is an IndexValue, it may name a place twice, or the one
+    past the end, which stands for none.
     """
 
     def write(builder: Builder, dest: Operand) -> bool:
         dest, value = arrange(dest), slices
         if dim == dest.rank - 1:
             dest, value = dest.unsqueeze(dest.rank), value.unsqueeze(value.rank)
-        last, may_repeat = dest.rank - 1, isinstance(places, Lookup)
+        last, may_repeat = dest.rank - 1, not isinstance(places, IndexValue)
         if not builder.can_store(dest, last) or (
             may_repeat and not builder.at_most(places.numel, _MOST_COMPARED)
         ):
@@ -44,6 +45,8 @@ def patch(
             workgroup=workgroup,
             counts=counts,
             dim=dim,
+            length=dest.sizes[dim],
+            stops_at_fault=builder.stops_at_fault,
             may_repeat=may_repeat,
         )
         return True

@@ -1,0 +1,185 @@
+"""Records the Python objects that a module holds, to notice and to undo what a call changes."""
+
+import contextlib
+import pickle
+import random
+from collections import OrderedDict, deque
+from collections.abc import Iterator, Mapping
+from functools import partial
+from types import (
+    CellType,
+    FunctionType,
+    GeneratorType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any
+
+import numpy as np
+import torch
+
+_PLAIN = (bool, int, float, complex, str, bytes, type(None))
+# These keep their state where only pickle finds it.
+_OPAQUE = (Iterator, bytearray, random.Random, np.random.Generator, np.random.RandomState)
+# The objects of these packages are shared with other code, or change as a module is traced.
+_NOT_STATE = {"torch", "logging", "threading", "queue", "asyncio", "concurrent", "multiprocessing"}
+_REGISTRIES = ("_parameters", "_buffers", "_modules")
+
+
+class Snapshot:
+    """All that can be reached from `root` by attribute, item, closure or class, at one moment.
+
+    A `with` block restores it at its end.
+
+    Attributes:
+        leaves: For each path, such as "layers.0.cache[1]", the tensor or plain value that it held.
+    """
+
+    def __init__(self, root: Any) -> None:
+        self.leaves: dict[str, Any] = {}
+        self._holders: list[tuple[Any, dict[Any, Any]]] = []
+        self._contents: dict[int, tuple[Any, bytes]] = {}
+        stack, seen = [("", root)], set[int]()
+        while stack:
+            path, value = stack.pop()
+            if isinstance(value, (*_PLAIN, torch.Tensor, torch.SymInt)):
+                self.leaves[path] = value
+            elif (contents := _pickled(value)) is not None:
+                self.leaves[path], self._contents[id(value)] = contents, (value, contents)
+            else:
+                is_named = isinstance(value, type | ModuleType) or not _has_state(value)
+                self.leaves[path] = repr(value) if is_named else type(value)
+                if id(value) not in seen:
+                    seen.add(id(value))
+                    self._holders.append((value, children := _children(value)))
+                    stack += [(_joined(path, value, key), x) for key, x in children.items()]
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self.restore()
+
+    def has_changed(self) -> bool:
+        """Whether anything has been assigned, added or removed since."""
+        return any(_pickled(x) != contents for x, contents in self._contents.values()) or any(
+            not _are_same(_children(holder), children) for holder, children in self._holders
+        )
+
+    def restore(self) -> None:
+        """Undoes that. What tensors hold is not recorded."""
+        renewed = {}
+        for key, (value, contents) in self._contents.items():
+            if _pickled(value) != contents:
+                if isinstance(value, np.ndarray):
+                    value[...] = pickle.loads(contents)
+                else:
+                    renewed[key] = pickle.loads(contents)
+        for holder, children in self._holders:
+            wanted = {key: renewed.get(id(x), x) for key, x in children.items()}
+            if not _are_same(_children(holder), wanted):
+                _put_back(holder, wanted)
+
+
+class _Attribute(str):
+    """The key of a child that is reached by a dot, and not by brackets."""
+
+    __slots__ = ()
+
+
+_DICT = _Attribute("__dict__")
+
+
+def _has_state(value: Any) -> bool:
+    return isinstance(value, torch.nn.Module) or _package_of(type(value)) not in _NOT_STATE
+
+
+def _package_of(definition: Any) -> str:
+    return str(definition.__module__).partition(".")[0]
+
+
+def _pickled(value: Any) -> bytes | None:
+    if isinstance(value, (*_OPAQUE, np.ndarray, np.generic, torch.Generator)):
+        with contextlib.suppress(Exception):  # a file, a generator or the like
+            return pickle.dumps(value)
+    return None
+
+
+def _children(value: Any) -> dict[Any, Any]:
+    found: dict[Any, Any] = {}
+    if isinstance(value, type):  # only its data, and only a module's class
+        is_own = issubclass(value, torch.nn.Module) and _package_of(value) != "torch"
+        own = vars(value).items() if is_own else ()
+        return {_Attribute(n): x for n, x in own if n[:2] != "__" and not hasattr(x, "__get__")}
+    if isinstance(value, ModuleType) or not _has_state(value):
+        return found
+    if isinstance(value, dict):
+        found.update(value.items())
+    elif isinstance(value, list | tuple | deque):
+        found.update(enumerate(value))
+    elif isinstance(value, set):
+        found.update((item, item) for item in value)
+    elif isinstance(value, GeneratorType) and value.gi_frame:
+        found.update(value.gi_frame.f_locals, position=value.gi_frame.f_lasti)
+    elif isinstance(value, FunctionType):
+        cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+        return {} if _package_of(value) == "torch" else {_Attribute(n): x for n, x in cells}
+    for name in _slots_of(value):
+        with contextlib.suppress(AttributeError, ValueError):  # it is empty
+            found[_Attribute(name)] = getattr(value, name)
+    if type(value).__dictoffset__:
+        found[_DICT] = vars(value)
+    if isinstance(value, torch.nn.Module):
+        found.update((_Attribute(kind.__name__), kind) for kind in type(value).__mro__[:-2])
+    return found
+
+
+def _slots_of(value: Any) -> list[str]:
+    for kind, names in (
+        (CellType, ["cell_contents"]),
+        (MethodType, ["__self__", "__func__"]),
+        (partial, ["func", "args", "keywords"]),
+    ):
+        if isinstance(value, kind):
+            return names
+    slotted = (vars(kind) for kind in type(value).__mro__ if "__slots__" in vars(kind))
+    return [name for own in slotted for name, x in own.items() if type(x) is MemberDescriptorType]
+
+
+def _joined(path: str, holder: Any, key: Any) -> str:
+    """A path that ends in a dot is that of a dict whose keys are spelled as attributes."""
+    if key is _DICT or (path.endswith(".") and key in _REGISTRIES):
+        return f"{path}." if key is _DICT else f"{path} ."
+    if path.endswith("."):
+        return f"{path.removesuffix(' .')}{key}".lstrip(".")
+    if isinstance(holder, CellType):
+        return f"{path} "
+    return f"{path}.{key}".lstrip(".") if isinstance(key, _Attribute) else f"{path}[{key!r}]"
+
+
+def _are_same(a: Mapping[Any, Any], b: Mapping[Any, Any]) -> bool:
+    return list(a) == list(b) and all(
+        x is b[key] or (type(x) is type(b[key]) and type(x) in _PLAIN and x == b[key])
+        for key, x in a.items()
+    )
+
+
+def _put_back(holder: Any, children: Mapping[Any, Any]) -> None:
+    attributes = {key: x for key, x in children.items() if isinstance(key, _Attribute)}
+    items = {key: x for key, x in children.items() if key not in attributes}
+    if isinstance(holder, dict):  # a subclass may forbid changes
+        base: Any = OrderedDict if isinstance(holder, OrderedDict) else dict
+        base.clear(holder)
+        for key, item in items.items():
+            base.__setitem__(holder, key, item)
+    elif isinstance(holder, list | deque | set):
+        holder.clear()
+        (holder.update if isinstance(holder, set) else holder.extend)(items.values())
+    owner: Any = type if isinstance(holder, type) else object
+    current = {key: x for key, x in _children(holder).items() if isinstance(key, _Attribute)}
+    for name in current.keys() - attributes.keys():
+        owner.__delattr__(holder, name)
+    for name, value in attributes.items():
+        if current.get(name, current) is not value:
+            owner.__setattr__(holder, str(name), value)

@@ -1,0 +1,32 @@
+"""Ties a Program to its examples' strides, if the module gives other results for other strides."""
+
+import torch
+
+from wgvk.fx.trials import Trials, random_floats, random_positives
+from wgvk.layout.meta import TensorMeta
+
+
+def guard_strides(trials: Trials) -> None:
+    """For a module that asks for strides, or writes to what may be a view or a copy."""
+    layouts = (torch.Tensor.contiguous, _reversed, _with_gaps)
+    runs = (
+        trials.run({}, random_positives, layout) or trials.run({}, random_floats, layout)
+        for layout in layouts
+    )
+    if any(run and not run.agrees for run in runs):
+        program = trials.program
+        examples = (x for x in trials.inputs_at({}) if isinstance(x, torch.Tensor))
+        for value, x in zip(program.inputs, examples, strict=True):
+            order = sorted(range(x.ndim), key=x.stride().__getitem__, reverse=True)
+            meta = TensorMeta(value.sizes, value.dtype, dim_order=tuple(order))
+            program.strides[value] = meta.strides[: x.ndim]
+
+
+def _reversed(x: torch.Tensor) -> torch.Tensor:
+    dims = list(reversed(range(x.ndim)))
+    return x.permute(dims).contiguous().permute(dims)
+
+
+def _with_gaps(x: torch.Tensor) -> torch.Tensor:
+    whole = x.new_zeros([2 * size + 1 for size in x.shape])
+    return whole[tuple(slice(0, 2 * size, 2) for size in x.shape)].copy_(x)

@@ -1,0 +1,40 @@
+"""Keeps autograd from passing through a Model, which has no gradient, as if it were a constant."""
+
+import sys
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+from wgvk.errors import ArgumentError, UnsupportedError
+from wgvk.tensor.host import is_torch_tensor
+
+
+def needing_gradients(tensors: Iterable[Any]) -> list[Any]:
+    """Those for which PyTorch would record an operator."""
+    found = [x for x in tensors if is_torch_tensor(x) and x.requires_grad]
+    return found if found and sys.modules["torch"].is_grad_enabled() else []
+
+
+def refuse_writes(recorded: list[Any]) -> None:
+    """For a call that writes the caller's tensors, given those of its tensors that are recorded."""
+    if recorded:
+        raise ArgumentError(
+            "a call that writes to out or to an input has no gradient, and one of its tensors "
+            "requires one; use torch.no_grad(), or detach()"
+        )
+
+
+def without_gradient(result: Any, recorded: list[Any]) -> Any:
+    """`result`, through which a backward pass to the `recorded` inputs raises."""
+    is_float = recorded and is_torch_tensor(result) and result.is_floating_point()
+    return _dead_end().apply(result, *recorded) if is_float else result
+
+
+@cache
+def _dead_end() -> Any:
+    def backward(*_: Any) -> None:
+        raise UnsupportedError("a compiled model has no gradient; call the module, or detach()")
+
+    steps = {"forward": lambda _, result, *inputs: result.detach(), "backward": backward}
+    base = sys.modules["torch"].autograd.Function
+    return type("CompiledModel", (base,), {name: staticmethod(x) for name, x in steps.items()})
