@@ -196,8 +196,8 @@ def test_objects_beside_the_inputs_are_ignored_and_a_loop_of_links_is_named(wgvk
     os.symlink("loop", "loop")
     for command in (
         "run loop -o out.npz",
-        "run model.wgvk batch.npz -o loop",
+        "profile loop --trace t.json",
         "translate loop -o k",
     ):
         status, printed = wgvk_command(command)
-        assert status == 0 or "symbolic links" in printed, command
+        assert status == 1 and "symbolic links" in printed, command

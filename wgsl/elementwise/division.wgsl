@@ -43,8 +43,10 @@ $$ endblock
 {# a / b, exact whenever a float can hold it: what follows may be a floor or a comparison. #}
 $$ block divide
 fn {{ name }}(a: {{ V }}, b: {{ V }}) -> {{ V }} {
-$$ if T == "f32" and not traits.is_cpu
-    return {{ fn.division.refine_quotient }}(a / b, a, b);
+$$ if T == "f32"
+    let scale = select(vec4(1.0), vec4(0.25), abs(b) > vec4(8e37)); // GPUs divide by less than 2^126
+    let q = {{ fn.basic.fence }}(a * scale) / {{ fn.basic.fence }}(b * scale);
+    return {{ "q" if traits.is_cpu else fn.division.refine_quotient ~ "(q, a, b)" }};
 $$ elif T == "f64" and not traits.is_cpu
     return {{ fn.division.refine_wide_quotient }}(a / b, a, b);
 $$ else

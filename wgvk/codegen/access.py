@@ -74,13 +74,6 @@ def moves_whole_groups(operand: Operand, lanes: int | None, storing: bool = Fals
     return _group(operand.meta, index, last) is not None
 
 
-def is_packed(operand: Operand) -> bool:
-    """Whether it is a view of a PackedConstant, with or without padding."""
-    while isinstance(operand, View | Overlay) and not isinstance(operand, PackedConstant):
-        operand = operand.inputs[0]
-    return isinstance(operand, PackedConstant)
-
-
 def define_loads(
     module: Module,
     name: str,
@@ -96,7 +89,7 @@ def define_loads(
     body = _Body(module, replacements, mode)
     counts, index, last = body.start(name, operand, lanes)
     value = body.value(operand, index, last)
-    result = value.text if is_packed(operand) else body.fenced(value, operand.dtype)
+    result = body.fenced(value, operand.dtype) if body.has_arithmetic else value.text
     if lanes is None:
         body.define(f"{name}_load", counts, "", f" -> {operand.dtype.wgsl}", f"return {result}.x;")
     else:
@@ -154,7 +147,7 @@ class _Body:
         self._module, self._replacements, self._mode = module, replacements, mode
         self._lines: list[str] = []
         self._known: ChainMap[object, _Value] = ChainMap()
-        self._is_unpacking = False
+        self._is_unpacking = self.has_arithmetic = False
 
     def start(self, name: str, operand: Operand, lanes: int | None) -> tuple[Sizes, Sizes, Size]:
         counts, index, last = _signature(operand, lanes)
@@ -249,6 +242,7 @@ class _Body:
         code, dtypes = operand.code, [x.dtype for x in operand.inputs]
         if self._module.emulates_int64(operand.dtype, *dtypes):
             code = int64_emulation.checked(code, dtypes, operand.dtype)
+        self.has_arithmetic |= operand.dtype.is_floating_point and not self._is_unpacking
         texts: list[str] = []
         for arg, dtype in zip(args, dtypes, strict=True):
             text = self.fenced(arg, dtype)

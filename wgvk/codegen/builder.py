@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from wgvk.codegen import int64_emulation, templates
-from wgvk.codegen.access import define_loads, define_stores, is_packed, moves_whole_groups
+from wgvk.codegen.access import define_loads, define_stores, moves_whole_groups
 from wgvk.codegen.module import Cost, Dispatch, Module
 from wgvk.codegen.operands import (
     Epilogue,
@@ -138,7 +138,7 @@ class Builder:
 
     def vectorised(self, operand: Operand, lanes: int) -> Operand:
         """`operand` in the form that is fastest to read many times, by fours along `lanes`."""
-        if is_packed(operand):
+        if _is_packed(operand):
             return operand
         root, current = self._beneath_views(operand), self._replacements.get(operand, operand)
         if self.half_weights and operand.is_constant and operand.dtype is ScalarType.Float:
@@ -440,6 +440,12 @@ def is_patch_of(value: Operand, tensor: Stored) -> bool:
     """Whether `value` is `tensor` with a few elements changed."""
     under = value.under if isinstance(value, Patch) else None
     return isinstance(under, Stored) and (under.slot, under.meta) == (tensor.slot, tensor.meta)
+
+
+def _is_packed(operand: Operand) -> bool:
+    while isinstance(operand, View) and not isinstance(operand, PackedConstant):
+        operand = operand.source
+    return isinstance(operand, PackedConstant)
 
 
 def _shares_texels(dest: Stored) -> bool:
