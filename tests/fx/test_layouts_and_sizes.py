@@ -41,6 +41,12 @@ SIZES = [(1, 1), (1, 2), (2, 1), (1, 5), (4, 1), (2, 2), (2, 5), (3, 3)]
         (lambda x: x + 1 if x[1:].shape[0] == 1 else x * 1, lambda a, b: a == 2),
         (lambda x: x + 1 if x.shape[1] // 2 == 1 else x * 1, lambda a, b: b in (2, 3)),
         (lambda x: x * 1 if x.shape[0] > 1 else x.clamp(max=50), lambda a, b: a == 1),
+        (lambda x: (x[:, -8:] if x.shape[0] == 1 else x).mean(1), lambda a, b: a == 1),
+        (lambda x: x / (x.abs() + (1e-6 if x.shape[0] > 1 else 1e-9)), lambda a, b: a == 1),
+        (
+            lambda x: x.clamp(max=50) * 2 if x.shape[0] > 1 else (x * 2).clamp(max=50),
+            lambda a, b: a == 1,
+        ),
         (lambda x: x[:2] / min(x.shape[0], 2), None),
         (lambda x: x[:2] / x[:2].shape[0], None),
         (masked, lambda a, b: False),
@@ -108,10 +114,22 @@ def doubled_if_contiguous(x):
     return y
 
 
+def clamped_if_contiguous(x):
+    y = x * 1
+    y.contiguous().clamp_(max=50)
+    return y
+
+
 @pytest.mark.parametrize("exported", [False, True])
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize(
-    "function", [doubled_through_a_reshape, doubled_if_contiguous, lambda x: x * x.stride(0)]
+    "function",
+    [
+        doubled_through_a_reshape,
+        doubled_if_contiguous,
+        clamped_if_contiguous,
+        lambda x: x * x.stride(0),
+    ],
 )
 def test_results_that_depend_on_strides(function, transposed, exported, tmp_path):
     def make(transposed):
@@ -137,7 +155,12 @@ def test_as_strided_follows_the_layout_or_is_refused():
     module = OfOne(lambda x: torch.as_strided(x + 1, (4, 6), (5, 1)) * 1)
     model = wgvk.compile(module, (x,))
     assert_matches(model(x), module(x))
-    for call in (lambda: model(last), lambda: wgvk.verify(module, (last,))):
+    shifted = torch.arange(61.0)[1:].view(x.shape)
+    for call in (
+        lambda: model(last),
+        lambda: wgvk.verify(module, (shifted,)),
+        lambda: wgvk.verify(module, (last,)),
+    ):
         with pytest.raises(wgvk.Error, match="stride"):
             call()
 
@@ -151,3 +174,12 @@ def test_other_modules_take_any_strides():
         model = wgvk.compile(OfOne(function), (example,))
         for x in (randn(3, 4), randn(4, 3).t(), example):
             assert_matches(model(x), function(x))
+
+
+def test_sizes_that_must_be_equal_can_be_one_together():
+    shapes = (({0: Dim.DYNAMIC}, {0: Dim.DYNAMIC}),)
+    model = wgvk.compile(
+        Function(lambda a, b: a + b[: a.shape[0]]), (randn(3), randn(5)), dynamic_shapes=shapes
+    )
+    for a, b in ((1, 1), (1, 4), (2, 3)):
+        assert_matches(model(randn(a), randn(b)), randn(a) + randn(b)[:a])

@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import functools
 import itertools
 import random
 import threading
@@ -95,6 +96,7 @@ REFUSED = {
     "array": (lambda: np.zeros(1), lambda m, x: x * float(np.add(m.held, 1, out=m.held)[0])),
     "iterator": (itertools.count, lambda m, x: x * next(m.held)),
     "generator": (lambda: random.Random(0), lambda m, x: x * m.held.random()),
+    "local": (threading.local, lambda m, x: vars(m.held).setdefault("x", x) + x),
     "closure": (counter, lambda m, x: x * m.held()),
     "unset_buffer": (lambda: None, lambda m, x: first(m, "unset", x) + x),
     "old_buffer": (lambda: None, lambda m, x: first(m, "held", m.total * 1) + m.total.add_(1)),
@@ -106,6 +108,8 @@ CARRIED = {
     "buffer_in_place": (lambda: None, lambda m, x: m.total.add_(x) * 1),
     "buffer_assigned": (lambda: None, lambda m, x: swap(m, "total", m.total + x) * 2),
     "buffer_data_in_place": (lambda: None, lambda m, x: m.total.data.add_(x) * 1),
+    "by_keyword": (lambda: None, lambda m, x: nn.init.constant_(x * 2, 2.0) + x),
+    "cached": (lambda: functools.cache(lambda: torch.arange(3.0)), lambda m, x: m.held() * x),
     "last_result": (lambda: None, lambda m, x: (swap(m, "held", [x * 2]), m.held[0] + 1)[1]),
     "table": (lambda: None, lambda m, x: first(m, "held", torch.tensor([1.0, 2, 3]).exp()) * x),
     "keyed_table": (dict, lambda m, x: m.held.setdefault("cpu", m.total.cumsum(0)) * x),

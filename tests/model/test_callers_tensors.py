@@ -46,3 +46,8 @@ def test_autograd_notices_a_write(way, doubler):
         wgvk.copy_(y, wgvk.to_vulkan(randn(3)))
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+def test_a_tangent_is_refused(doubler):
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(wgvk.Error, match="no gradient"):
+        doubler(torch.autograd.forward_ad.make_dual(randn(3), randn(3)))

@@ -206,7 +206,7 @@ def test_compiling_after_wgpu_has_opened_all_its_back_ends(context):
     done = python(f"""
         import wgpu
         device = wgpu.gpu.request_adapter_sync().request_device_sync()
-        import torch, wgvk
+        import torch, wgvk, torchvision
         model = wgvk.compile(torch.nn.ReLU(), (torch.ones(2),), context={context})
         print(model(torch.tensor([-1.0, 2.0])).tolist())
     """)

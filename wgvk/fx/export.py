@@ -63,11 +63,11 @@ def _import_exported(exported: ExportedProgram, keeps_float64: bool) -> Importer
     importer = Importer(decompose(exported), keeps_float64)
     schemas = [getattr(node.target, "_schema", None) for node in exported.graph.nodes]
     if exported.example_inputs and any(x.is_mutable or "strided" in x.name for x in schemas if x):
-        trials, observer = Trials(exported.module(), importer), Observer()
+        trials, observer = Trials(exported.module(), exported, importer), Observer()
         with sandboxed(trials.module), observer:
             trials.call(trials.inputs_at({}))
         if observer.may_depend_on_strides:
-            guard_strides(trials)
+            guard_strides(trials, observer.writes_to_maybe_copies)
     return importer
 
 
@@ -88,20 +88,20 @@ def _import_traced(
         torch.Tensor, lambda x: widened(x, dims.get(id(x), {})), (args, kwargs)
     )
     observer = Observer()
-    exported = decompose(_export(module, args, kwargs, dynamic_shapes, observer))
-    importer = Importer(exported, keeps_float64, trusts_ones=True)
+    trace = _export(module, args, kwargs, dynamic_shapes, observer)
+    importer = Importer(decompose(trace), keeps_float64, trusts_ones=True)
     for example, own in zip(importer.traced_inputs, declared, strict=True):
         for dim, declaration in own.items():
             importer.calls.size.keep_minimum(
                 example.shape[dim], getattr(declaration, "min", 0) or 0
             )
 
-    trials = Trials(module, importer)
+    trials = Trials(module, trace, importer)
     if observer.changes_module:
         with _explained("the module changes itself, and cannot be called twice", UnsupportedError):
             refuse_hidden_state(trials)
     if observer.may_depend_on_strides:
-        guard_strides(trials)
+        guard_strides(trials, observer.writes_to_maybe_copies)
     guard_sizes_of_one(trials, observer.conditions)
     return importer
 

@@ -39,9 +39,14 @@ class Observer(TorchFunctionMode):
         self._versions: list[tuple[torch.Tensor, int]] = []
 
     @property
+    def writes_to_maybe_copies(self) -> bool:
+        """Whether it has written to a tensor that strides made a view or a copy, or to its base."""
+        return any(x._version != version for x, version in self._versions)
+
+    @property
     def may_depend_on_strides(self) -> bool:
-        """Whether it has asked for them, or has written to what may be a view or a copy."""
-        return self._reads_strides or any(x._version != version for x, version in self._versions)
+        """Whether it has done that, or has asked for strides."""
+        return self._reads_strides or self.writes_to_maybe_copies
 
     @contextmanager
     def watching(self, module: torch.nn.Module) -> Iterator[None]:
@@ -76,7 +81,7 @@ class Observer(TorchFunctionMode):
                 raise UnsupportedError(
                     "it assigns to a tensor's .data, which a trace leaves out; use copy_()"
                 )
-        if self._calls and _WRITES.fullmatch(name) and _is_folded(args[0]):
+        if self._calls and _WRITES.fullmatch(name) and any(map(_is_folded, args[:1])):
             raise UnsupportedError(
                 "it changes a tensor that is no buffer; register that with register_buffer"
             )
@@ -84,7 +89,11 @@ class Observer(TorchFunctionMode):
         if name in _READ_STRIDES and _is_models_code(sys._getframe(1)):
             self._reads_strides = True
         if name in _MAY_COPY and (name != "to" or "memory_format" in (kwargs or ())):
-            pair = (x for x in (*args[:1], result) if not x.is_inference())
+            pair = (
+                x
+                for x in (*args[:1], result)
+                if isinstance(x, torch.Tensor) and not x.is_inference()
+            )
             self._versions += [(x, x._version) for x in pair]
         return result
 

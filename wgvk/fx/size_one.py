@@ -85,8 +85,11 @@ def guard_sizes_of_one(trials: Trials, conditions: Iterable[Any]) -> None:
                 if _is_right_at(trials, point, broken):
                     harmless |= broken
                 else:
-                    slack = sum(sizes[name] - 1 for name in names) - 1
-                    program.guards.append(Guard(slack, NOT_ONE, ArgumentError))
+                    # Other sizes that are 1 as well make another point.
+                    slack = sum(
+                        n - 1 if name in names else maximum(2 - n, 0) for name, n in sizes.items()
+                    )
+                    program.guards.append(Guard(slack - 1, NOT_ONE, ArgumentError))
     for condition, slack in slacks.items():
         if condition in harmless:
             slack = reduce(maximum, (1 - size for size in sizes.values()), slack)
@@ -100,8 +103,10 @@ def _is_right_at(trials: Trials, point: Point, broken: Collection[Hashable]) -> 
     runs = [run for draw in (draws if broken else draws[1:2]) if (run := trials.run(point, draw))]
     if runs and not broken:
         return runs[0].agrees
-    usual = trials.run({}, draws[0])
-    if usual is None:  # PyTorch cannot run it at all, as with an operator that only wgvk has
+    if trials.run({}, draws[0]) is None:  # PyTorch cannot run it at all: an operator may be wgvk's
         return not broken
     runs = runs or list(filter(None, [trials.run(point, draws[0])]))
-    return bool(runs) and all(run.agrees for run in runs) and runs[0].kinks == usual.kinks
+    if not runs or not all(run.agrees for run in runs):
+        return False
+    # A module that has code of its own for tracers differs from its trace at any size.
+    return trials.has_traced_formulas(point) or not trials.has_traced_formulas({})

@@ -1,11 +1,13 @@
 """Records the Python objects that a module holds, to notice and to undo what a call changes."""
 
+import array
 import contextlib
 import pickle
 import random
+import threading
 from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping
-from functools import partial
+from functools import cache, partial
 from types import (
     CellType,
     FunctionType,
@@ -21,9 +23,17 @@ import torch
 
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))
 # These keep their state where only pickle finds it.
-_OPAQUE = (Iterator, bytearray, random.Random, np.random.Generator, np.random.RandomState)
+_OPAQUE = (
+    Iterator,
+    bytearray,
+    array.array,
+    random.Random,
+    np.random.Generator,
+    np.random.RandomState,
+)
 # The objects of these packages are shared with other code, or change as a module is traced.
 _NOT_STATE = {"torch", "logging", "threading", "queue", "asyncio", "concurrent", "multiprocessing"}
+_CACHE: Any = type(cache(print))
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
 
 
@@ -40,11 +50,16 @@ class Snapshot:
         self.leaves: dict[str, Any] = {}
         self._holders: list[tuple[Any, dict[Any, Any]]] = []
         self._contents: dict[int, tuple[Any, bytes]] = {}
+        self._caches: list[tuple[Any, int]] = []
         stack, seen = [("", root)], set[int]()
         while stack:
             path, value = stack.pop()
             if isinstance(value, (*_PLAIN, torch.Tensor, torch.SymInt)):
                 self.leaves[path] = value
+                if type(value) in (torch.Tensor, torch.nn.Parameter) and vars(value):
+                    stack.append((f"{path}.", vars(value)))
+            elif isinstance(value, _CACHE):
+                self._caches.append((value, value.cache_info().misses))
             elif (contents := _pickled(value)) is not None:
                 self.leaves[path], self._contents[id(value)] = contents, (value, contents)
             else:
@@ -69,6 +84,9 @@ class Snapshot:
 
     def restore(self) -> None:
         """Undoes that. What tensors hold is not recorded."""
+        for cached, misses in self._caches:
+            if cached.cache_info().misses != misses:  # it may hold a tracer's stand-ins
+                cached.cache_clear()
         renewed = {}
         for key, (value, contents) in self._contents.items():
             if _pickled(value) != contents:
@@ -111,7 +129,8 @@ def _children(value: Any) -> dict[Any, Any]:
     if isinstance(value, type):  # only its data, and only a module's class
         is_own = issubclass(value, torch.nn.Module) and _package_of(value) != "torch"
         own = vars(value).items() if is_own else ()
-        return {_Attribute(n): x for n, x in own if n[:2] != "__" and not hasattr(x, "__get__")}
+        data = ((n, x) for n, x in own if isinstance(x, _CACHE) or not hasattr(x, "__get__"))
+        return {_Attribute(name): x for name, x in data if not name.startswith("__")}
     if isinstance(value, ModuleType) or not _has_state(value):
         return found
     if isinstance(value, dict):
@@ -128,7 +147,7 @@ def _children(value: Any) -> dict[Any, Any]:
     for name in _slots_of(value):
         with contextlib.suppress(AttributeError, ValueError):  # it is empty
             found[_Attribute(name)] = getattr(value, name)
-    if type(value).__dictoffset__:
+    if type(value).__dictoffset__ or isinstance(value, threading.local):
         found[_DICT] = vars(value)
     if isinstance(value, torch.nn.Module):
         found.update((_Attribute(kind.__name__), kind) for kind in type(value).__mro__[:-2])

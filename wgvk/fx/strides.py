@@ -6,14 +6,15 @@ from wgvk.fx.trials import Trials, random_floats, random_positives
 from wgvk.layout.meta import TensorMeta
 
 
-def guard_strides(trials: Trials) -> None:
-    """For a module that asks for strides, or writes to what may be a view or a copy."""
-    layouts = (torch.Tensor.contiguous, _reversed, _with_gaps)
-    runs = (
-        trials.run({}, random_positives, layout) or trials.run({}, random_floats, layout)
+def guard_strides(trials: Trials, has_writes: bool) -> None:
+    """For a module that asks for strides, or `has_writes` to what may be a view or a copy."""
+    layouts = (torch.Tensor.clone, torch.Tensor.contiguous, _reversed, _with_gaps)
+    tried = (
+        trials.run({}, random_floats, layout) or trials.run({}, random_positives, layout)
         for layout in layouts
     )
-    if any(run and not run.agrees for run in runs):
+    runs = list(filter(None, tried))
+    if not all(run.agrees and (not has_writes or run.formulas == runs[0].formulas) for run in runs):
         program = trials.program
         examples = (x for x in trials.inputs_at({}) if isinstance(x, torch.Tensor))
         for value, x in zip(program.inputs, examples, strict=True):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from wgvk.fx.importer import Importer
@@ -17,10 +18,10 @@ Draw = Callable[[torch.Tensor], torch.Tensor]
 
 
 class Trial(NamedTuple):
-    """One call of both. `kinks` are the module's, as a Sandbox lists them."""
+    """One call of both. `formulas` are those of the module's results and of its inputs after it."""
 
     agrees: bool
-    kinks: set[Hashable]
+    formulas: Hashable
 
 
 def random_floats(x: torch.Tensor) -> torch.Tensor:
@@ -37,7 +38,8 @@ def random_positives(x: torch.Tensor) -> torch.Tensor:
 class Trials:
     """A module, and the Program that has been made of its trace."""
 
-    def __init__(self, module: torch.nn.Module, importer: Importer) -> None:
+    def __init__(self, module: torch.nn.Module, trace: ExportedProgram, importer: Importer) -> None:
+        self._trace = trace  # before its operators were decomposed
         self.module, self.program, self.size = module, importer.program, importer.calls.size
         self._exported = exported = importer.exported
         self._examples = flat_inputs(exported, *exported.example_inputs)
@@ -94,19 +96,32 @@ class Trials:
                 results = pytree.tree_leaves(self.call(own))
             except Exception:
                 return None
-            kinks = set(sandbox.kinks)
+            formulas = sandbox.formulas.of([*results, *own])
             try:
                 traced = run_graph(
                     self._exported, inputs, before, lambda size: symbols.evaluate(self.size(size))
                 )
             except Exception:
-                return Trial(False, kinks)
+                return Trial(False, formulas)
             pairs = [
                 *itertools.zip_longest(traced.results, results),
                 *zip(traced.inputs, own, strict=True),
                 *((traced.states[name], self.module.get_buffer(name)) for name in states),
             ]
-            return Trial(all(itertools.starmap(_are_close, pairs)), kinks)
+            return Trial(all(itertools.starmap(_are_close, pairs)), formulas)
+
+    def has_traced_formulas(self, point: Point) -> bool:
+        """Whether the module computes its results as the trace does."""
+
+        def formulas(call: Callable[[Sequence[Any]], Any]) -> Hashable:
+            with sandboxed(self.module) as sandbox:
+                inputs = sandbox.inputs(self.inputs_at(point), "inputs")
+                return sandbox.formulas.of([*pytree.tree_leaves(call(inputs)), *inputs])
+
+        try:
+            return formulas(self.call) == formulas(lambda x: run_graph(self._trace, x).results)
+        except Exception:
+            return False
 
 
 def _are_close(got: Any, want: Any) -> bool:

@@ -16,6 +16,7 @@ from wgvk.fx.export import borrowed, import_module, own_examples
 from wgvk.fx.reference import error_of, flat_inputs, run_graph
 from wgvk.fx.sandbox import sandboxed
 from wgvk.model.model import Model
+from wgvk.model.signature import Signature
 
 _NARROW = (torch.float16, torch.bfloat16)
 
@@ -64,7 +65,9 @@ def compare(
     if is_exported and not args and not kwargs and module.example_inputs:
         args, kwargs = module.example_inputs
     importer = import_module(module, *(((), {}) if is_exported else (args, kwargs)), None, False)
-    program, (args, kwargs) = importer.program, own_examples(args, kwargs)
+    program, signature = importer.program, Signature(importer.program)
+    signature.check(signature.flatten(args, kwargs))  # their copies may have other strides
+    args, kwargs = own_examples(args, kwargs)
     inputs = flat_inputs(importer.exported, args, kwargs)
     traced = run_graph(importer.exported, inputs, keep=True)
     expected = traced.values

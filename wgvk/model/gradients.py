@@ -8,11 +8,19 @@ from typing import Any
 from wgvk.errors import ArgumentError, UnsupportedError
 from wgvk.tensor.host import is_torch_tensor
 
+_NO_GRADIENT = "a compiled model has no gradient; call the module, or detach()"
+
 
 def needing_gradients(tensors: Iterable[Any]) -> list[Any]:
-    """Those for which PyTorch would record an operator."""
-    found = [x for x in tensors if is_torch_tensor(x) and x.requires_grad]
-    return found if found and sys.modules["torch"].is_grad_enabled() else []
+    """Those for which PyTorch would record an operator. One with a tangent is refused at once."""
+    found = []
+    for tensor in filter(is_torch_tensor, tensors):
+        torch = sys.modules["torch"]
+        if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+            raise UnsupportedError(_NO_GRADIENT)
+        if tensor.requires_grad and torch.is_grad_enabled():
+            found.append(tensor)
+    return found
 
 
 def refuse_writes(recorded: list[Any]) -> None:
@@ -33,7 +41,7 @@ def without_gradient(result: Any, recorded: list[Any]) -> Any:
 @cache
 def _dead_end() -> Any:
     def backward(*_: Any) -> None:
-        raise UnsupportedError("a compiled model has no gradient; call the module, or detach()")
+        raise UnsupportedError(_NO_GRADIENT)
 
     steps = {"forward": lambda _, result, *inputs: result.detach(), "backward": backward}
     base = sys.modules["torch"].autograd.Function

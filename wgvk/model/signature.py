@@ -151,6 +151,11 @@ def _check_strides(name: str, argument: Any, shape: Sequence[int], wanted: Seque
         given = [stride // argument.itemsize for stride in argument.strides]
     elif is_torch_tensor(argument):
         given = list(argument.stride())
+        if argument.storage_offset():
+            raise ArgumentError(
+                f"{name} must start at the start of its storage, since the module's results depend "
+                "on strides; clone() it"
+            )
     else:  # it has no strides in PyTorch's sense
         return
     if all(shape) and any(n > 1 and a != b for n, a, b in zip(shape, given, wanted, strict=True)):
