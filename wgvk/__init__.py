@@ -19,7 +19,14 @@ from wgvk.graph.prepack import (
     prepack_standard,
     prepack_standard_like,
 )
-from wgvk.graph.shader import ShaderNode, logical_limits_ubo, numel_ubo, sizes_ubo, strides_ubo
+from wgvk.graph.shader import (
+    ShaderNode,
+    logical_limits_ubo,
+    meta_ubo,
+    numel_ubo,
+    sizes_ubo,
+    strides_ubo,
+)
 from wgvk.graph.staging import add_staging_to_tensor_node, add_tensor_to_staging_node
 from wgvk.graph.tensors import TmpTensor
 from wgvk.graph.values import IOValueRef, TensorRef, TypeTag, ValueRef, kDummyValueRef
@@ -105,6 +112,7 @@ __all__ = [
     "memcpy_to_mapping",
     "memcpy_to_mapping_impl",
     "memcpy_to_mapping_uint8",
+    "meta_ubo",
     "numel_ubo",
     "operator",
     "pack_cpu_to_vulkan",

@@ -16,11 +16,7 @@ STAGING = Path(__file__).parent / "glsl" / "staging.glsl"
 FLOATS = {"FORMAT": "rgba32f", "IMAGE": "image3D", "SCALAR": "float", "VECTOR": "vec4"}
 INTS = {"FORMAT": "rgba32i", "IMAGE": "iimage3D", "SCALAR": "int", "VECTOR": "ivec4"}
 
-SMALL_TYPES = """#extension GL_EXT_shader_explicit_arithmetic_types : require
-layout(binding = 0) buffer Bytes {
-  int8_t bytes[]; };"""
-
-SCALE = """// A comment may come before the version.
+SCALE = """/* A comment may come before the version. #version 330 */
 #version 450
 #extension GL_EXT_control_flow_attributes : require
 layout(binding = 2) uniform highp sampler3D t_in;
@@ -109,10 +105,22 @@ def test_samplers_constants_and_push_constants(context):
             ":19: WGSL cannot",
         ),
         (
-            "layout(binding = 2)",
-            f"{SMALL_TYPES}\nlayout(binding = 2)",
+            "+ shift;",
+            "+ shift;\n  sums[0] = float(unpackDouble2x32(double(shift)).x);\n  sums[1] = 0;",
             NotImplementedError,
-            ":6: WGSL cannot.*\n.*int8_t",
+            ":28: WGSL cannot.*\n.*unpackDouble",
+        ),
+        (
+            "layout(binding = 6)",
+            "layout(binding = 9) uniform textureBuffer texels;\nlayout(binding = 6)",
+            NotImplementedError,
+            ":6: WGSL cannot.*\n.*textureBuffer",
+        ),
+        (
+            "#extension GL_EXT_control_flow_attributes",
+            "#extension GL_NONE_such",
+            NotImplementedError,
+            "<shader>:3: .*GL_NONE_such",
         ),
         ("#version 450", "", ValueError, "no #version"),
         ("shared float", '#include "absent.h"\nshared float', ValueError, "<shader>:12.*absent.h"),
@@ -175,17 +183,26 @@ void main() {{
 
 
 @pytest.mark.parametrize(
-    ("block", "expression"),
+    ("block", "expression", "word"),
     [
-        ("layout(push_constant) uniform U { layout(offset = 16) float b; }", "b"),
-        ("layout(binding = 1) uniform U { float a; layout(offset = 20) float b; }", "b"),
-        ("layout(std140, binding = 1) buffer U { float b[]; }", "b[1]"),
-        ("layout(row_major, binding = 1) uniform U { mat4 b; }", "b[0][1]"),
+        ("layout(push_constant) uniform U { layout(offset = 16) float b; }", "b", 4),
+        ("layout(binding = 1) uniform U { float a; layout(offset = 20) float b; }", "b", 5),
+        ("layout(std140, binding = 1) buffer U { float b[]; }", "b[1]", 4),
+        ("layout(binding = 1) uniform U { float a; float b[3]; }", "b[2]", 12),
+        ("layout(row_major, binding = 1) uniform U { mat4 b; }", "b[0][1]", 4),
+        ("layout(row_major, binding = 1) uniform U { mat2x3 b[2]; }", "transpose(b[1])[2].y", 21),
     ],
 )
-def test_a_layout_that_wgsl_would_change_is_refused(block, expression):
-    with pytest.raises(NotImplementedError, match=r"<shader>:[36]: WGSL cannot"):
-        wgvk.translate_glsl(reading(block, expression))
+def test_a_layout_that_wgsl_lacks_is_kept(context, block, expression, word):
+    graph = ComputeGraph(context=context)
+    y, wgsl = (
+        graph.add_tensor([1], "float32", BUFFER),
+        wgvk.translate_glsl(reading(block, expression)),
+    )
+    graph.execute_nodes.append(ShaderNode(graph, wgsl, [y, np.arange(32, dtype="f")], [1]))
+    out = graph.set_output_tensor(y)
+    run(graph, {})
+    assert graph.copy_from_staging(out).item() == word
 
 
 def test_layouts_and_read_only_blocks_are_kept(context):
@@ -199,3 +216,66 @@ layout(binding = 2) uniform B { int e; vec4 f[2]; }"""
     out = graph.set_output_tensor(y)
     run(graph, {staging: np.arange(12, dtype=np.float32)})
     assert graph.copy_from_staging(out).item() == 6_10_07_05
+
+
+def test_a_version_in_a_comment_is_none():
+    source = "/*\n#version 330\n*/\n#version 450\nlayout(local_size_x = 3) in;\nvoid main() {}"
+    assert "@workgroup_size(3, 1, 1)" in wgvk.translate_glsl(source)
+
+
+@pytest.mark.parametrize("layout", list(wgvk.GPUMemoryLayout))
+def test_metadata_and_layout_constants_locate_each_element(context, layout):
+    """The shader packs a strided buffer into an fp16 texture, which must round."""
+    source = """#version 450
+        layout(binding = 0, rgba16f) uniform writeonly image3D image;
+        layout(binding = 1) readonly buffer X { float x[]; };
+        layout(binding = 2) uniform To { ivec4 sizes; ivec3 limits; ivec4 axes; int packed_dim; };
+        layout(binding = 3) uniform From { uvec4 extents[2], order[2], strides[2]; uvec2 totals; };
+        layout(constant_id = 3) const int from_layout = 0;
+        layout(constant_id = 4) const int to_layout = 0;
+        layout(local_size_x = 1) in;
+        void main() {
+          ivec3 texel = ivec3(gl_GlobalInvocationID);
+          int depth = limits.z / sizes.w, block = to_layout >> 24 & 15;
+          ivec4 index = ivec4(texel.xy, texel.z % depth, texel.z / depth);
+          index[packed_dim] *= block;
+          vec4 value = vec4(0);
+          bool is_sound = totals.x == 4 && order[0].x == (from_layout & 15) && extents[1].x == 1;
+          for (int k = 0; is_sound && k < block && index[packed_dim] < sizes[packed_dim]; k++) {
+            uvec4 steps = uvec4(index) * strides[0];
+            value[k] = x[steps.x + steps.y + steps.z + steps.w];
+            index[packed_dim]++;
+          }
+          imageStore(image, texel, value);
+        }"""
+    graph, data = ComputeGraph(context=context), random_elements([2, 5, 3, 7], ScalarType.Float)
+    x = graph.add_input_tensor(data.shape, "float32", BUFFER, layout)
+    y = graph.add_tensor(data.shape, "float16", TEXTURE_3D, layout)
+    constants = {
+        3 + at: graph.get_tensor(ref).layout_constant for at, ref in enumerate([x.value, y])
+    }
+    args = [y, x.value, wgvk.meta_ubo(y), wgvk.meta_ubo(x.value)]
+    wgsl = wgvk.translate_glsl(source, constants=constants)
+    graph.execute_nodes.append(ShaderNode(graph, wgsl, args, graph.logical_limits_of(y)))
+    out, data = graph.set_output_tensor(y), np.nan_to_num(data).clip(-9, 9) / np.float32(3)
+    run(graph, {x.staging: data})
+    np.testing.assert_array_equal(graph.copy_from_staging(out), data.astype(np.float16))
+
+
+def test_the_command_translates_a_folder_and_lists_what_failed(tmp_path, capsys):
+    (tmp_path / "in" / "sub").mkdir(parents=True)
+    for name, text in {
+        "a.glsl": SCALE,
+        "sub/b.comp": SCALE,
+        "bad.glsl": SCALE + "?",
+        "c.h": "?",
+    }.items():
+        (tmp_path / "in" / name).write_text(text)
+    assert main(["translate", str(tmp_path / "in"), "-o", str(tmp_path / "out")]) == 1
+    printed = capsys.readouterr()
+    assert "Translated 2 of 3" in printed.out and "bad.glsl:29" in printed.err
+    for name in ("a.wgsl", "sub/b.wgsl"):
+        assert (tmp_path / "out" / name).read_text() == wgvk.translate_glsl(SCALE)
+    for arguments, complaint in ((["in"], "needs -o"), (["out", "-o", "in"], "no .glsl")):
+        assert main(["translate", *(x if x == "-o" else str(tmp_path / x) for x in arguments)]) == 1
+        assert complaint in capsys.readouterr().err

@@ -8,7 +8,7 @@ from wgvk.errors import ShaderError, StateError
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _INSTALL = {
-    "naga": "cargo install naga-cli --version '^29' --locked",
+    "naga": "cargo install naga-cli --locked",
     "glslangValidator": "sudo apt install glslang-tools",
 }
 

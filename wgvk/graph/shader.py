@@ -21,7 +21,7 @@ from wgvk.graph.shader_interface import read_interface, with_loop_check
 from wgvk.graph.tensors import TmpTensor
 from wgvk.graph.values import ValueRef
 from wgvk.layout.dtypes import Array, ScalarType
-from wgvk.layout.meta import TensorMeta
+from wgvk.layout.meta import MAX_BUFFER_RANK, TensorMeta
 
 if TYPE_CHECKING:
     from wgvk.graph.graph import ComputeGraph
@@ -152,3 +152,20 @@ def logical_limits_ubo(ref: ValueRef) -> Callable[[ComputeGraph], Array]:
 def numel_ubo(ref: ValueRef) -> Callable[[ComputeGraph], Array]:
     """A ShaderNode's argument: a tensor's number of elements as an int."""
     return lambda graph: np.array([graph.numel_of(ref)], np.int32)
+
+
+def meta_ubo(ref: ValueRef) -> Callable[[ComputeGraph], Array]:
+    """A ShaderNode's argument: a tensor's BufferMetadata or TextureMetadata, as in ExecuTorch."""
+
+    def metadata(graph: ComputeGraph) -> Array:
+        x = graph.get_tensor(ref)
+        sizes = [*x.sizes[::-1], *[1] * MAX_BUFFER_RANK]
+        if not x.declared.is_buffer:
+            return np.array(
+                [*sizes[:4], *x.logical_limits, 1, *x.axis_map, x.packed_dim, 0, 0, 0], "i4"
+            )
+        strides = [*x.strides[::-1], *[x.numel] * MAX_BUFFER_RANK]
+        arrays = (row[:MAX_BUFFER_RANK] for row in (sizes, x.declared.fastest_dims, strides))
+        return np.concatenate([*arrays, [x.dim, x.numel, 0, 0]]).astype(np.uint32)
+
+    return metadata

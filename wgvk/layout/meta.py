@@ -111,6 +111,12 @@ class TensorMeta:
         """The packed dim counted from the front, unless the tensor lacks it."""
         return self.rank - 1 - self.packed_dim if self.packed_dim < self.rank else None
 
+    @property
+    def fastest_dims(self) -> tuple[int, ...]:
+        """The dim order as ExecuTorch's shaders have it: reversed, counted from the last, of 8."""
+        count = len(self.dim_order)
+        return (*(count - 1 - dim for dim in self.dim_order[::-1]), *range(count, MAX_BUFFER_RANK))
+
     @cached_property
     def numel(self) -> Size:
         return product(self.sizes)

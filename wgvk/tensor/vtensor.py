@@ -177,6 +177,18 @@ class vTensor:
         return sum(x << 4 * at for at, x in enumerate((*self.axis_map, self.packed_dim)))
 
     @property
+    def layout_constant(self) -> int:
+        """The `*_layout` specialization constant of the shaders that take a `meta_ubo`.
+
+        Four bits each: the axis map or a buffer's dim order, the packed dim, the next one, and
+        the sizes of their blocks.
+        """
+        meta = self.declared
+        order, block = (meta.fastest_dims[:4], 1) if meta.is_buffer else (meta.axis_map, 4)
+        digits = (*order, meta.packed_dim, int(meta.packed_dim == 0), block, 1)
+        return sum(digit << 4 * at for at, digit in enumerate(digits))
+
+    @property
     def extents(self) -> tuple[int, ...]:
         """The texels that the current sizes take along x, y and z."""
         return self._evaluate(self.declared.extents)
