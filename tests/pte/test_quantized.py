@@ -6,16 +6,16 @@ from torch import nn
 
 import wgvk
 from tests.pte.lowering import write_pte
+from tests.pte.quantizing import (
+    dynamic_activations,
+    pt2e,
+    vulkan,
+    weight_only,
+    with_torchao,
+    xnnpack,
+)
 from tests.support import Function, assert_matches, get_test_context, randn
 from wgvk.errors import UnsupportedError
-
-# isort: split
-# The import above skips these tests where executorch is missing.
-import executorch.kernels.quantized  # noqa: F401 (it registers the CPU kernels)
-from executorch.backends.vulkan.quantizer import vulkan_quantizer
-from executorch.backends.xnnpack.quantizer import xnnpack_quantizer
-from torchao import quantization as ao
-from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
@@ -25,37 +25,6 @@ TOKENS = torch.tensor([[3, 0, 10, 7, 3]])
 @pytest.fixture(autouse=True)
 def seeded_weights():
     torch.manual_seed(0)
-
-
-def pt2e(module, x, quantizer, dynamic_shapes=None):
-    exported = torch.export.export(module.eval(), (x,), dynamic_shapes=dynamic_shapes)
-    prepared = prepare_pt2e(exported.module(), quantizer)
-    prepared(x)
-    return convert_pt2e(prepared)
-
-
-def xnnpack(**options):
-    config = xnnpack_quantizer.get_symmetric_quantization_config(is_per_channel=True, **options)
-    return xnnpack_quantizer.XNNPACKQuantizer().set_global(config)
-
-
-def vulkan(**options):
-    config = vulkan_quantizer.get_symmetric_quantization_config(**options)
-    return vulkan_quantizer.VulkanQuantizer().set_global(config)
-
-
-def with_torchao(module, config, kinds=nn.Linear):
-    ao.quantize_(module.eval(), config, lambda layer, _: isinstance(layer, kinds))
-    return module
-
-
-def weight_only(bits=4, group_size=8):
-    dtype = torch.int4 if bits == 4 else torch.int8
-    return ao.IntxWeightOnlyConfig(dtype, ao.PerGroup(group_size))
-
-
-def dynamic_activations():
-    return ao.Int8DynamicActivationIntxWeightConfig(torch.int4, ao.PerGroup(8))
 
 
 def mlp(*widths):

@@ -8,6 +8,7 @@ from wgvk.ops.registry import Call, Tensor, composite, operator
 
 @operator("aten.clone", "aten.alias", "aten.alias_copy", "aten.detach", "et_vk.prepack")
 @operator("aten.lift_fresh_copy", "aten.detach_copy")
+@operator("et_copy._h2d_copy", "et_copy._d2h_copy", "llama.fallback")
 def clone(x: Operand, memory_format: object = None) -> Operand:
     return x
 

@@ -1,15 +1,17 @@
 """Running totals: the scan kernel, its schedule and its operators."""
 
+from functools import partial
+
 from wgvk.codegen.builder import Builder, KernelArgument
 from wgvk.codegen.operands import KernelResult, Operand, Pointwise
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import wrap_dim
 from wgvk.layout.symbolic import ceil_div, maximum, product, round_up
-from wgvk.ops.indexing import at_least_1d
+from wgvk.ops.indexing import at_least_1d, ramp
 from wgvk.ops.kernels.reduce import Monoid, monoid
-from wgvk.ops.pointwise import gt, lt, mul, sub, where
+from wgvk.ops.pointwise import add, eq, gt, isnan, lt, mul, sub, where
 from wgvk.ops.promotion import pointwise
-from wgvk.ops.reduction import accumulating
+from wgvk.ops.reduction import accumulating, as_terms
 from wgvk.ops.registry import operator
 
 # Beyond this, one invocation is slow and its running sum loses accuracy.
@@ -133,6 +135,19 @@ def cumprod(x: Operand, dim: int, dtype: ScalarType | None = None) -> Operand:
     earlier = exponents.pad(dim, 1, 0).narrow(dim, 0, factors.sizes[dim])
     products = scan(_scaled(factors, sub(earlier, exponents)), dim, "prod")
     return _scaled(products, exponents).reshape(*x.sizes).to(dtype)
+
+
+def _running_extreme(name: str, x: Operand, dim: int) -> tuple[Operand, Operand]:
+    """The extreme so far, and the last place where it stands. NaN is the most extreme."""
+    terms, dim = as_terms(at_least_1d(x)), wrap_dim(dim, x.rank)
+    extremes = scan(terms, dim, name)
+    is_record = add(eq(terms, extremes), isnan(terms))
+    places = scan(where(is_record, ramp(terms.sizes, dim), 0), dim, "max")
+    return extremes.reshape(*x.sizes).to(x.dtype), places.reshape(*x.sizes).to(ScalarType.Long)
+
+
+for _name in ("max", "min"):
+    operator(f"aten.cum{_name}")(partial(_running_extreme, _name))
 
 
 def _is_ordinary(x: Operand) -> Operand:

@@ -8,15 +8,17 @@ from typing import Any
 
 from wgvk.codegen.builder import Builder, KernelArgument
 from wgvk.codegen.operands import Fill, KernelResult, Operand, Pointwise, replaced
+from wgvk.errors import ArgumentError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_at_most, wrap_dim
 from wgvk.layout.meta import TensorMeta
 from wgvk.layout.symbolic import Size, bounds, ceil_div, is_less, minimum, product
 from wgvk.ops.indexing import at_least_1d, ramp, take
 from wgvk.ops.kernels.reduce import monoid, reduce
-from wgvk.ops.pointwise import add, isnan, where
-from wgvk.ops.promotion import pointwise
+from wgvk.ops.pointwise import add, isnan, sub, where
+from wgvk.ops.promotion import OperandLike, as_operand, pointwise, result_type, widened
 from wgvk.ops.registry import operator
+from wgvk.ops.views import flip
 
 Int, Long = ScalarType.Int, ScalarType.Long
 
@@ -194,3 +196,24 @@ def topk(
     require_at_most(0, k, message)
     require_at_most(k, at_least_1d(x).sizes[wrap_dim(dim, x.rank)], message)
     return _first(x, dim, largest, k)
+
+
+@operator("aten.bucketize.Tensor", "aten.bucketize.Scalar")
+def bucketize(
+    x: OperandLike, boundaries: Operand, out_int32: bool = False, right: bool = False
+) -> Operand:
+    if boundaries.rank != 1:
+        raise ArgumentError(f"the boundaries must be a vector, not {boundaries}")
+    dtype, sizes = result_type(x, boundaries), x.sizes if isinstance(x, Operand) else ()
+    edges, keys = (
+        _keys(as_operand(value, dtype, own).reshape(product(own)).to(widened(dtype)))
+        for value, own in ((boundaries, boundaries.sizes), (x, sizes))
+    )
+    if edges.numel == 0:
+        counts: Operand = Fill(keys.sizes, Int, 0)
+    elif right:  # all but the greater ones, which are the lesser ones in the reverse order
+        edges, keys = (pointwise("~{0}", y) for y in (flip(edges, [0]), keys))
+        counts = sub(edges.numel, count_below(edges, 0, keys))
+    else:
+        counts = count_below(edges, 0, keys)
+    return counts.reshape(*sizes).to(Int if out_int32 else Long)

@@ -24,6 +24,7 @@ class Declared(NamedTuple):
 
     sizes: Sequence[int]
     dtype: ScalarType
+    is_dynamic: bool = False
 
 
 class Calls:
@@ -124,6 +125,8 @@ class Calls:
             "floordiv": "floor_divide",
             "mod": "remainder.Tensor",
             "truediv": "div.Tensor",
+            "pow": "pow.Tensor_Tensor",
+            **{name: name for name in ("neg", "floor", "ceil", "round", "trunc")},
         }
         operands = map_leaves(self._as_tensor, args, Ratio)
         return self.call(f"aten.{on_tensors.get(name, f'{name}.Tensor')}", *operands)
@@ -174,7 +177,10 @@ class Calls:
         )
 
     def _check_sizes(self, name: str, value: Value, declared: Declared) -> None:
-        if not self.program.examples and value.meta.numel != math.prod(declared.sizes):
+        if self.program.examples:
+            return
+        numel, most = int(value.meta.numel), math.prod(declared.sizes)
+        if numel > most or (numel < most and not declared.is_dynamic):
             raise FileError(
                 f"it is damaged: {name} gives {value}, where it expects sizes {declared.sizes}"
             )

@@ -14,6 +14,7 @@ from wgvk.layout.dtypes import Array, ScalarType
 from wgvk.layout.meta import MAX_BUFFER_RANK
 from wgvk.pte import schema
 from wgvk.pte.tables import item, part, unpack
+from wgvk.pte.versions import require_format
 
 VULKAN = "VulkanBackend"
 _IN_NAMED_DATA = 2**64 - 1
@@ -43,7 +44,7 @@ class Container:
 
     def __init__(self, raw: Array, data: Sequence[FilePath]) -> None:
         self._root, self._files = schema.Root.root(raw), [raw]
-        _require_version(raw[4:8].tobytes().decode(), "ET12", self._root.version)
+        require_format(raw[4:8].tobytes().decode(), "ET12", self._root.version)
         base = 0
         if raw[8:12].tobytes() == b"eh00":
             size, base = unpack("QQ", raw, 16, "the header")
@@ -72,7 +73,7 @@ class Container:
         if not magic.startswith(b"VH"):
             raise FileError("it is damaged: a Vulkan delegate has no header")
         graph = schema.VkGraph.root(part(raw, start, size, "a delegate's graph"))
-        _require_version(magic.decode(errors="replace"), "VH00", graph.version)
+        require_format(magic.decode(errors="replace"), "VH00", graph.version)
         data = part(
             raw, data_start, data_size or max(raw.size - data_start, 0), "a delegate's data"
         )
@@ -151,7 +152,7 @@ class Container:
             if not is_ptd(raw):
                 raise FileError("it is no .ptd file")
             root = schema.DataRoot.root(raw)
-            _require_version(raw[4:8].tobytes().decode(), "FT01", root.version)
+            require_format(raw[4:8].tobytes().decode(), "FT01", root.version)
             (base,) = unpack("Q", raw, 32, "the header")
             self._external |= _by_key(root.named_data, _segments(raw, base, root.segments))
         except (FileError, UnsupportedError) as error:
@@ -179,11 +180,3 @@ def _segments(raw: Array, base: int, segments: Sequence[schema.Segment]) -> list
 
 def _by_key(entries: Sequence[schema.NamedData], segments: Sequence[Array]) -> dict[str, Array]:
     return {entry.key: item(segments, entry.segment, "segment") for entry in entries}
-
-
-def _require_version(identifier: str, known: str, version: int | str) -> None:
-    if identifier != known or version not in (0, "0"):
-        raise UnsupportedError(
-            f"it has the format {identifier!r}, version {version!r}, and wgvk reads {known!r}, "
-            "version 0; upgrade wgvk, or export the model with ExecuTorch 1.0 to 1.5"
-        )

@@ -17,6 +17,7 @@ from wgvk.pte.dynamic import Dims, Restart
 from wgvk.pte.names import delegated_name, is_in_place, kernel_name
 from wgvk.pte.tables import Table, item
 from wgvk.pte.value_table import Frame
+from wgvk.pte.versions import operator_advice
 
 
 def import_method(container: Container, name: str, as_exported: bool) -> Program:
@@ -52,10 +53,8 @@ def unsupported(container: Container, plan: schema.Plan) -> list[str]:
     unknown += [
         f"{op.name}.{op.overload}" for op in plan.operators if not kernel_name(op.name, op.overload)
     ]
-    advice = "export without it, or register it with wgvk.operator"
-    return list(
-        dict.fromkeys([*problems, *(f"the operator {name!r}; {advice}" for name in unknown)])
-    )
+    problems += [f"the operator {name!r}; {operator_advice(name)}" for name in unknown]
+    return list(dict.fromkeys(problems))
 
 
 class _MethodFrame(Frame):

@@ -3,12 +3,14 @@
 from wgvk.ops.registry import has_operator
 from wgvk.pte.numbers import is_arithmetic
 
-# Names that the importer handles itself.
+# Names that the importer handles itself, or that are not ATen's though they say so.
 _SPECIAL = {
     "aten.sym_size.int": "sym_size",
     "aten.sym_numel.default": "sym_numel",
     "aten._local_scalar_dense.default": "item",
     "et_vk.select_as_symint.default": "select_as_symint",
+    "aten.allclose.Tensor": "executorch.allclose.default",
+    "aten.allclose.out": "executorch.allclose.default",
     "llama.sdpa_with_kv_cache.default": "sdpa_with_kv_cache",
     "llama.sdpa_with_kv_cache.out": "sdpa_with_kv_cache",
 }

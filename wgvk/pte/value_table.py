@@ -12,6 +12,11 @@ from wgvk.pte.container import checked_sizes
 from wgvk.pte.tables import Table, item
 
 _TENSORS = (schema.Tensor, schema.VkTensor)
+_CACHES = {
+    "llama.update_cache.default": (1,),
+    "llama.update_cache_with_indices.default": (1,),
+    "sdpa_with_kv_cache": (3, 4),
+}
 
 
 class Frame(ABC):
@@ -35,11 +40,10 @@ class Frame(ABC):
 
     def declared(self, number: int) -> Declared | None:
         entry = self.entry(number)
-        return (
-            Declared(checked_sizes(entry.sizes), entry.dtype)
-            if isinstance(entry, _TENSORS)
-            else None
-        )
+        if not isinstance(entry, _TENSORS):
+            return None
+        is_dynamic = isinstance(entry, schema.Tensor) and bool(entry.is_dynamic)
+        return Declared(checked_sizes(entry.sizes), entry.dtype, is_dynamic)
 
     def members(self, number: int) -> list[int]:
         """The numbers in a list of values, or else `number` alone."""
@@ -87,4 +91,4 @@ class Frame(ABC):
 
 def changed_arguments(name: str) -> tuple[int, ...]:
     """The positions of the caches that an operator writes."""
-    return {"llama.update_cache.default": (1,), "sdpa_with_kv_cache": (3, 4)}.get(name, ())
+    return _CACHES.get(name, ())

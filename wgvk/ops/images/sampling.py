@@ -37,12 +37,23 @@ def grid_sampler(
     if interpolation_mode not in _INTERPOLATION_MODES or padding_mode not in _PADDING_MODES:
         raise ArgumentError(f"{interpolation_mode} and {padding_mode} are not both known modes")
 
-    dtype, lengths, sizes = widened(x.dtype), x.sizes[2:], (*x.sizes[:2], *grid.sizes[1:-1])
-    confine = partial(_confine, padding_mode, align_corners)
     coordinates = [
         _to_pixels(grid.select(rank + 1, rank - 1 - dim).unsqueeze(1), length, align_corners)
-        for dim, length in enumerate(lengths)
+        for dim, length in enumerate(x.sizes[2:])
     ]
+    return sample(x, coordinates, interpolation_mode, padding_mode, align_corners)
+
+
+def sample(
+    x: Operand,
+    coordinates: Sequence[Operand],
+    interpolation_mode: int = _BILINEAR,
+    padding_mode: int = _BORDER,
+    align_corners: bool = True,
+) -> Operand:
+    """`x` at coordinates in pixels: a tensor [batch, 1, ...] for each spatial dim."""
+    dtype, lengths, sizes = widened(x.dtype), x.sizes[2:], (*x.sizes[:2], *coordinates[0].sizes[2:])
+    confine = partial(_confine, padding_mode, align_corners)
 
     def fetch(image: Operand, places: Sequence[Operand]) -> Operand:
         if interpolation_mode == _BICUBIC:  # it pads each neighbour, and not the coordinate

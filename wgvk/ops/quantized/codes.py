@@ -18,6 +18,7 @@ from wgvk.ops.pointwise import (
     reciprocal,
 )
 from wgvk.ops.promotion import OperandLike, integer_range, require_floats, rounded, widened
+from wgvk.ops.quantized.packed import codes_per_byte
 from wgvk.ops.registry import Call, Tensor, composite, operator
 from wgvk.ops.rounding import round_half_to_even
 from wgvk.ops.views import view
@@ -268,13 +269,13 @@ def _embedding(
     indices: Tensor,
     dtype: ScalarType | None = None,
 ) -> Tensor:
-    rows, width = weight.sizes[0], int(weight.sizes[-1]) * (1 if packing == "bytes" else 2)
+    rows, width = weight.sizes[0], int(weight.sizes[-1]) * codes_per_byte(packing)
     scales, zero_points = (p and call("aten.view", p, (rows, -1)) for p in (scales, zero_points))
     group_size, dtype = width // int(scales.sizes[1]), given(dtype, scales.dtype)
     table = call("wgvk.dequantize", weight, scales, zero_points, group_size, packing, dtype)
     return call("aten.embedding", table, indices)
 
 
-for _name, _packing in (("embedding_byte", "bytes"), ("embedding_4bit", "high_first")):
-    _names = (f"quantized_decomposed.{_name}.{overload}" for overload in ("default", "dtype"))
+for _name, _packing in {"byte": "bytes", "4bit": "high_first", "2bit": "2bit"}.items():
+    _names = (f"quantized_decomposed.embedding_{_name}.{form}" for form in ("default", "dtype"))
     composite(*_names)(partial(_embedding, _packing))

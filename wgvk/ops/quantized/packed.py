@@ -11,7 +11,12 @@ from wgvk.ops.registry import operator
 from wgvk.ops.views import require_sizes
 
 Int, Float = ScalarType.Int, ScalarType.Float
-_FIRST_NIBBLE = {"low_first": 0, "high_first": 1}
+# For each packing: the bits of a code, and in which of its byte's fields the first code lies.
+_PACKINGS = {"bytes": (8, 0), "low_first": (4, 0), "high_first": (4, 1), "2bit": (2, 0)}
+
+
+def codes_per_byte(packing: str) -> int:
+    return 8 // _PACKINGS[packing][0]
 
 
 @operator("wgvk.dequantize")
@@ -26,11 +31,12 @@ def dequantize(
     """The matrix `(code[n, k] - zero_points[n, g]) * scales[n, g]`, with `g = k // group_size`.
 
     With the packing "low_first" or "high_first", each byte holds two codes as `code + 8`, and the
-    name says in which nibble the even k is.
+    name says in which nibble the even k is. With "2bit", it holds four as `code + 2`, from its
+    lowest bits up.
     """
     if codes.rank != 2 or not is_bitw8(codes.dtype):
         raise ArgumentTypeError(f"the codes must be a matrix of bytes, not {codes}")
-    if packing not in ("bytes", *_FIRST_NIBBLE) or group_size < 1:
+    if packing not in _PACKINGS or group_size < 1:
         raise ArgumentError(f"there is no packing {packing!r} in groups of {group_size}")
     bits, unsigned, offset = _unsigned(codes, packing)
     (n, k), per_word = unsigned.sizes, 32 // bits
@@ -91,9 +97,9 @@ def _unsigned(codes: Operand, packing: str) -> tuple[int, Operand, int]:
     if packing == "bytes":
         offset = 128 * (codes.dtype.numpy.kind == "i")
         return 8, add(codes.to(Int), offset), offset
-    sizes = (codes.sizes[0], 2 * codes.sizes[1])
-    pairs = codes.to(Int).view(sizes, lambda index: (index[0], index[1] // 2))
-    shifts = IndexValue(
-        sizes, lambda index: (index[1] + _FIRST_NIBBLE[packing]) % 2 * 4, fixed=True
-    )
-    return 4, Pointwise("({0} >> vec4u({1})) & vec4(15)", [pairs, shifts], Int), 8
+    (bits, first), count = _PACKINGS[packing], codes_per_byte(packing)
+    sizes = (codes.sizes[0], count * codes.sizes[1])
+    holders = codes.to(Int).view(sizes, lambda index: (index[0], index[1] // count))
+    shifts = IndexValue(sizes, lambda index: (index[1] + first) % count * bits, fixed=True)
+    code = f"({{0}} >> vec4u({{1}})) & vec4({2**bits - 1})"
+    return bits, Pointwise(code, [holders, shifts], Int), 2 ** (bits - 1)

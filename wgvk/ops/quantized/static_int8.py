@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from wgvk.errors import ArgumentError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.symbolic import Size, product
+from wgvk.ops.executorch.fused import activated
 from wgvk.ops.quantized.codes import dequantized
 from wgvk.ops.quantized.weight_only import linear_q4gsw, unpadded
 from wgvk.ops.registry import Call, Tensor, composite
@@ -19,7 +20,7 @@ Char, Float = ScalarType.Char, ScalarType.Float
 def to_int8(call: Call, x: Tensor, scale: float, zero: int, activation: str = "none") -> Tensor:
     if activation not in ("none", "relu"):
         raise ArgumentError(f"there is no activation {activation!r}")
-    x = call("aten.relu", x) if activation == "relu" else x
+    x = activated(call, x, activation)
     return call("quantized_decomposed.quantize_per_tensor", x, scale, zero, -128, 127, Char)
 
 
@@ -202,6 +203,30 @@ def q8ta_add(
     return to_int8(call, call("aten.add.Tensor", a, b, alpha), out_scale, out_zero)
 
 
+@composite("quantized_decomposed.add")
+def add(
+    call: Call,
+    a: Tensor,
+    a_scale: float,
+    a_zero: int,
+    a_min: int,
+    a_max: int,
+    b: Tensor,
+    b_scale: float,
+    b_zero: int,
+    b_min: int,
+    b_max: int,
+    out_scale: float,
+    out_zero: int,
+    out_min: int,
+    out_max: int,
+) -> Tensor:
+    """The result has codes of the dtype of `a`."""
+    terms = dequantized(call, a, a_scale, a_zero), dequantized(call, b, b_scale, b_zero)
+    out = out_scale, out_zero, out_min, out_max, a.dtype
+    return call("quantized_decomposed.quantize_per_tensor", call("aten.add.Tensor", *terms), *out)
+
+
 @composite("et_vk.q8ta_relu")
 def q8ta_relu(
     call: Call, x: Tensor, x_scale: float, x_zero: int, out_scale: float, out_zero: int
@@ -209,7 +234,7 @@ def q8ta_relu(
     return to_int8(call, dequantized(call, x, x_scale, x_zero), out_scale, out_zero, "relu")
 
 
-@composite("et_vk.q8ta_pixel_shuffle")
+@composite("et_vk.q8ta_pixel_shuffle", "et_vk.q8ta_pixel_shuffle.with_activation")
 def q8ta_pixel_shuffle(
     call: Call,
     x: Tensor,
@@ -218,6 +243,7 @@ def q8ta_pixel_shuffle(
     inverse_out_scale: float,
     out_zero: int,
     factor: int,
+    activation: str = "none",
 ) -> Tensor:
     y = call("aten.pixel_shuffle", dequantized(call, x, x_scale, x_zero), factor)
-    return to_int8(call, call("aten.mul.Tensor", y, inverse_out_scale), 1, out_zero)
+    return to_int8(call, call("aten.mul.Tensor", y, inverse_out_scale), 1, out_zero, activation)

@@ -44,6 +44,37 @@ def int8_linear(
     return call("aten.linear", x, weight, unpadded(call, bias, n))
 
 
+def _byte_matrix(
+    call: Call, codes: Tensor, scales: Tensor, zero_points: Tensor, dtype: ScalarType
+) -> Tensor:
+    """Codes with parameters for each row, or for each group in a row. The last may be short."""
+    if len(codes.sizes) != 2:
+        raise ArgumentError(f"the weight must be a matrix, not {codes}")
+    rows, width = map(int, codes.sizes)
+    scales, zero_points = (p and call("aten.view", p, (rows, -1)) for p in (scales, zero_points))
+    group_size = ceil_div(width, max(int(scales.sizes[1]), 1))
+    return call("wgvk.dequantize", codes, scales, zero_points, group_size, "bytes", dtype)
+
+
+@composite("quantized_decomposed.mixed_linear")
+def mixed_linear(
+    call: Call,
+    x: Tensor,
+    weight: Tensor,
+    scales: Tensor,
+    zero_points: Tensor,
+    dtype: ScalarType | None = None,
+) -> Tensor:
+    y = call("aten.linear", x, _byte_matrix(call, weight, scales, zero_points, x.dtype))
+    return call("aten._to_copy", y, dtype)
+
+
+@composite("quantized_decomposed.mixed_mm")
+def mixed_mm(call: Call, x: Tensor, weight: Tensor, scales: Tensor, zero_points: Tensor) -> Tensor:
+    """`x @ weight`, with a scale for each of the weight's rows."""
+    return call("aten.mm", x, _byte_matrix(call, weight, scales, zero_points, x.dtype))
+
+
 @composite("et_vk.linear_qcs4w")
 def linear_qcs4w(call: Call, x: Tensor, weight: Tensor, scales: Tensor) -> Tensor:
     scales = per_row(call, scales, weight.sizes[0])
