@@ -16,6 +16,7 @@ from wgvk.model import archive
 from wgvk.model.bundle import Bundle
 from wgvk.model.model import Model
 from wgvk.pte.container import Container, is_ptd, is_pte
+from wgvk.pte.idioms import restore_idioms
 from wgvk.pte.method import import_method
 
 _OTHER_KINDS = {
@@ -48,7 +49,9 @@ def load(
         if as_exported:
             program.precision = None
             return remove_dead_code(program)
-        return optimise(program, context, program.precision) if file.container else program
+        if file.container:
+            return optimise(restore_idioms(program), context, program.precision)
+        return program
 
     builders = {name: partial(build, name) for name in file.builders}
     return Model(Bundle(builders, context, file.blame), method)

@@ -174,16 +174,15 @@ def test_sizes_that_depend_on_each_other_stay_dynamic(tmp_path, function, sizes)
 
 
 def test_a_result_that_a_delegate_returns_twice(tmp_path):
-    def certain(x):
+    def unlike(x):
         return (y := x.sin()), y.sum(1), y.clone()
 
-    def uncertain(x):
+    def alike(x):
         return (y := x.sin()), y.relu(), y.clone()
 
     x = randn(3, 4)
-    assert_matches(wgvk.load(write_pte(tmp_path, Function(certain), (x,)))(x), certain(x))
-    with pytest.raises(NotImplementedError, match="returns a tensor twice"):
-        wgvk.load(write_pte(tmp_path, Function(uncertain), (x,)))
+    for function in (unlike, alike):
+        assert_matches(wgvk.load(write_pte(tmp_path, Function(function), (x,)))(x), function(x))
 
 
 def test_views_that_have_no_instruction(tmp_path):

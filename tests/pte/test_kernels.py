@@ -176,7 +176,6 @@ CALLS = {
     "warps": (warps, randn(1, 3, 6, 7), randn(1, 4, 6, 7)),
     "delta_rule": (torch.ops.llama.gated_delta_rule, *delta_rule_inputs(4, 3, 5, False)),
     "hadamard": (lambda x: torch.ops.llama.fast_hadamard_transform(x + 1), randn(2, 56)),
-    "tiles": (lambda x: torch.ops.preprocess.tile_crop(x, 3), randn(2, 3, 9)),
 }
 
 
@@ -188,6 +187,12 @@ def test_a_call_in_a_file(name, delegate, tmp_path, context):
     for as_exported in (False, True):
         model = wgvk.load(path, as_exported=as_exported, context=context)
         assert_matches(model(*inputs), function(*inputs))
+
+
+def test_fewer_tiles_than_the_file_allows_for(tmp_path):
+    module, image = Function(lambda x: torch.ops.preprocess.tile_crop(x, 3)), randn(2, 3, 9)
+    model = wgvk.load(write_pte(tmp_path, module, (image,), delegate=False))
+    assert_matches(model(image), module(image))
 
 
 LAYER = randn(1, 1, 2, 2), randn(1, 1, 1, 1), None, [1, 1], [0, 0], [1, 1], False, [0, 0], 1

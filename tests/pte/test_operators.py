@@ -1,5 +1,6 @@
 """Each family of operators, lowered afresh: in delegates, as exported, and with no delegate."""
 
+import math
 import warnings
 
 import pytest
@@ -8,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import wgvk
-from tests.pte.lowering import delegated_operators, write_pte
+from tests.pte.lowering import delegated_operators, exir, write_pte
 from tests.support import Function, assert_matches, aten_op, randn
 from wgvk.pte.names import kernel_name
 
@@ -130,6 +131,38 @@ def test_a_family(family, delegate, tmp_path, context):
         with warnings.catch_warnings(action="ignore"):
             model = wgvk.load(path, as_exported=as_exported, context=context)
         assert_matches(model(*inputs), module(*inputs))
+
+
+def rare_kernels(x, counts):
+    parts = *x.split(2, 1), *x.unbind(0), x.narrow_copy(1, -4, 3), torch.stack([x, -x], 1)
+    running = *x.round().cummin(1), torch.bucketize(x, x[0].sort().values, right=True)
+    repeated = x.repeat_interleave(counts, 0, output_size=9)
+    return *parts, *running, repeated, F.glu(x[:, 1:]), x.logit(0.1), torch.rsub(x, 2, alpha=3)
+
+
+def test_kernels_that_are_usually_decomposed(tmp_path):
+    names = "glu logit rsub.Scalar stack narrow_copy split_copy.Tensor unbind_copy.int cummin"
+    kept = [aten_op(f"aten.{name}") for name in [*names.split(), "split.Tensor", "unbind.int"]]
+    inputs = MATRIX, torch.tensor([2, 0, 3, 1, 3])
+    exported = torch.export.export(Function(rare_kernels), inputs)
+    config = exir.EdgeCompileConfig(_check_ir_validity=False, preserve_ops=kept)
+    path = tmp_path / "model.pte"
+    path.write_bytes(exir.to_edge(exported, compile_config=config).to_executorch().buffer)
+    called = {node.base_name for node in wgvk.load(path, as_exported=True).program.nodes}
+    assert called >= {name.partition(".")[0] for name in names.split()}
+    assert_matches(wgvk.load(path)(*inputs), rare_kernels(*inputs))
+
+
+def test_floors_and_powers_of_sizes(tmp_path):
+    def padded(x):
+        return F.pad(x, (math.floor(x.shape[0] / 3), x.shape[0] ** 2))
+
+    shapes = (({0: torch.export.Dim("length", min=3, max=11)},),)
+    model = wgvk.load(
+        write_pte(tmp_path, Function(padded), (randn(7),), None, shapes, delegate=False)
+    )
+    for x in (randn(3), randn(11), randn(8)):
+        assert_matches(model(x), padded(x))
 
 
 def test_each_out_variant_leads_back_to_its_operator():

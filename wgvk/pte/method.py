@@ -17,7 +17,7 @@ from wgvk.pte.dynamic import Dims, Restart
 from wgvk.pte.names import delegated_name, is_in_place, kernel_name
 from wgvk.pte.tables import Table, item
 from wgvk.pte.value_table import Frame
-from wgvk.pte.versions import operator_advice
+from wgvk.pte.versions import operator_advice, require_json_spec
 
 
 def import_method(container: Container, name: str, as_exported: bool) -> Program:
@@ -183,7 +183,7 @@ def input_names(plan: schema.Plan) -> list[str]:
     """Only the names of keyword arguments are in the file."""
     names = [f"arg{at}" for at in range(len(plan.inputs))]
     if plan.containers and plan.containers.inputs:
-        _, layout = json.loads(plan.containers.inputs)
+        _, layout = json.loads(require_json_spec(plan.containers.inputs))
         for kwargs in layout["children_spec"][1:]:
             keys, values = json.loads(kwargs["context"]), kwargs["children_spec"]
             if keys and not any(value["type"] for value in values):
