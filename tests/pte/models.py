@@ -1,4 +1,4 @@
-"""Whole models to lower. Each builder gives a Case; all but `llama` download their weights."""
+"""Whole models to lower. Each builder gives a Case; all but the Llamas download their weights."""
 
 from typing import Any, NamedTuple
 
@@ -73,3 +73,27 @@ def llama(hidden_size=48, intermediate_size=70, vocab_size=101):
     example = torch.zeros(1, 3, dtype=torch.int64), torch.arange(3)
     calls = [(at[None] * 7 % vocab_size, at) for at in torch.arange(20).split([5, 1, 1, 13])]
     return Case(decoder, example, ({1: count}, {0: count}), calls)
+
+
+def executorch_llama():
+    """One layer of ExecuTorch's own model, with its operators for a cache and random weights."""
+    import executorch.extension.llm.custom_ops.custom_ops  # noqa: F401
+    from executorch.examples.models.llama import llama_transformer, model_args
+    from executorch.examples.models.llama.source_transformation import custom_kv_cache, sdpa
+
+    torch.manual_seed(0)
+    sizes = {
+        "dim": 64,
+        "hidden_dim": 96,
+        "vocab_size": 50,
+        "max_seq_len": 16,
+        "max_context_len": 16,
+    }
+    config = model_args.ModelArgs(
+        n_layers=1, n_heads=4, n_kv_heads=2, use_kv_cache=True, enable_dynamic_shape=True, **sizes
+    )
+    module = llama_transformer.construct_transformer(config).eval().requires_grad_(False)
+    custom_kv_cache.replace_kv_cache_with_custom_kv_cache(module)
+    sdpa.replace_sdpa_with_custom_op(module)
+    calls = [(at[None] * 3, {"input_pos": at[:1]}) for at in torch.arange(12).split([5, 1, 1, 5])]
+    return Case(module, calls[0], ({1: Dim("count", max=15)}, {"input_pos": None}), calls)

@@ -26,6 +26,15 @@ def xnnpack(**options):
     return xnnpack_quantizer.XNNPACKQuantizer().set_global(config)
 
 
+def layers_only():
+    """Static int8 for convolutions and linear layers. The exporter drops most other rounding."""
+    config = xnnpack_quantizer.get_symmetric_quantization_config(is_per_channel=True)
+    quantizer = xnnpack_quantizer.XNNPACKQuantizer()
+    for op in (torch.ops.aten.conv2d.default, torch.ops.aten.linear.default):
+        quantizer.set_operator_type(op, config)
+    return quantizer
+
+
 def vulkan(**options):
     config = vulkan_quantizer.get_symmetric_quantization_config(**options)
     return vulkan_quantizer.VulkanQuantizer().set_global(config)

@@ -335,24 +335,26 @@ class Attention(nn.Module):
 
 
 @both_ways
-@pytest.mark.parametrize("delegate", [True, False])
-def test_attention_with_a_cache(tmp_path, delegate, as_exported, either_class):
+@pytest.mark.parametrize(
+    "operator", ["llama.custom_sdpa.default", "sdpa_with_kv_cache.default", None]
+)
+def test_attention_with_a_cache(tmp_path, operator, as_exported, either_class):
     import executorch.extension.llm.custom_ops.custom_ops  # noqa: F401
 
     def inputs(start, count):
         tensors = (randn(1, count, heads, 8, seed=start + k) for k, heads in enumerate((6, 2, 2)))
         return *tensors, torch.tensor([start])
 
-    module = Attention()
+    module, delegate = Attention(), operator is not None
     shapes = (*[{1: Dim("count", max=8)}] * 3, None)
-    if not delegate:  # the rotary operators exist only for the delegate
+    if operator != "llama.custom_sdpa.default":
         module.forward = lambda q, k, v, position: torch.ops.llama.sdpa_with_kv_cache(
             q, k, v, module.k, module.v, position[0].item(), q.shape[1], None, 0.0, True
         )
     path = write_pte(
         tmp_path, module, inputs(0, 3), None, shapes, options=DYNAMIC, delegate=delegate
     )
-    assert ("sdpa_with_kv_cache.default" in delegated_operators(path)) == delegate
+    assert (operator in delegated_operators(path)) == delegate
     model = wgvk.load(path, as_exported=as_exported, context=either_class)
     for step in ((0, 5), (5, 1), (6, 1), (7, 5), (2, 2)):
         assert_matches(model(*inputs(*step)), module(*inputs(*step)))

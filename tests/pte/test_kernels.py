@@ -172,7 +172,15 @@ def warps(x, flow):
     return ops.warp(x, flow[:, :2] * 2), ops.warp_blend(x, -x, flow[..., :3, :2], x[:, :1, :3, :2])
 
 
+def quantized_attention(x):
+    codes, zeros, scales = per_token(x)
+    return torch.ops.llama.custom_quantized_sdpa(
+        codes, codes, codes, 0, None, 0.0, True, None, *(zeros, scales) * 3
+    )
+
+
 CALLS = {
+    "quantized_attention": (quantized_attention, randn(1, 5, 2, 6)),
     "warps": (warps, randn(1, 3, 6, 7), randn(1, 4, 6, 7)),
     "delta_rule": (torch.ops.llama.gated_delta_rule, *delta_rule_inputs(4, 3, 5, False)),
     "hadamard": (lambda x: torch.ops.llama.fast_hadamard_transform(x + 1), randn(2, 56)),

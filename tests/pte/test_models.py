@@ -11,7 +11,14 @@ from torch.utils._pytree import tree_leaves
 import wgvk
 from tests.pte import models
 from tests.pte.lowering import delegated_operators, lowered
-from tests.pte.quantizing import dynamic_activations, pt2e, weight_only, with_torchao, xnnpack
+from tests.pte.quantizing import (
+    dynamic_activations,
+    layers_only,
+    pt2e,
+    weight_only,
+    with_torchao,
+    xnnpack,
+)
 from tests.support import launches, relative_error
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
@@ -34,8 +41,9 @@ def load_both(folder, case, operator):
 def errors(model, module, calls):
     """For each result of each call. The module's buffers are left as they are."""
     module = copy.deepcopy(module)
-    pairs = (zip(*(tree_leaves(f(*args)) for f in (model, module)), strict=True) for args in calls)
-    return [relative_error(*pair) for results in pairs for pair in results]
+    got = [model(*tree_leaves(args) if isinstance(model, wgvk.Model) else args) for args in calls]
+    want = [module(*args) for args in calls]
+    return [relative_error(*pair) for pair in zip(*map(tree_leaves, (got, want)), strict=True)]
 
 
 def check(folder, case, operator):
@@ -81,6 +89,11 @@ def test_a_llama_with_a_cache(tmp_path):
     assert names == compiled_launches(case)
 
 
+def test_the_llama_of_executorch(tmp_path, takes_long):
+    names = launches(check(tmp_path, models.executorch_llama(), "llama.custom_sdpa.default"))
+    assert [names.count(name) for name in ("attention", "put")] == [1, 2]
+
+
 def count_packed(model):
     return sum(node.base_name == "dequantize" for node in model.program.nodes)
 
@@ -109,19 +122,18 @@ def test_minilm_with_4_bit_weights(tmp_path, takes_long):
     assert count_packed(check(tmp_path, case, "et_vk.linear_q4gsw.default")) >= 6 * 3
 
 
-def check_int8(folder, case):
+def check_int8(folder, case, quantizer):
     """A sum next to a tie may round to the other code, so the measure is quantization's error."""
-    quantized = case._replace(module=pt2e(case.module, *case.args, xnnpack()))
+    quantized = case._replace(module=pt2e(case.module, *case.args, quantizer))
     limits = [error / 2 for error in errors(quantized.module, case.module, case.calls)]
     for model in load_both(folder, quantized, "et_vk.q8ta_conv2d.default"):
         found = errors(model, quantized.module, case.calls)
-        print(found, limits)
         assert all(error < limit for error, limit in zip(found, limits, strict=True))
 
 
 @pytest.mark.network
 def test_resnet18_in_int8(tmp_path, takes_long):
-    check_int8(tmp_path, models.resnet18())
+    check_int8(tmp_path, models.resnet18(), xnnpack())
 
 
 class Apart(nn.ModuleList):
@@ -138,4 +150,4 @@ def test_mobilenet_v3_in_int8(tmp_path, takes_long):
     stages = [nn.Sequential(net.conv_stem, net.bn1), *blocks, nn.Sequential(*head)]
     with torch.no_grad():
         args = (list(accumulate(stages[:-1], lambda x, stage: stage(x), initial=image)),)
-    check_int8(tmp_path, models.Case(Apart(stages).eval(), args, None, [args]))
+    check_int8(tmp_path, models.Case(Apart(stages).eval(), args, None, [args]), layers_only())

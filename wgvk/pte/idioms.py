@@ -1,4 +1,4 @@
-"""Undoes what ExecuTorch's lowering does to a module, so that the passes find the module's forms."""
+"""Undoes what ExecuTorch's lowering does to a module, so that the passes know its forms."""
 
 from collections.abc import Callable, Container
 from functools import partial

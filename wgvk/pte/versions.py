@@ -12,7 +12,6 @@ _TRAINING = {"adamw_step", "fused_ce", "linear_dW", "linear_q4gsw_backward", "q4
 _ONCE_WITHOUT_NAMESPACE = {"conv_with_clamp", "grid_priors"}
 _RETIRED = {
     "linear_weight_int4",
-    "linear_qta8a_qga4w",
     *(f"{first}_with_binary_{second}" for first in ("clamp", "conv") for second in ("sub", "div")),
 }
 

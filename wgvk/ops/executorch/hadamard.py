@@ -31,7 +31,7 @@ def _sylvester(order: int) -> Operand:
 def _williamson() -> Operand:
     """Odd where the transpose of Williamson's matrix is negative."""
     sizes = 28, 28
-    column, row = (IndexValue(sizes, lambda i, dim=dim: i[dim] // 7) for dim in (0, 1))
+    column, row = IndexValue(sizes, lambda i: i[0] // 7), IndexValue(sizes, lambda i: i[1] // 7)
     shift = IndexValue(sizes, lambda index: (index[0] + 28 - index[1]) % 7)
     code = "({3} >> vec4u(({0} ^ {1}) * 7 + {2})) ^ ({4} >> vec4u({0} * 4 + {1}))"
     return pointwise(code, row, column, shift, _negatives(_CIRCULANTS), _negatives(_BLOCK_SIGNS))
