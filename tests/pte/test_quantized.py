@@ -115,7 +115,7 @@ def test_weight_only_per_channel(tmp_path, bits, operator):
 
 
 def test_weight_only_in_groups(tmp_path):
-    module = mlp(12, 20, 7)
+    module = mlp(12, 20, 12)  # the exporter takes only multiples of 4
     with_torchao(module[0], weight_only(4, 4))
     with_torchao(module[2], weight_only(4, 4))
     lower_and_check(tmp_path, module, randn(2, 3, 12), "linear_q4gsw", 2)
