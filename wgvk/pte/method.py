@@ -17,6 +17,7 @@ from wgvk.pte.dynamic import Dims, Restart
 from wgvk.pte.names import delegated_name, is_in_place, kernel_name
 from wgvk.pte.tables import Table, item
 from wgvk.pte.value_table import Frame
+from wgvk.pte.versions import operator_advice, require_json_spec
 
 
 def import_method(container: Container, name: str, as_exported: bool) -> Program:
@@ -52,10 +53,8 @@ def unsupported(container: Container, plan: schema.Plan) -> list[str]:
     unknown += [
         f"{op.name}.{op.overload}" for op in plan.operators if not kernel_name(op.name, op.overload)
     ]
-    advice = "export without it, or register it with wgvk.operator"
-    return list(
-        dict.fromkeys([*problems, *(f"the operator {name!r}; {advice}" for name in unknown)])
-    )
+    problems += [f"the operator {name!r}; {operator_advice(name)}" for name in unknown]
+    return list(dict.fromkeys(problems))
 
 
 class _MethodFrame(Frame):
@@ -184,7 +183,7 @@ def input_names(plan: schema.Plan) -> list[str]:
     """Only the names of keyword arguments are in the file."""
     names = [f"arg{at}" for at in range(len(plan.inputs))]
     if plan.containers and plan.containers.inputs:
-        _, layout = json.loads(plan.containers.inputs)
+        _, layout = json.loads(require_json_spec(plan.containers.inputs))
         for kwargs in layout["children_spec"][1:]:
             keys, values = json.loads(kwargs["context"]), kwargs["children_spec"]
             if keys and not any(value["type"] for value in values):
