@@ -15,7 +15,11 @@ from wgvk.loading import ModelFile
 from wgvk.pte.survey import declared, survey
 from wgvk.terminal import printable
 
-_TITLES = {"cpu_operators": "left to the CPU on a phone"}
+_PTE_TITLES = {
+    "operators": "on a phone's GPU, with Vulkan",
+    "xnnpack_operators": "on a phone's CPU, with XNNPACK",
+    "cpu_operators": "on a phone's CPU, with portable kernels",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,11 +44,12 @@ def run(arguments: argparse.Namespace) -> None:
         return print(drawing)
     if arguments.json:
         return print_json({"format": "pte" if file.container else "wgvk", "methods": methods})
+    titles = _PTE_TITLES if file.container else {}
     for name, method in methods.items():
         print(printable(f"method {name!r}"))
         for key, entries in method.items():
             lines = list(map(_line, entries.items() if isinstance(entries, dict) else entries))
-            print(f"  {_TITLES.get(key, key)}:" + ("" if lines else " none"))
+            print(f"  {titles.get(key, key)}:" + ("" if lines else " none"))
             for line in lines:
                 print(f"    {printable(line)}")
 
@@ -60,14 +65,14 @@ def _describe(file: ModelFile, name: str) -> dict[str, Any]:
             return found
         inputs, outputs = declared(file.container, name)
         return {"inputs": _tensors(inputs), "outputs": _tensors(outputs), **found}
-    operators = dict(Counter(node.op for node in program.nodes).most_common())
+    if not file.container:
+        found = {"operators": dict(Counter(n.op for n in program.nodes).most_common()), **found}
     return {
         "inputs": _tensors(program.parameters),
         "outputs": _tensors(program.result),
         "dynamic_sizes": _ranges(program),
         "weights": _totals(program.constants),
         "state": _totals(program.states),
-        "operators": operators,
         **found,
     }
 

@@ -16,6 +16,7 @@ from wgvk.pte import schema
 from wgvk.pte.tables import item, part, unpack
 
 VULKAN = "VulkanBackend"
+_HASHED = re.compile("(scale_)?[0-9a-f]{64}")
 _IN_NAMED_DATA = 2**64 - 1
 _SHARED_MEMORY = 2  # where ExecuTorch plans the mutable buffers that methods share
 
@@ -50,7 +51,7 @@ class Container:
             part(raw, 0, size, "the program")
         self._segments = _segments(raw, base, self._root.segments)
         self._named = _by_key(self._root.named_data, self._segments)
-        self._unverified = {key for key in self._named if re.fullmatch("[0-9a-f]{64}", key)}
+        self._unverified = {key for key in self._named if _HASHED.fullmatch(key)}
         self._external: dict[str, Array] = {}
         self._arrays: dict[Hashable, Array] = {}
         for path in data:
@@ -61,13 +62,15 @@ class Container:
         for raw in self._files:
             require_unchanged(raw)
 
-    def blob(self, delegate: schema.Delegate) -> Blob:
+    def delegate_bytes(self, delegate: schema.Delegate) -> Array:
         if delegate.data is None:
             raise FileError("it is damaged: a delegate has no data")
         if delegate.data.is_segment:
-            raw = item(self._segments, delegate.data.index, "segment")
-        else:
-            raw = item(self._root.inline_delegates, delegate.data.index, "delegate").data
+            return item(self._segments, delegate.data.index, "segment")
+        return item(self._root.inline_delegates, delegate.data.index, "delegate").data
+
+    def blob(self, delegate: schema.Delegate) -> Blob:
+        raw = self.delegate_bytes(delegate)
         magic, _, start, size, data_start, data_size = unpack("4sHIIIQ", raw, 4, "a delegate")
         if not magic.startswith(b"VH"):
             raise FileError("it is damaged: a Vulkan delegate has no header")
@@ -83,16 +86,16 @@ class Container:
         if not math.prod(tensor.sizes):
             raw = blob.data
         elif entry.key and entry.offset == _IN_NAMED_DATA:
-            raw = self._find(entry.key)
+            raw = self.find(entry.key)
         else:
             raw = part(blob.data, entry.offset, entry.length, "a constant")
-        return self._array(raw, tensor.sizes, range(len(tensor.sizes)), tensor.dtype)
+        return self.array(raw, tensor.sizes, range(len(tensor.sizes)), tensor.dtype)
 
     def contents(self, tensor: schema.Tensor) -> Array | None:
         """A tensor's data, if the file holds any."""
         root, info = self._root, tensor.info
         if info and info.is_external:
-            raw = self._find(info.name)
+            raw = self.find(info.name)
         elif not tensor.data_index:
             return None
         elif tensor.allocation:
@@ -102,7 +105,7 @@ class Container:
             raw = self._subsegment(root.constants, tensor.data_index)
         else:
             raw = item(root.inline_constants, tensor.data_index, "constant").data
-        return self._array(raw, tensor.sizes, tensor.dim_order, tensor.dtype)
+        return self.array(raw, tensor.sizes, tensor.dim_order, tensor.dtype)
 
     def state(self, tensor: schema.Tensor) -> Array:
         """A mutable buffer's first contents: one array for the methods that share the buffer."""
@@ -123,9 +126,9 @@ class Container:
             item(where.offsets, index, "tensor") :
         ]
 
-    def _find(self, key: str) -> Array:
-        if key in self._unverified:  # the Vulkan backend names its weights by their hash
-            if hashlib.sha256(self._named[key].data).hexdigest() != key:
+    def find(self, key: str) -> Array:
+        if key in self._unverified:  # the backends name their weights by their hash
+            if hashlib.sha256(self._named[key].data).hexdigest() != key[-64:]:
                 raise FileError("it is damaged: a weight does not match its checksum")
             self._unverified.remove(key)
         found = self._named.get(key, self._external.get(key))
@@ -135,7 +138,7 @@ class Container:
             raise MissingWeightsError(f"its weight {key!r} is in another file; {advice}")
         return found
 
-    def _array(
+    def array(
         self, raw: Array, sizes: Sequence[int], order: Sequence[int], dtype: ScalarType
     ) -> Array:
         if sorted(order) != list(range(len(checked_sizes(sizes)))):

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from wgvk.compiler.program import Program, Value
@@ -17,6 +17,8 @@ from wgvk.pte.dynamic import Dims, Restart
 from wgvk.pte.names import delegated_name, is_in_place, kernel_name
 from wgvk.pte.tables import Table, item
 from wgvk.pte.value_table import Frame
+from wgvk.pte.xnnpack.blob import XNNPACK, Blob
+from wgvk.pte.xnnpack.delegate import add_delegate, unsupported_nodes
 
 
 def import_method(container: Container, name: str, as_exported: bool) -> Program:
@@ -39,13 +41,15 @@ def instructions(plan: schema.Plan) -> Iterator[Table]:
 
 def unsupported(container: Container, plan: schema.Plan) -> list[str]:
     """Everything in a method that wgvk cannot run, each with what to do."""
-    problems, unknown = [], list[str]()
+    problems, unknown = list[str](), list[str]()
     for delegate in plan.delegates:
         if delegate.backend == VULKAN:
             calls = container.blob(delegate).graph.calls
             unknown += [call.name for call in calls if not delegated_name(call.name)]
+        elif delegate.backend == XNNPACK:
+            problems += unsupported_nodes(Blob(container, delegate))
         else:
-            advice = "lower it with VulkanPartitioner alone, or with none"
+            advice = "lower it with VulkanPartitioner, XnnpackPartitioner, both or none"
             problems.append(f"the backend {delegate.backend!r}; {advice}")
     if any(isinstance(call, schema.JumpCall) for call in instructions(plan)):
         problems.append("control flow (torch.cond or map); use torch.where, or a method per branch")
@@ -141,10 +145,7 @@ class _MethodFrame(Frame):
 
     def _add_instruction(self, call: Table) -> None:
         if isinstance(call, schema.DelegateCall):
-            blob = self._container.blob(item(self._plan.delegates, call.delegate, "delegate"))
-            if blob.specs.get("force_fp16", b"").strip(b"\0"):
-                self.program.precision = "fp16"
-            DelegateFrame(self, self._container, blob, call.args)
+            self._add_delegate(item(self._plan.delegates, call.delegate, "delegate"), call.args)
         elif isinstance(call, schema.MoveCall):
             self.set(call.target, self.get(call.source))
         elif isinstance(call, schema.KernelCall):
@@ -158,6 +159,14 @@ class _MethodFrame(Frame):
             elif self.members(args[-1]) == outputs:
                 del args[-1]
             self.run(str(kernel_name(operator.name, operator.overload)), args, outputs)
+
+    def _add_delegate(self, delegate: schema.Delegate, args: Sequence[int]) -> None:
+        if delegate.backend == XNNPACK:
+            return add_delegate(self, Blob(self._container, delegate), args)
+        blob = self._container.blob(delegate)
+        if blob.specs.get("force_fp16", b"").strip(b"\0"):
+            self.program.precision = "fp16"
+        DelegateFrame(self, self._container, blob, args)
 
     def _choose_examples(self) -> None:
         """A number that is read from an input is tuned for as 0, unless it cannot be that."""

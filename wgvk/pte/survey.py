@@ -8,6 +8,7 @@ from wgvk.pte import schema
 from wgvk.pte.container import VULKAN, Container
 from wgvk.pte.method import input_names, instructions, unsupported
 from wgvk.pte.tables import item
+from wgvk.pte.xnnpack.blob import XNNPACK, Blob
 
 
 def declared(container: Container, name: str) -> tuple[dict[str, Value], list[Value]]:
@@ -26,11 +27,9 @@ def declared(container: Container, name: str) -> tuple[dict[str, Value], list[Va
 
 
 def survey(container: Container, name: str) -> dict[str, Any]:
-    """How often it calls each backend, each operator in a Vulkan delegate, and each CPU kernel."""
-    plan, backends, delegated, kernels = (
-        container.methods[name],
-        *(Counter[str]() for _ in range(3)),
-    )
+    """How often it calls each backend, and each operator on Vulkan, XNNPACK and the CPU."""
+    plan = container.methods[name]
+    backends, vulkan, xnnpack, kernels = (Counter[str]() for _ in range(4))
     for call in instructions(plan):
         if isinstance(call, schema.KernelCall):
             operator = item(plan.operators, call.operator, "operator")
@@ -39,8 +38,15 @@ def survey(container: Container, name: str) -> dict[str, Any]:
             delegate = item(plan.delegates, call.delegate, "delegate")
             backends[delegate.backend] += 1
             if delegate.backend == VULKAN:
-                delegated.update(inner.name for inner in container.blob(delegate).graph.calls)
-    counts = {"delegates": backends, "operators": delegated, "cpu_operators": kernels}
+                vulkan.update(inner.name for inner in container.blob(delegate).graph.calls)
+            elif delegate.backend == XNNPACK:
+                xnnpack.update(node.kind for node in Blob(container, delegate).graph.nodes)
+    counts = {
+        "delegates": backends,
+        "operators": vulkan,
+        "xnnpack_operators": xnnpack,
+        "cpu_operators": kernels,
+    }
     return {
         **{key: dict(counter.most_common()) for key, counter in counts.items()},
         "unsupported": unsupported(container, plan),

@@ -1,0 +1,85 @@
+"""Makes .pte files with XNNPACK delegates, and runs them in ExecuTorch's own runtime."""
+
+import warnings
+from contextlib import contextmanager
+
+import pytest
+import torch
+
+import wgvk
+from tests.pte.lowering import VulkanPartitioner, exir
+from tests.support import get_test_context
+from wgvk.files import map_file
+from wgvk.pte.container import Container
+from wgvk.pte.survey import survey
+
+with warnings.catch_warnings(action="ignore"):
+    import executorch.kernels.quantized  # noqa: F401 (it registers the CPU kernels)
+    from executorch.backends.xnnpack import xnnpack_preprocess
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+    from executorch.backends.xnnpack.quantizer import xnnpack_quantizer
+    from executorch.runtime import Runtime
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+
+def lowered(exported, vulkan=None, **options):
+    """An ExecutorchProgramManager. `vulkan` is the options of a Vulkan partitioner to go first."""
+    first = [] if vulkan is None else [VulkanPartitioner(vulkan)]
+    with warnings.catch_warnings(action="ignore"):
+        return exir.to_edge_transform_and_lower(
+            exported,
+            partitioner=[*first, XnnpackPartitioner(**options)],
+            compile_config=exir.EdgeCompileConfig(_check_ir_validity=False),
+        ).to_executorch()
+
+
+def write(folder, exported, **options):
+    path = folder / f"{len(list(folder.iterdir()))}.pte"
+    path.write_bytes(lowered(exported, **options).buffer)
+    return path
+
+
+def write_pte(folder, module, args, dynamic_shapes=None, **options):
+    with torch.no_grad():
+        exported = torch.export.export(module, args, dynamic_shapes=dynamic_shapes)
+    return write(folder, exported, **options)
+
+
+@contextmanager
+def serialized_by(serialize):
+    """Has `serialize(graph, data, usual)` make each XNNPACK delegate's bytes."""
+    usual = xnnpack_preprocess.serialize_xnnpack_binary
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            xnnpack_preprocess, "serialize_xnnpack_binary", lambda *args: serialize(*args, usual)
+        )
+        yield
+
+
+def pt2e(module, args, dynamic_shapes=None, **options):
+    """The module, quantized as XNNPACK's quantizer does it."""
+    config = xnnpack_quantizer.get_symmetric_quantization_config(**options)
+    exported = torch.export.export(module, args, dynamic_shapes=dynamic_shapes)
+    with warnings.catch_warnings(action="ignore"):
+        quantizer = xnnpack_quantizer.XNNPACKQuantizer().set_global(config)
+        prepared = prepare_pt2e(exported.module(), quantizer)
+        prepared(*args)
+        return convert_pt2e(prepared)
+
+
+def surveyed(path):
+    return survey(Container(map_file(path), []), "forward")
+
+
+def load_both(path, **options):
+    """With the passes, and as exported."""
+    options = {"context": get_test_context(), **options}
+    with warnings.catch_warnings(action="ignore"):
+        return [wgvk.load(path, as_exported=flag, **options) for flag in (False, True)]
+
+
+def in_executorch(path):
+    """A function that runs the file with XNNPACK itself."""
+    program = Runtime.get().load_program(path)
+    method = program.load_method("forward")
+    return lambda *args, _alive=program: [y.clone() for y in method.execute(args)]
