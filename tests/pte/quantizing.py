@@ -15,14 +15,15 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 
 def pt2e(module, x, quantizer, dynamic_shapes=None):
-    exported = torch.export.export(module.eval(), (x,), dynamic_shapes=dynamic_shapes)
+    args = x if isinstance(x, tuple) else (x,)
+    exported = torch.export.export(module.eval(), args, dynamic_shapes=dynamic_shapes)
     prepared = prepare_pt2e(exported.module(), quantizer)
-    prepared(x)
+    prepared(*args)
     return convert_pt2e(prepared)
 
 
-def xnnpack(**options):
-    config = xnnpack_quantizer.get_symmetric_quantization_config(is_per_channel=True, **options)
+def xnnpack(is_per_channel=True, **options):
+    config = xnnpack_quantizer.get_symmetric_quantization_config(is_per_channel, **options)
     return xnnpack_quantizer.XNNPACKQuantizer().set_global(config)
 
 

@@ -34,8 +34,9 @@ def test_another_backend(tmp_path):
 
     exported = torch.export.export(nn.Linear(3, 2), (randn(1, 3),))
     edge = exir.to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()])
-    with pytest.raises(NotImplementedError, match=r"'XnnpackBackend'; lower it with Vulkan"):
-        load(tmp_path, edge.to_executorch().buffer)
+    data = edge.to_executorch().buffer.replace(b"XnnpackBackend", b"AnotherBackend")
+    with pytest.raises(NotImplementedError, match=r"'AnotherBackend'; lower it with Vulkan"):
+        load(tmp_path, data)
 
 
 def test_control_flow(tmp_path):

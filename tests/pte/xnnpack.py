@@ -17,9 +17,7 @@ with warnings.catch_warnings(action="ignore"):
     import executorch.kernels.quantized  # noqa: F401 (it registers the CPU kernels)
     from executorch.backends.xnnpack import xnnpack_preprocess
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-    from executorch.backends.xnnpack.quantizer import xnnpack_quantizer
     from executorch.runtime import Runtime
-    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 
 def lowered(exported, vulkan=None, **options):
@@ -54,17 +52,6 @@ def serialized_by(serialize):
             xnnpack_preprocess, "serialize_xnnpack_binary", lambda *args: serialize(*args, usual)
         )
         yield
-
-
-def pt2e(module, args, dynamic_shapes=None, **options):
-    """The module, quantized as XNNPACK's quantizer does it."""
-    config = xnnpack_quantizer.get_symmetric_quantization_config(**options)
-    exported = torch.export.export(module, args, dynamic_shapes=dynamic_shapes)
-    with warnings.catch_warnings(action="ignore"):
-        quantizer = xnnpack_quantizer.XNNPACKQuantizer().set_global(config)
-        prepared = prepare_pt2e(exported.module(), quantizer)
-        prepared(*args)
-        return convert_pt2e(prepared)
 
 
 def surveyed(path):

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from wgvk.errors import FileError, UnsupportedError
+from wgvk.errors import FileError
 from wgvk.layout.dtypes import Array, ScalarType
 from wgvk.pte.container import Container
 from wgvk.pte.schema import Delegate
 from wgvk.pte.tables import item, part, unpack
+from wgvk.pte.versions import require_format
 from wgvk.pte.xnnpack.schema import Graph
 
 XNNPACK = "XnnpackBackend"
-_FORMATS = ("XH00", "XN00", "XN01")  # of the header, which is optional, and of the graph
 
 
 class Blob:
@@ -19,12 +19,14 @@ class Blob:
     def __init__(self, container: Container, delegate: Delegate) -> None:
         raw = container.delegate_bytes(delegate)
         self._container, self._data = container, raw[:0]
-        if _format_of(raw).startswith("XH"):
+        if _format_of(raw).startswith("XH"):  # the header is optional
+            require_format(_format_of(raw), "XH00", 0)
             start, size, data_start, data_size = unpack("IIIQ", raw, 10, "a delegate")
             if data_size:
                 self._data = part(raw, data_start, data_size, "a delegate's data")
             raw = part(raw, start, size, "a delegate's graph")
-            _format_of(raw)
+        if _format_of(raw) != "XN00":  # which differs only in the fields that it uses
+            require_format(_format_of(raw), "XN01", 0)
         self.graph = Graph.root(raw)
 
     def constant(self, index: int, sizes: Sequence[int], dtype: ScalarType) -> Array:
@@ -42,8 +44,4 @@ def _format_of(raw: Array) -> str:
     name = part(raw, 4, 4, "a delegate").tobytes().decode(errors="replace")
     if not name.startswith(("XH", "XN")):
         raise FileError("it is damaged: an XNNPACK delegate has no header")
-    if name not in _FORMATS:
-        raise UnsupportedError(
-            f"an XNNPACK delegate has the format {name!r}, and wgvk reads {_FORMATS}; upgrade wgvk"
-        )
     return name

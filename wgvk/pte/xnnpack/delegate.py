@@ -7,6 +7,7 @@ from wgvk.errors import FileError
 from wgvk.pte import schema
 from wgvk.pte.tables import item
 from wgvk.pte.value_table import Frame
+from wgvk.pte.versions import TOO_NEW
 from wgvk.pte.xnnpack import elementwise, images, products, views  # noqa: F401 (they register)
 from wgvk.pte.xnnpack.blob import Blob
 from wgvk.pte.xnnpack.entries import Entry
@@ -21,9 +22,9 @@ def unsupported_nodes(blob: Blob) -> Iterator[str]:
     """The nodes that are newer than wgvk, each with what to do."""
     for node in blob.graph.nodes:
         if node.kind not in TRANSLATIONS:
-            yield f"the XNNPACK node {node.kind}; upgrade wgvk"
+            yield f"the XNNPACK node {node.kind}; {TOO_NEW}"
         elif flags := node.fields.flags & ~TRANSLATIONS[node.kind].flags:
-            yield f"the XNNPACK node {node.kind} with the flags {flags:#x}; upgrade wgvk"
+            yield f"the XNNPACK node {node.kind} with the flags {flags:#x}; {TOO_NEW}"
 
 
 def add_delegate(outer: Frame, blob: Blob, args: Sequence[int]) -> None:
@@ -35,6 +36,7 @@ def add_delegate(outer: Frame, blob: Blob, args: Sequence[int]) -> None:
             raise FileError(f"it is damaged: a delegate gets {value} for a tensor of {entry.dtype}")
         given = plain(calls.converted(value, entry.dtype), entry.affine)
         values.current[entry.tensor.id] = given.transposed(tensor.dim_order)
+        values.is_static &= not tensor.is_dynamic
     for at, node in enumerate(blob.graph.nodes):
         calls.source = f"{source}, node {at} ({node.kind}) of its XNNPACK delegate"
         y = TRANSLATIONS[node.kind].function(values, node.fields)
@@ -46,6 +48,11 @@ def add_delegate(outer: Frame, blob: Blob, args: Sequence[int]) -> None:
             y = plain(calls.call("aten.view", y.value, ()))
         value = arranged(calls.call, y, tuple(tensor.dim_order))
         outer.set(number, calls.converted(value, tensor.dtype))
+    if not all(outer.has_contents(number) for number in args if outer.declared(number)):
+        raise FileError(
+            "it is damaged, or the exporter went wrong: an XNNPACK delegate does not write one of "
+            "its results"
+        )
 
 
 def _arguments(

@@ -9,6 +9,7 @@ from wgvk.errors import FileError, UnsupportedError
 from wgvk.layout.dtypes import Array, ScalarType, convert_dtype
 from wgvk.pte.calls import Calls
 from wgvk.pte.container import checked_sizes
+from wgvk.pte.versions import TOO_NEW
 from wgvk.pte.xnnpack import schema
 from wgvk.pte.xnnpack.blob import Blob
 from wgvk.pte.xnnpack.tensors import Affine, Tensor, plain
@@ -30,7 +31,7 @@ class Entry:
         self.tensor, self.quantization = schema.described(value)
         if self.tensor.datatype not in _DTYPES:
             raise UnsupportedError(
-                f"an XNNPACK delegate has a tensor of datatype {self.tensor.datatype}; upgrade wgvk"
+                f"an XNNPACK delegate has a tensor of datatype {self.tensor.datatype}; {TOO_NEW}"
             )
         self.sizes = checked_sizes(self.tensor.sizes)
         self.dtype = convert_dtype(_DTYPES[self.tensor.datatype])
@@ -67,8 +68,8 @@ class Entry:
         own_dim = getattr(self.quantization, "channel_dim", channel_dim)
         if own_dim != channel_dim or not 0 <= channel_dim < (1 if is_nibbles else rank):
             raise UnsupportedError(
-                f"a weight of sizes {self.sizes} is quantized along its dim {own_dim}, which is not "
-                "that of its output channels"
+                f"a weight of sizes {self.sizes} is quantized along its dim {own_dim}, which is "
+                "not that of its output channels"
             )
         dims = [channel_dim, *(dim for dim in range(rank) if dim != channel_dim)]
         n, *others = sizes = [self.sizes[dim] for dim in dims]

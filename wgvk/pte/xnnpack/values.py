@@ -24,6 +24,7 @@ class Values:
         entries = (Entry(calls, blob, value) for value in blob.graph.values)
         self.entries = {entry.tensor.id: entry for entry in entries}
         self.current: dict[int, Tensor] = {}
+        self.is_static = True  # only then do the declared sizes bind
 
     def entry(self, number: int) -> Entry:
         if number not in self.entries:
@@ -53,8 +54,8 @@ class Values:
 
     def set(self, number: int, y: Tensor) -> None:
         """Keeps a node's result, converted or quantized as its value is declared."""
-        entry, program = self.entry(number), self.calls.program
-        if not program.examples and y.value.meta.numel != math.prod(entry.sizes):
+        entry, meta = self.entry(number), y.value.meta
+        if self.is_static and meta.is_static and meta.numel != math.prod(entry.sizes):
             raise FileError(
                 f"it is damaged: {self.calls.source} gives {y.value}, where it expects sizes "
                 f"{entry.sizes}"
