@@ -30,6 +30,12 @@ def test_a_file_gives_the_results_of_pytorch(release, name, context):
     check(release, name, context)
 
 
+@pytest.mark.parametrize("name", ["convolutions", "gated", "int8", "groups"])
+@pytest.mark.parametrize("release", ["1.0", "1.3"])
+def test_an_xnnpack_file_gives_the_results_of_its_release(release, name, context):
+    check(f"{release}/xnnpack", name, context)
+
+
 def test_a_result_that_a_delegate_lists_once_and_returns_twice(context):
     check("1.5", "twice", context)
     with pytest.raises(NotImplementedError, match="returns a tensor twice"):

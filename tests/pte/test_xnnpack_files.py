@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 import wgvk
+from tests.pte.lowering import VulkanPartitioner
 from tests.pte.quantizing import pt2e, xnnpack
 from tests.pte.xnnpack import load_both, lowered, serialized_by, surveyed, write, write_pte
 from tests.safety.fuzz import check_mutations
@@ -138,7 +139,7 @@ def test_a_file_runs_and_is_saved_without_torch(tmp_path, sample):
 
 def test_vulkan_with_xnnpack_as_the_fallback(tmp_path):
     module = nn.Sequential(*network()[:4], Function(lambda x: x.cumsum(1).ceil()))
-    path = write_pte(tmp_path, module, (IMAGE,), vulkan={})
+    path = write_pte(tmp_path, module, (IMAGE,), vulkan=VulkanPartitioner())
     found = surveyed(path)
     assert set(found["delegates"]) == {"VulkanBackend", "XnnpackBackend"}
     for model in load_both(path):

@@ -5,9 +5,10 @@ from contextlib import contextmanager
 
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
 import wgvk
-from tests.pte.lowering import VulkanPartitioner, exir
+from tests.pte.lowering import exir
 from tests.support import get_test_context
 from wgvk.files import map_file
 from wgvk.pte.container import Container
@@ -21,8 +22,8 @@ with warnings.catch_warnings(action="ignore"):
 
 
 def lowered(exported, vulkan=None, **options):
-    """An ExecutorchProgramManager. `vulkan` is the options of a Vulkan partitioner to go first."""
-    first = [] if vulkan is None else [VulkanPartitioner(vulkan)]
+    """An ExecutorchProgramManager. `vulkan` is a partitioner that chooses before XNNPACK's."""
+    first = [vulkan] if vulkan else []
     with warnings.catch_warnings(action="ignore"):
         return exir.to_edge_transform_and_lower(
             exported,
@@ -69,4 +70,9 @@ def in_executorch(path):
     """A function that runs the file with XNNPACK itself."""
     program = Runtime.get().load_program(path)
     method = program.load_method("forward")
-    return lambda *args, _alive=program: [y.clone() for y in method.execute(args)]
+
+    def run(*args, _alive=program):
+        dense = [x.clone() for x in tree_leaves(args)]
+        return [y.clone() for y in method.execute(dense)]
+
+    return run

@@ -7,7 +7,7 @@ from typing import Any
 from wgvk.compiler.program import Value
 from wgvk.pte.xnnpack import schema
 from wgvk.pte.xnnpack.registry import KEEP_DIMS, translates
-from wgvk.pte.xnnpack.tensors import Order, Tensor, as_floats, dynamically_quantized, plain
+from wgvk.pte.xnnpack.tensors import Order, Tensor, as_floats, plain
 from wgvk.pte.xnnpack.values import Values
 
 _UNARY = {
@@ -94,11 +94,13 @@ def identity(values: Values, node: schema.Unary) -> Tensor:
 
 @translates("Convert")
 def convert(values: Values, node: schema.Unary) -> Tensor:
+    """A dynamically quantized tensor is held as the floats that its codes stand for."""
     quantization = values.entry(node.output).quantization
     if not isinstance(quantization, schema.PerToken):
         return identity(values, node)
     x = as_floats(values.call, values.get(node.input))
-    return dynamically_quantized(values.call, x, quantization.token_rank)
+    token = sorted(x.order[max(len(x.order) - quantization.token_rank, 0) :])
+    return Tensor(values.call("wgvk.round_to_int8_range", x.value, token), x.order)
 
 
 def limited(values: Values, y: Tensor, limits: schema.Limits | None) -> Tensor:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from wgvk.compiler.program import Value
 from wgvk.errors import FileError
-from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.symbolic import Sizes
 from wgvk.ops.registry import Call
 
@@ -79,13 +78,3 @@ def aligned(call: Call, tensors: Sequence[Tensor], order: Order) -> list[Value]:
         return arranged(call, x, order)
 
     return list(map(align, tensors))
-
-
-def dynamically_quantized(call: Call, x: Tensor, token_rank: int) -> Tensor:
-    """The float32 values that are left of `x` after each token has become int8 in its own range."""
-    value, char = call("aten._to_copy", x.value, ScalarType.Float), ScalarType.Char
-    token = x.order[max(len(x.order) - token_rank, 0) :]
-    block = [size if dim in token else 1 for dim, size in enumerate(value.sizes)]
-    parameters = block, *call("torchao.choose_qparams_affine", value, "ASYMMETRIC", block, char)
-    codes = call("torchao.quantize_affine", value, *parameters, char)
-    return Tensor(call("torchao.dequantize_affine", codes, *parameters, char), x.order)
