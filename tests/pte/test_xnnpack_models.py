@@ -10,15 +10,14 @@ from functools import partial
 import pytest
 import torch
 from torch import nn
-from torch.utils._pytree import tree_leaves
 
 import wgvk
 from tests.pte import models
 from tests.pte.lowering import VulkanPartitioner, exir
-from tests.pte.quantizing import dynamic_activations, pt2e, with_torchao, xnnpack
+from tests.pte.quantizing import dynamic_activations, layers_only, pt2e, with_torchao, xnnpack
 from tests.pte.test_models import Apart, count_packed, errors
 from tests.pte.xnnpack import in_executorch, load_both, surveyed, write
-from tests.support import launches, relative_error
+from tests.support import launches
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
@@ -73,10 +72,7 @@ def test_floats(tmp_path, build, with_vulkan):
 
 def errors_of_quantized(path, model, case, with_vulkan):
     """Against XNNPACK itself where it can run the file, and else against the quantized module."""
-    reference = copy.deepcopy(case.module) if with_vulkan else in_executorch(path)
-    results = [(model(*tree_leaves(args)), reference(*args)) for args in case.calls]
-    pairs = (zip(*map(tree_leaves, both), strict=True) for both in results)
-    return [relative_error(*pair) for found in pairs for pair in found]
+    return errors(model, case.module if with_vulkan else in_executorch(path), case.calls)
 
 
 def test_a_llama_with_4_bit_weights(tmp_path, with_vulkan):
@@ -89,6 +85,13 @@ def test_a_llama_with_4_bit_weights(tmp_path, with_vulkan):
         assert launches(optimised).count("quantize_rows") == count_packed(optimised)
     for model in (optimised, as_exported):
         assert max(errors_of_quantized(path, model, case, with_vulkan)) < 1e-5
+
+
+def test_the_llama_of_executorch(tmp_path):
+    """Its attention and its cache are CPU kernels between the delegates."""
+    case = models.executorch_llama()
+    for model in load_both(lower(tmp_path, case, False)):
+        assert max(errors(model, case.module, case.calls)) < 1e-5
 
 
 def mobilenet_v3_blocks():
@@ -116,7 +119,9 @@ def test_quantized(tmp_path, build, with_vulkan):
         for layer in layers.values():
             with_torchao(layer, dynamic_activations(32))
     else:
-        case = case._replace(module=pt2e(case.module, case.args, xnnpack()))
+        is_lossy = with_vulkan and build is mobilenet_v3_blocks  # its exporter drops some rounding
+        quantizer = layers_only() if is_lossy else xnnpack()
+        case = case._replace(module=pt2e(case.module, case.args, quantizer))
     path = lower(tmp_path, case, with_vulkan)
     model = wgvk.load(path)
     merged = 2 * 6 * (build is models.minilm)  # each key and value layer joins its query
