@@ -7,8 +7,12 @@ from wgvk.compiler.passes import optimise
 from wgvk.compiler.passes.precision import check_precision
 from wgvk.compiler.program import Program
 from wgvk.errors import ArgumentError, ArgumentTypeError
+from wgvk.files import FilePath
 from wgvk.gpu.context import Context, context_or_default
+from wgvk.loading import ModelFile
+from wgvk.model.bundle import check_method
 from wgvk.model.model import Model
+from wgvk.pte.idioms import restore_idioms
 
 if TYPE_CHECKING:
     from wgvk.fx.verify import Verdict
@@ -60,6 +64,9 @@ def verify(
     args: Sequence[Any] = (),
     kwargs: Mapping[str, Any] | None = None,
     *,
+    file: FilePath | None = None,
+    method: str = "forward",
+    data: FilePath | Sequence[FilePath] | None = None,
     precision: str | None = None,
     tolerance: float | None = None,
     context: Context | None = None,
@@ -67,6 +74,9 @@ def verify(
     """Runs a module in wgvk and in PyTorch, and finds the first operator where they part.
 
     Args:
+        file: A .pte file that was lowered from the module, to run in its place.
+        method: The file's method.
+        data: The .ptd file or files that hold its weights.
         tolerance: The largest relative error that passes, of a tensor or of one element. By
             default 1e-4, or 2e-2 where 16-bit floats are involved.
 
@@ -74,8 +84,19 @@ def verify(
         A Verdict, which is true if the outputs agree, and prints as a report.
     """
     from wgvk.fx.verify import compare
+    from wgvk.fx.verify_file import compare_file
 
     def build(program: Program) -> Model:
-        return compile(program, precision=precision, context=context)
+        return compile(program, precision=precision or program.precision, context=context)
 
-    return compare(module, args, kwargs or {}, build, tolerance, precision == "fp16")
+    if file is None:
+        return compare(module, args, kwargs or {}, build, tolerance, precision)
+    if precision:
+        raise ArgumentError("a file has its own precision")
+    lowered = ModelFile(file, data, as_exported=False)
+    if not lowered.container:
+        raise ArgumentError(f"{lowered.name!r} is no .pte file; verify its module without file=")
+    with lowered.blame():
+        check_method(method, lowered.builders)
+        program = restore_idioms(lowered.builders[method]())
+    return compare_file(module, args, kwargs or {}, program, build, tolerance)

@@ -49,6 +49,15 @@ def import_module(
         return _import_traced(module, args, kwargs, dynamic_shapes, keeps_float64)
 
 
+def export_functional(module: Any, args: Any, kwargs: Any) -> ExportedProgram:
+    """A graph to run in PyTorch, which wgvk need not be able to import."""
+    if isinstance(module, ExportedProgram):
+        with _tracing:
+            return decompose(module)
+    with borrowed(module):
+        return decompose(_export(module, args, kwargs, None, Observer()))
+
+
 @contextmanager
 def borrowed(module: torch.nn.Module) -> Iterator[None]:
     """Lends a module to one thread's tracing, and gives it back as it was."""

@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 from wgvk.accuracy import relative_error
 from wgvk.errors import ArgumentTypeError, UnsupportedError
 from wgvk.fx.calls import name_of
+from wgvk.layout.dtypes import Array
 from wgvk.tensor.host import as_host, to_numpy
 
 
@@ -81,7 +82,12 @@ def run_graph(
     return traced
 
 
+def as_array(tensor: Any) -> Array:
+    """A tensor or an array in a dtype that NumPy can compute with."""
+    host = as_host(tensor.cpu() if isinstance(tensor, torch.Tensor) else tensor)
+    return to_numpy(host.array, host.dtype)
+
+
 def error_of(got: Any, want: torch.Tensor) -> float:
     """`relative_error` for torch tensors."""
-    hosts = (as_host(x.cpu() if isinstance(x, torch.Tensor) else x) for x in (got, want))
-    return relative_error(*(to_numpy(host.array, host.dtype) for host in hosts))
+    return relative_error(as_array(got), as_array(want))

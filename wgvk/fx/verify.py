@@ -1,7 +1,7 @@
 """Finds the first operator whose result departs from PyTorch's."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,13 +52,25 @@ class Verdict:
         )
 
 
+def blame(node: Node, error: float, tolerance: float) -> Verdict:
+    """The verdict against the operator that has computed `node`."""
+    call = node.args[0] if name_of(node) == "getitem" else node
+    assert isinstance(call, Node)
+    return Verdict(error, tolerance, name_of(call), source_of(call))
+
+
+def default_tolerance(tensors: Iterable[torch.Tensor], precision: str | None) -> float:
+    is_narrow = precision == "fp16" or any(tensor.dtype in _NARROW for tensor in tensors)
+    return 2e-2 if is_narrow else 1e-4
+
+
 def compare(
     module: Any,
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     build: Callable[[Program], Model],
     tolerance: float | None,
-    has_halves: bool,
+    precision: str | None,
 ) -> Verdict:
     """`wgvk.verify`."""
     is_exported = isinstance(module, ExportedProgram)
@@ -78,8 +90,7 @@ def compare(
         if isinstance(value, Value) and node.op == "call_function"
     }
     if tolerance is None:
-        is_narrow = has_halves or any(expected[node].dtype in _NARROW for node in wanted.values())
-        tolerance = 2e-2 if is_narrow else 1e-4
+        tolerance = default_tolerance((expected[node] for node in wanted.values()), precision)
 
     def errors(values: list[Value]) -> list[float]:
         part = copy.copy(program)
@@ -93,9 +104,7 @@ def compare(
     if worst > tolerance:
         for node, error in zip(wanted.values(), errors(list(wanted)), strict=True):
             if error > tolerance:
-                call = node.args[0] if name_of(node) == "getitem" else node
-                assert isinstance(call, Node)
-                return Verdict(error, tolerance, name_of(call), source_of(call))
+                return blame(node, error, tolerance)
     elif not is_exported:
         with borrowed(module), sandboxed(module):
             results = pytree.tree_leaves(module(*args, **kwargs))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
@@ -15,6 +15,11 @@ from wgvk.gpu.forks import check_process
 from wgvk.model.runner import Runner
 
 T = TypeVar("T")
+
+
+def check_method(name: str, names: Collection[str]) -> None:
+    if name not in names:
+        raise MissingMethodError(f"there is no method {name!r}; there are {list(names)}")
 
 
 class Bundle:
@@ -52,8 +57,7 @@ class Bundle:
 
     def program(self, name: str) -> Program:
         if name not in self._programs:
-            if name not in self._builders:
-                raise MissingMethodError(f"there is no method {name!r}; there are {self.names}")
+            check_method(name, self.names)
             with self._blame():
                 self._programs[name] = self._builders[name]()
         return self._programs[name]
