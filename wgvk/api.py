@@ -78,7 +78,8 @@ def verify(
         method: The file's method.
         data: The .ptd file or files that hold its weights.
         tolerance: The largest relative error that passes, of a tensor or of one element. By
-            default 1e-4, or 2e-2 where 16-bit floats are involved.
+            default 1e-4, or 2e-2 where 16-bit floats are involved, or 5e-2 for a quantized
+            module and its file.
 
     Returns:
         A Verdict, which is true if the outputs agree, and prints as a report.

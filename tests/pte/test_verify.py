@@ -61,7 +61,25 @@ def test_the_first_departure_is_named(case, spoil, operator, line):
 
 def test_another_model_or_method_is_called_that(case):
     _, args, path = case
-    with pytest.raises(wgvk.Error, match="the file returns 2 tensors, and the module 1"):
+    with pytest.raises(wgvk.Error, match=r"returns sizes \[\[2, 5\], \[2, 8\]\], and the module"):
         wgvk.verify(nn.ReLU(), args, file=path)
     with pytest.raises(wgvk.Error, match="forward"):
         wgvk.verify(nn.ReLU(), args, file=path, method="encode")
+
+
+class Accumulator(nn.Module):
+    def __init__(self, gain):
+        super().__init__()
+        self.gain, self.total = gain, nn.Buffer(torch.zeros(5))
+
+    def forward(self, a, b):
+        result = a - b + self.total
+        self.total.add_(a * self.gain)
+        return result
+
+
+def test_keywords_go_by_name_and_a_wrong_update_is_found(tmp_path):
+    a, b = randn(5), randn(5, seed=1)
+    path = lowering.write_pte(tmp_path, Accumulator(2.0), (), {"a": a, "b": b}, delegate=False)
+    assert wgvk.verify(Accumulator(2.0), (), {"b": b, "a": a}, file=path)
+    assert "a * self.gain" in wgvk.verify(Accumulator(5.0), (), {"b": b, "a": a}, file=path).source

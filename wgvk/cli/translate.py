@@ -75,9 +75,10 @@ def _translate_folder(arguments: argparse.Namespace) -> bool:
         raise ArgumentError("a folder of shaders needs -o, the folder for their translations")
     found = sorted(x for x in folder.rglob("*") if x.suffix.lower() in _SUFFIXES and x.is_file())
     targets = {output / x.relative_to(folder).with_suffix(".wgsl"): x for x in found}
-    if not found or len(targets) < len(found):
-        problem = "two shaders that differ only in suffix" if found else "no .glsl or .comp file"
-        raise ArgumentError(f"{str(folder)!r} has {problem}")
+    if not found:
+        raise ArgumentError(f"{str(folder)!r} has no .glsl or .comp file")
+    if twins := set(found) - set(targets.values()):
+        raise ArgumentError(f"{str(min(twins))!r} and another shader differ only in suffix")
 
     def attempt(target: Path) -> str | None:
         try:

@@ -20,12 +20,15 @@ from torch.utils import _pytree as pytree
 from wgvk.accuracy import differences, relative_error
 from wgvk.compiler.program import Program
 from wgvk.errors import ArgumentError
+from wgvk.fx.calls import name_of
 from wgvk.fx.export import export_functional, own_examples
 from wgvk.fx.reference import as_array, flat_inputs, run_graph
 from wgvk.fx.verify import Verdict, blame, default_tolerance
 from wgvk.layout.dtypes import Array
 from wgvk.model.model import Model
 
+_QUANTIZERS = ("quantized_decomposed.", "torchao.")
+_QUANTIZED_TOLERANCE = 5e-2  # a backend rounds biases and ties in its own way: a few steps of int8
 _SAMPLES = 256  # elements that choose the tensor to compare in full
 
 
@@ -45,19 +48,29 @@ def compare_file(
     inputs = flat_inputs(exported, args, kwargs)
     traced = run_graph(exported, inputs, keep=True)
     expected = _activations(exported, traced.values)
+    is_quantized = any(map(_is_rounding, exported.graph.nodes))
     if tolerance is None:
-        tolerance = default_tolerance(expected.values(), program.precision)
+        floats = default_tolerance(expected.values(), program.precision)
+        tolerance = _QUANTIZED_TOLERANCE if is_quantized else floats
+    is_named = kwargs.keys() <= program.parameters.keys()
+    args, kwargs = (pytree.tree_leaves(args), kwargs) if is_named else (inputs, {})
 
     def run(result: Any) -> list[Array]:
         part = copy.copy(program)
         part.result, part.updates = result, {}
         with build(part) as model:
-            return _arrays(model(*inputs))
+            return _arrays(model(*args, **kwargs))
 
-    got, wanted = run(program.result), _arrays(traced.results)
-    if len(got) != len(wanted):
-        raise ArgumentError(f"the file returns {len(got)} tensors, and the module {len(wanted)}")
-    worst = max(map(relative_error, got, wanted), default=0.0)
+    got = run([program.result, *program.updates.values()])
+    count = len(got) - len(program.updates)
+    worst, culprit = _compare_results(got[:count], _arrays(traced.results)), "the result"
+    changed = [y for x, y in zip(inputs, traced.inputs, strict=True) if x is not y]
+    for name, tensor in [*traced.states.items(), *(("an input", y) for y in changed)]:
+        # A lowering may keep a cache in another order of dims.
+        want = np.sort(as_array(tensor), None)
+        alike = (np.sort(y, None) for y in got[count:] if y.size == want.size)
+        if (error := min((relative_error(y, want) for y in alike), default=math.inf)) > worst:
+            worst, culprit = error, f"the update of {name}"
     if worst <= tolerance:
         return Verdict(worst, tolerance)
 
@@ -71,10 +84,23 @@ def compare_file(
         if (error := computed.least_error(as_array(tensor))) > tolerance:
             # The file may hold only the end of a fused chain.
             errors[node] = min(error, errors[users[0]]) if len(users) == 1 else error
-    if not errors:
-        return Verdict(worst, tolerance, "the result", "the module's return statement")
-    first, error = errors.popitem()
-    return blame(first, worst if math.isinf(error) else error, tolerance)
+    for node, error in reversed(errors.items()):
+        if not is_quantized or not (_is_rounding(node) or getattr(node.target, "is_view", False)):
+            return blame(node, worst if math.isinf(error) else error, tolerance)
+    return Verdict(worst, tolerance, culprit, "the end of the module's forward")
+
+
+def _compare_results(got: Sequence[Array], wanted: Sequence[Array]) -> float:
+    shapes = [[list(array.shape) for array in side] for side in (got, wanted)]
+    if shapes[0] != shapes[1]:
+        raise ArgumentError(f"the file returns sizes {shapes[0]}, and the module {shapes[1]}")
+    return max(map(relative_error, got, wanted), default=0.0)
+
+
+def _is_rounding(node: Node) -> bool:
+    """Whether a quantizer has put it there."""
+    source = node.args[0] if name_of(node) == "getitem" else node
+    return isinstance(source, Node) and name_of(source).startswith(_QUANTIZERS)
 
 
 class _Tensors:
