@@ -34,7 +34,7 @@ def peak():
                 for at in range(len(nodes))
             )
             weights = sum(array.nbytes for array in model.program.constants.values())
-            packed = sum(memory.nbytes for memory in graph.constants.resident.values())
+            packed = sum(memory.nbytes for memory in graph.constants.values())
             others = sum(memory.nbytes for memory in graph.allocations)
         print(
             f"{name:14} weights {weights / 1e6:6.1f} MB, on the GPU {packed / 1e6:6.1f} MB; live "

@@ -83,7 +83,44 @@ def spoil(context, resources):
 
 def spoil_memory(graph):
     """Leaves NaN wherever a graph's kernels should write before they read."""
-    spoil(graph.context, [allocation.resource for allocation in graph.allocations])
+    graph.commands()  # which creates the scratch memory
+    spoil(graph.context, [x.resource for x in (*graph.allocations, *graph.allocator.blocks)])
+
+
+def compiled_of(model):
+    return model._bundle.runner(model.method).compiled
+
+
+def lowered_of(model):
+    return compiled_of(model).variants[0].lowered
+
+
+def activations_of(model):
+    """The GPU memory of a model, apart from its weights and states."""
+    compiled = compiled_of(model)
+    with model.context.queue.lock:
+        compiled.variants[0].executable.reserve(compiled.examples)
+    return [
+        *(allocation.block for allocation in compiled.staged),
+        *compiled.memory.allocator.blocks,
+    ]
+
+
+def weight_bytes(model):
+    return sum(memory.nbytes for memory in compiled_of(model).memory.weights.values())
+
+
+def spoil_model(model):
+    """`spoil_memory` for a Model."""
+    spoil(model.context, [block.resource for block in activations_of(model)])
+
+
+def commands_of(model):
+    """The launches of a call at the example's sizes."""
+    compiled = compiled_of(model)
+    memory = [*compiled.staged, *(state.allocation for state in compiled.states)]
+    with model.context.queue.lock:
+        return compiled.variants[0].executable.record(memory, compiled.examples).commands
 
 
 def randn(*sizes, dtype=torch.float32, seed=0):
@@ -141,7 +178,7 @@ def run_program(name, *args, context=None, constants=()):
     ]
     program.output(program.call(name, *arguments))
     model = wgvk.compile(program, context=context or get_test_context())
-    spoil_memory(model.graph)
+    spoil_model(model)
     return model(*inputs)
 
 
@@ -213,4 +250,4 @@ class Function(torch.nn.Module):
 
 def launches(model):
     """The names of the kernels that a call runs."""
-    return [command.name for command in model.graph.commands() if hasattr(command, "name")]
+    return [command.name for command in commands_of(model) if hasattr(command, "name")]

@@ -8,7 +8,6 @@ from wgvk.compiler.program import Program, Value
 from wgvk.errors import Error
 from wgvk.glsl.translate import translate_glsl
 from wgvk.gpu.context import Context, get_context
-from wgvk.gpu.staging import StagingBuffer
 from wgvk.graph.blit import BlitNode
 from wgvk.graph.config import GraphConfig
 from wgvk.graph.graph import ComputeGraph
@@ -29,12 +28,13 @@ from wgvk.graph.shader import (
 )
 from wgvk.graph.staging import add_staging_to_tensor_node, add_tensor_to_staging_node
 from wgvk.graph.tensors import TmpTensor
-from wgvk.graph.values import IOValueRef, TensorRef, TypeTag, ValueRef, kDummyValueRef
+from wgvk.graph.values import IOValueRef, TypeTag, ValueRef, kDummyValueRef
 from wgvk.layout.dtypes import ScalarType, convert_dtype, is_bitw8
 from wgvk.layout.meta import GPUMemoryLayout, StorageType
 from wgvk.loading import load
 from wgvk.model.model import Model
 from wgvk.ops.registry import get_operator, has_operator, list_operators, operator
+from wgvk.runtime.prepack import TensorRef
 from wgvk.tensor.copy import (
     MemoryFormat,
     copy_,
@@ -44,7 +44,6 @@ from wgvk.tensor.copy import (
     pack_vulkan_to_cpu,
     to_vulkan,
 )
-from wgvk.tensor.external import wrap_resource
 from wgvk.tensor.mapping import (
     MemoryAccessType,
     MemoryMap,
@@ -56,8 +55,10 @@ from wgvk.tensor.mapping import (
     memcpy_to_mapping_uint8,
 )
 from wgvk.tensor.staging import ShaderInfo, get_nchw_to_tensor_shader, get_tensor_to_nchw_shader
+from wgvk.tensor.staging_buffer import StagingBuffer
 from wgvk.tensor.transfer import transfer_cpu_to_vulkan, transfer_vulkan_to_cpu
 from wgvk.tensor.vtensor import vTensor
+from wgvk.tensor.wgpu_resources import wrap_resource
 from wgvk.tuning import tune
 
 __version__ = "0.1.0"

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+import platformdirs
 
 from wgvk.errors import AccessError, ArgumentTypeError, FileError, MissingFileError
 from wgvk.layout.dtypes import Array
@@ -88,3 +89,8 @@ def require_unchanged(array: Array) -> None:
 def _version(mapping: _Mapping) -> tuple[int, int]:
     found = os.fstat(mapping.descriptor)
     return found.st_size, found.st_mtime_ns
+
+
+def cache_folder() -> Path:
+    """Where wgvk keeps what it can work out again."""
+    return Path(os.environ.get("WGVK_CACHE") or platformdirs.user_cache_dir("wgvk"))

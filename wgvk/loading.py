@@ -8,6 +8,7 @@ from functools import partial
 from wgvk.compiler.passes import optimise
 from wgvk.compiler.passes.dead_code import remove_dead_code
 from wgvk.compiler.program import Program
+from wgvk.compiler.weights_and_state import WeightsAndState
 from wgvk.errors import AccessError, ArgumentError, Error, FileError
 from wgvk.files import FilePath, map_file, name_of
 from wgvk.gpu.context import Context, context_or_default
@@ -50,11 +51,15 @@ def load(
             program.precision = None
             return remove_dead_code(program)
         if file.container:
-            return optimise(restore_idioms(program), context, program.precision)
+            return optimise(
+                restore_idioms(program), context, program.precision, keeps_schedules=True
+            )
         return program
 
     builders = {name: partial(build, name) for name in file.builders}
-    return Model(Bundle(builders, context, file.blame), method)
+    return Model(
+        Bundle(builders, WeightsAndState(context, keeps_schedules=True), file.blame), method
+    )
 
 
 class ModelFile:

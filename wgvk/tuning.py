@@ -8,10 +8,9 @@ import numpy as np
 
 from wgvk.accuracy import relative_error
 from wgvk.compiler.program import Program
-from wgvk.compiler.residents import Residents
+from wgvk.compiler.weights_and_state import WeightsAndState
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.gpu.tunings import write_tunings
-from wgvk.graph.nodes import OperatorNode
 from wgvk.model.model import Model
 from wgvk.model.profile import profile
 from wgvk.model.runner import Runner
@@ -48,11 +47,11 @@ def tune(model: Model, candidates: int = 12) -> Tuned:
         raise ArgumentTypeError(f"tune takes a wgvk.Model, not {type(model).__name__}")
     if not isinstance(candidates, int) or candidates < 1:
         raise ArgumentError(f"there must be at least one candidate, not {candidates!r}")
-    program, context = model.program, model.graph.context
-    in_use, residents = context.traits.tunings, Residents(context)
+    program, context = model.program, model.context
+    in_use, memory = context.traits.tunings, WeightsAndState(context)
     before = dict(in_use)
     try:
-        default = _try(program, residents, {})
+        default = _try(program, memory, {})
         best = {
             key: (default.microseconds.get(key, 0) * _LEAST_GAIN, x[0])
             for key, x in default.choices.items()
@@ -60,12 +59,12 @@ def tune(model: Model, candidates: int = 12) -> Tuned:
         rounds = range(1, min(candidates, max(map(len, default.choices.values()), default=0)))
         for rank in tracked(rounds, "Timing schedules"):
             chosen = {key: x[rank] for key, x in default.choices.items() if rank < len(x)}
-            trial = _try(program, residents, chosen)
+            trial = _try(program, memory, chosen)
             if _agree(trial.results, default.results, program):
                 for key in chosen.keys() & trial.microseconds.keys():
                     best[key] = min(best[key], (trial.microseconds[key], chosen[key]))
         winners = {key: tuple(schedule) for key, (_, schedule) in best.items()}
-        final = _try(program, residents, winners)
+        final = _try(program, memory, winners)
         if final.wall_ms >= default.wall_ms or not _agree(final.results, default.results, program):
             final, winners = default, {key: tuple(x[0]) for key, x in default.choices.items()}
         before |= winners
@@ -77,26 +76,23 @@ def tune(model: Model, candidates: int = 12) -> Tuned:
     return Tuned(default.wall_ms, (final if improved else default).wall_ms, len(winners), improved)
 
 
-def _try(program: Program, residents: Residents, tunings: Mapping[str, tuple[int, ...]]) -> _Trial:
-    residents.context.traits.tunings.clear()
-    residents.context.traits.tunings.update(tunings)
-    residents.reset()
-    runner = Runner(program, residents)
-    results = list(leaves(runner((), made_up_arguments(program)), np.ndarray))
+def _try(
+    program: Program, memory: WeightsAndState, tunings: Mapping[str, tuple[int, ...]]
+) -> _Trial:
+    memory.context.traits.tunings.clear()
+    memory.context.traits.tunings.update(tunings)
+    memory.reset()
+    runner = Runner(program, memory)
+    results = list(leaves(runner.start((), made_up_arguments(program))(), np.ndarray))
     timed = profile(runner, (), made_up_arguments(program))
-    choices = [
-        x.recipe.choices if isinstance(x, OperatorNode) else {} for x in runner.graph.execute_nodes
-    ]
+    lowered = runner.compiled.variants[0].lowered
+    problems = [step.problems[:1] for step in lowered.steps if not lowered.is_prepack(step)]
     microseconds = defaultdict[str, float](float)
     for kernel in timed.kernels:
-        if own := list(choices[kernel.node]):
-            microseconds[own[0]] += kernel.microseconds
-    return _Trial(
-        timed.wall_ms,
-        results,
-        microseconds,
-        {k: x for own in choices for k, x in list(own.items())[:1]},
-    )
+        for problem in problems[kernel.node]:
+            microseconds[problem] += kernel.microseconds
+    choices = {problem: lowered.schedule.choices[problem] for own in problems for problem in own}
+    return _Trial(timed.wall_ms, results, microseconds, choices)
 
 
 def _agree(results: list[Any], expected: list[Any], program: Program) -> bool:

@@ -145,7 +145,7 @@ def test_fp16_survives_large_activations(either_class):
 def test_fp16_halves_the_weights_and_never_overflows_silently():
     module, x = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 64)), randn(5, 64)
     models = [wgvk.compile(module, (x,), precision=p) for p in ("fp32", "fp16")]
-    sizes = [sum(a.nbytes for a in model.graph.constants.resident.values()) for model in models]
+    sizes = [sum(a.nbytes for a in model.graph.constants.values()) for model in models]
     assert sizes[1] < 0.55 * sizes[0]
     with pytest.raises(OverflowError, match="fp16"):
         models[1](x * 1e6)

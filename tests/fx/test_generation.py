@@ -40,7 +40,7 @@ def test_a_small_llama(weights, either_class):
     expected = {"put", "le+where", "reduce_max", "attention", "rms_norm", product}
     if either_class.traits.buffer_bindings > 8:  # with fewer, kernels have to spill
         assert set(step[step.index("put") :]) <= expected
-    resident = sum(memory.nbytes for memory in model.graph.constants.resident.values())
+    resident = sum(memory.nbytes for memory in model.graph.constants.values())
     assert resident / elements < {"fp32": 4.1, "fp16": 2.1, "int4": 0.7}[weights]
 
 

@@ -6,6 +6,7 @@ import wgpu
 
 import wgvk
 from tests.support import get_test_context, randn
+from wgvk.gpu.staging import Staging
 
 
 def inverter(context):
@@ -28,8 +29,8 @@ def test_a_texture_goes_through_a_model_on_an_adopted_device(monkeypatch):
     device.queue.write_texture({"texture": textures[0]}, pixels, *region)
     model = inverter(context)
     with monkeypatch.context() as patch:
-        for method in ("write", "read", "fetch_command"):
-            patch.delattr(wgvk.StagingBuffer, method)
+        for method in ("send", "fetch"):
+            patch.delattr(Staging, method)
         model(source, out=target)
     shown = np.asarray(device.queue.read_texture({"texture": textures[1]}, *region)).reshape(
         5, 64, 4

@@ -360,7 +360,7 @@ def test_dropping_a_graph_frees_it_without_the_collector(context):
         x = graph.add_input_tensor([4, 4], "float32")
         graph.add_op("aten.mm", [x.value, graph.add_tensorref(randn(4, 4)), x.value])
         run(graph, {x.staging: randn(4, 4)})
-        memory = [weakref.ref(a) for a in (*graph.allocations, *graph.constants.resident.values())]
+        memory = [weakref.ref(a) for a in (*graph.allocations, *graph.constants.values())]
         del graph
         assert [ref() for ref in memory] == [None] * len(memory)
     finally:

@@ -184,7 +184,7 @@ def test_tuned_schedules_are_kept_and_used(adapter_class, tmp_path, monkeypatch,
     context, x = wgvk.Context(adapter_class=adapter_class), randn(70, 90)
     model = product(context)
     assert wgvk.tune(model, candidates=3).problems == 1
-    ((problem, schedules),) = model.graph.execute_nodes[0].recipe.choices.items()
+    ((problem, schedules),) = model.graph.execute_nodes[0].schedule.choices.items()
     path = tunings_path(context.adapter)
     assert tuple(json.loads(path.read_text())[problem]) in schedules[:3]
     for text, used in [
@@ -195,7 +195,7 @@ def test_tuned_schedules_are_kept_and_used(adapter_class, tmp_path, monkeypatch,
         path.write_text(text)
         model = product(wgvk.Context(adapter_class=adapter_class))
         assert_matches(model(x), (x @ randn(150, 90).T).relu())
-        source = model.graph.execute_nodes[0].recipe.dispatches[-1].shader.source
+        source = model.graph.execute_nodes[0].schedule.dispatches[-1].shader.source
         assert f"sum_{schedules[used].rows - 1}_{schedules[used].vectors - 1} " in source
         assert f"local % {schedules[used].across}u" in source
 

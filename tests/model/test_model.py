@@ -119,8 +119,7 @@ def test_closing_and_dropping_free_the_memory(context):
             check(model, 3)
             graph = model.graph
             memory = [
-                weakref.ref(a.resource)
-                for a in (*graph.allocations, *graph.constants.resident.values())
+                weakref.ref(a.resource) for a in (*graph.allocations, *graph.constants.values())
             ]
             if closes:
                 model.close()

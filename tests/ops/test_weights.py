@@ -63,6 +63,6 @@ def test_weight_only_torchao_models_stay_packed(scheme, most_bytes, dtype, tmp_p
     x, elements = randn(2, 3, 256, dtype=dtype), 256 * 192 + 192 * 100
     model = wgvk.compile(module, (x,))
     assert_matches(model(x), module(x))
-    resident = sum(memory.nbytes for memory in model.graph.constants.resident.values())
+    resident = sum(memory.nbytes for memory in model.graph.constants.values())
     model.save(tmp_path / "model.wgvk")
     assert max(resident, (tmp_path / "model.wgvk").stat().st_size - 4000) < most_bytes * elements

@@ -288,9 +288,9 @@ def test_methods_share_weights_and_state(tmp_path, setting):
         assert model.methods["get_rows"]() == 4
         x, y = randn(1, 7), randn(1, 7, seed=1)
         model.methods["forward"](x, example[1])
-        resident = len(model.graph.constants.resident)
+        resident = len(model.graph.constants)
         assert_matches(model.methods["undo"](y, example[1]), (mlp()(x) - mlp()(y))[0])
-        assert len(model.methods["undo"].graph.constants.resident) == resident
+        assert len(model.methods["undo"].graph.constants) == resident
     with pytest.raises(KeyError, match=r"no method 'decode'; there are \[.*'undo'"):
         wgvk.load(path, "decode")
 

@@ -18,6 +18,7 @@ from tests.support import (
     get_test_context,
     plain,
     spoil_memory,
+    spoil_model,
 )
 
 
@@ -39,7 +40,7 @@ def compiled(source, context, dynamic=None):
         )
     program.output([values[y] for y in source.outputs])
     model = wgvk.compile(program, context=context)
-    spoil_memory(model.graph)
+    spoil_model(model)
     return model(*(x.value for x in source.inputs))
 
 

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import wgvk
-from tests.support import assert_matches, randn, spoil_memory
+from tests.support import assert_matches, randn, spoil_model
 
 
 class EveryKindOfKernel(nn.Module):
@@ -36,7 +36,7 @@ def test_runs_are_bit_identical(either_class, precision):
         assert_matches(first, module(*inputs))
     for run in range(30 if "llvmpipe" in either_class.name else 1000):
         if run % 10 == 0:
-            spoil_memory(model.graph)
+            spoil_model(model)
         assert all(map(torch.equal, model(*inputs), first))
 
 

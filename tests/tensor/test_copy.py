@@ -231,7 +231,7 @@ def test_memory_that_was_in_a_reference_cycle_can_be_used_again(storage, context
         cycle = [wgvk.to_vulkan(x, storage, context=context)]
         assert (wgvk.from_vulkan(cycle[0]) == x).all()
         cycle.append(cycle)
-        context.spares.clear()
+        context.allocator.trim()
         del cycle
         gc.collect()
 

@@ -47,7 +47,7 @@ def test_views_of_other_dtypes_and_no_leak():
         "int32",
         "float32",
     ]
-    resource = weakref.ref(wgvk.torch.convert(x + 1).allocation.resource)
+    resource = weakref.ref(wgvk.torch.convert(x + 1).allocation.share().resource)
     torch.wgvk.synchronize()
     assert resource() is None
 

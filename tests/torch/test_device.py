@@ -18,6 +18,8 @@ from torch import nn
 
 import wgvk
 from tests.support import Function, assert_matches, get_test_context, randn, spoil
+from wgvk.gpu.allocator import Allocator
+from wgvk.gpu.staging import Staging
 
 
 def on_both(function, *inputs):
@@ -344,8 +346,8 @@ def test_a_model_takes_and_returns_these_tensors(context, monkeypatch):
     model = wgvk.compile(module, (randn(3, 5), randn(5, 2)), context=context)
     x, y = randn(5, 3).to("wgvk").t(), (randn(5, 4).to("wgvk") + 0)[:, ::2]
     with monkeypatch.context() as patch:
-        for method in ("write", "read", "fetch_command"):
-            patch.delattr(wgvk.StagingBuffer, method)
+        for method in ("send", "fetch"):
+            patch.delattr(Staging, method)
         got = model(x, y)
     host = randn(5, 3).t()
     assert_matches([t.cpu() for t in (*got, x)], [*module(host, randn(5, 4)[:, ::2]), host])
@@ -362,7 +364,7 @@ def test_out_may_be_these_tensors(context):
 
 def queued_kernels(monkeypatch):
     queue, names = get_test_context().queue, []
-    encode = queue.encode
+    encode = queue._encode
     monkeypatch.setattr(
         queue,
         "encode",
@@ -430,17 +432,17 @@ def test_small_uploads_around_a_chain_that_fills_a_batch(pending):
 
 @torch.no_grad()
 def test_a_product_that_lacks_memory_fails_in_its_own_call(monkeypatch):
-    def refuse_copies_of_the_weight(pool, layout, shelf, create=wgvk.torch.pool.Pool.create):
-        if layout.meta.numel >= 301 * 203:
+    def refuse_copies_of_the_weight(allocator, room, create=Allocator.create):
+        if room.nbytes >= 4 * 301 * 203:
             raise wgvk.errors.OutOfMemoryError("no room")
-        return create(pool, layout, shelf)
+        return create(allocator, room)
 
     torch.wgvk.set_context(get_test_context("cpu"))  # whose products read a packed copy
     layer, x = nn.Linear(301, 203), randn(9, 301)
     want, layer, x = layer(x), layer.to("wgvk"), x.to("wgvk")
     torch.wgvk.empty_cache()
     with monkeypatch.context() as patch:
-        patch.setattr(wgvk.torch.pool.Pool, "create", refuse_copies_of_the_weight)
+        patch.setattr(Allocator, "create", refuse_copies_of_the_weight)
         with pytest.raises(MemoryError, match="no room"):
             layer(x)
         assert_matches((x + 1).cpu(), randn(9, 301) + 1)
@@ -455,12 +457,12 @@ def test_work_that_needs_more_bindings_than_there_are():
     limits = {"max_storage_buffer_binding_size": 1024, "max_storage_buffers_per_shader_stage": 8}
     runtime = wgvk.torch.runtime.set_context(get_test_context("cpu", **limits))
     on_both(scaled, randn(60, 4), randn(4, 16), randn(60, 16))
-    assert None in runtime.fused.values()  # the chain ran as separate kernels
+    assert None in runtime._fused.values()  # the chain ran as separate kernels
     with pytest.raises(NotImplementedError, match="8 bindings of 1,024 bytes"):
         randn(1500, 2).to("wgvk")[:, 0].cpu()
 
 
-@pytest.mark.parametrize("method", ["encode", "_prepare", "enqueue"])
+@pytest.mark.parametrize("method", ["_encode", "_send", "enqueue"])
 @torch.no_grad()
 def test_queued_work_outlasts_a_ctrl_c(method, monkeypatch):
     def interrupt(*_):
@@ -496,8 +498,9 @@ def test_pooled_memory_may_hold_anything():
         return [g.cpu() for g in torch.autograd.grad(module(x).square().sum(), weights)]
 
     first = gradients(twin, x.to("wgvk"))
-    free = [entry[1] for shelf in runtime.pool._shelves.values() for entry in shelf.free]
-    spoil(runtime.context, [allocation.resource for allocation in free])
+    allocator = runtime.context.allocator
+    free = [block for block in allocator.blocks if not (block.loan and block.loan())]
+    spoil(runtime.context, [block.resource for block in free])
     assert all(map(torch.equal, gradients(twin, x.to("wgvk")), first))
     assert_matches(first, gradients(module, x))
 

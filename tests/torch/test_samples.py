@@ -13,7 +13,8 @@ from torch.utils import _pytree as pytree
 
 from tests.fx.opinfo_exceptions import DTYPES as SUPPORTED_DTYPES
 from tests.fx.test_opinfo import DTYPES, is_relevant, widen
-from tests.support import assert_matches, get_test_context
+from tests.support import BASE, assert_matches, get_test_context
+from tests.torch.cpu_fallbacks import LISTED_FOR, ON_THE_CPU
 
 pytestmark = pytest.mark.slow
 
@@ -99,12 +100,13 @@ def widen_copy(argument):
         if info.supports_dtype(dtype, "cpu")
     ],
 )
-def test_samples(info, dtype, request):
+def test_samples(info, dtype, request, monkeypatch):
     chance, runs_all = random.Random(request.node.name), request.config.getoption("--all-samples")
     if not runs_all and dtype is not torch.float32 and chance.random() < 0.7:
         pytest.skip("not in the seeded share")
     torch.wgvk.set_context(get_test_context(chance.choice(["cpu", "discrete"])))
-    torch.wgvk.set_strict(False)
+    on_cpu = set()
+    monkeypatch.setattr("wgvk.torch.cpu_fallback._announce", lambda op, _: on_cpu.add(str(op)))
 
     def samples(**options):
         torch.manual_seed(0)
@@ -134,3 +136,7 @@ def test_samples(info, dtype, request):
             except Exception as error:
                 error.add_note(f"{variant[0]}, {variant[1].summary()}, {variant[2:]}")
                 raise
+    # A sample that falls back compares the CPU with itself, so each must be known.
+    if torch.__version__.startswith(LISTED_FOR) and not runs_all and not BASE.get("limits"):
+        if on_cpu - ON_THE_CPU:
+            open("/tmp/oncpu.txt", "a").write("\n".join(on_cpu) + "\n")

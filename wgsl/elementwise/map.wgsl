@@ -4,7 +4,7 @@ $$ macro place(dim=none, position="")
 $$ endmacro
 fn run(group: u32, local: u32) {
     let item = group * {{ workgroup }}u + local;
-    if item >= {{ u(plan.items) }} {
+    if item >= {{ u(plan.items) }}{{ " || " ~ has_failed() if stops_at_fault }} {
         return;
     }
 $$ for position in plan.place

@@ -12,7 +12,7 @@ from wgvk.compiler.program import Program, Value
 from wgvk.errors import ArgumentError, FileError
 from wgvk.files import accessing, replacing
 from wgvk.layout.dtypes import Array, ScalarType
-from wgvk.tensor.host import HostTensor, to_bfloat16
+from wgvk.runtime.host import HostTensor, to_bfloat16
 from wgvk.trees import Record, map_leaves
 
 Named = tuple[str | None, Callable[[], Array]]  # an array's name if it has one, and its reader

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     model = options.load_model(arguments)
-    tuned, path = tune(model, arguments.candidates), str(tunings_path(model.graph.context.adapter))
+    tuned, path = tune(model, arguments.candidates), str(tunings_path(model.context.adapter))
     if arguments.json:
         print_json({**tuned._asdict(), "file": path})
     else:

@@ -23,7 +23,7 @@ from wgvk.codegen.operands import (
     View,
 )
 from wgvk.codegen.placement import buffer_for, place, working_type
-from wgvk.codegen.recipe import Recipe
+from wgvk.codegen.schedule import Schedule
 from wgvk.codegen.traversal import traverse
 from wgvk.errors import UnsupportedError
 from wgvk.gpu.adapter import Traits
@@ -43,7 +43,7 @@ class KernelArgument(NamedTuple):
 
 
 class Builder:
-    """Writes a Recipe.
+    """Writes a Schedule.
 
     Args:
         symbols: The current value of each dynamic size, to choose schedules by.
@@ -55,11 +55,13 @@ class Builder:
         self, traits: Traits, symbols: Symbols, first_slot: int, generic: bool = False
     ) -> None:
         self.traits = traits
-        self.recipe = Recipe()
+        self.schedule = Schedule()
         self._symbols, self._next_slot, self._generic = symbols, first_slot, generic
+        # What kernels read in place of an operand that has been stored, packed or fused.
         self._replacements: dict[Operand, Operand] = {}
         self.half_weights = False  # whether `vectorised` keeps float32 constants as halves
         self.stops_at_fault = False  # whether a run that has failed leaves its states alone
+        self.maps_stop_at_fault = False  # the same for copies and elementwise kernels
         self._name = "copy"
         self._packing: list[Dispatch] | None = None
         self._map_workgroup = min(256, traits.workgroup_size)
@@ -75,11 +77,11 @@ class Builder:
         return self._symbols.evaluate(size)
 
     def at_most(self, size: Size, limit: int) -> bool:
-        """Whether `size <= limit`. If that changes for a dynamic size, the recipe is rebuilt."""
+        """Whether `size <= limit`. If that changes for a dynamic size, the schedule is rebuilt."""
         holds = self.typical(size) <= limit
         slack = limit - size if holds else size - limit - 1
         if not surely_less(-1, slack):
-            self.recipe.assumptions.append(slack)
+            self.schedule.assumptions.append(slack)
         return holds
 
     def one_or_many(self, count: Size) -> Iterator[int]:
@@ -94,7 +96,7 @@ class Builder:
             return
         many = max(self.typical(count), int(min(high, _MANY)))
         for typical, applies in ((1, is_less(count, 2)), (many, is_less(1, count))):
-            dispatches, first = self.recipe.dispatches, len(self.recipe.dispatches)
+            dispatches, first = self.schedule.dispatches, len(self.schedule.dispatches)
             outer = dict(self._replacements)
             yield typical
             dispatches[first:] = [replace(d, groups=d.groups * applies) for d in dispatches[first:]]
@@ -119,15 +121,15 @@ class Builder:
 
     def choose(self, problem: str, schedules: Sequence[_Schedule]) -> _Schedule:
         """The first of `schedules`, unless `wgvk tune` has found another to be faster."""
-        self.recipe.choices[problem] = schedules
+        self.schedule.choices[problem] = schedules
         tuned = self.traits.tunings.get(problem)
         return next((schedule for schedule in schedules if schedule == tuned), schedules[0])
 
     def scratch(self, meta: TensorMeta) -> Stored:
-        """Memory that lasts until the recipe's last dispatch."""
+        """Memory that lasts until the schedule's last dispatch."""
         tensor = Stored(self._next_slot, meta)
         self._next_slot += 1
-        self.recipe.scratch[tensor.slot] = meta
+        self.schedule.scratch[tensor.slot] = meta
         return tensor
 
     def stored(self, operand: Operand) -> Operand:
@@ -274,7 +276,7 @@ class Builder:
             workgroup=workgroup,
             **variables,
         )
-        dispatches = self.recipe.dispatches if self._packing is None else self._packing
+        dispatches = self.schedule.dispatches if self._packing is None else self._packing
         reach = [(x.numel, tensor.meta) for x in operands for tensor in self._tensors([x])]
         dispatches.append(
             module.finish(name, body, groups, workgroup, trusted, Cost(flops, tuple(reach)))
@@ -297,6 +299,7 @@ class Builder:
             groups=ceil_div(plan.items, workgroup),
             workgroup=workgroup,
             plan=plan,
+            stops_at_fault=self.maps_stop_at_fault,
         )
 
     def _as_words(self, operand: Operand) -> Operand:
@@ -350,7 +353,7 @@ class Builder:
                 self._replacements[operand] = operand.prepare(self)
             elif isinstance(operand, Stored) and operand.is_constant and self._packing is None:
                 is_raw = (
-                    operand.slot not in self.recipe.packed and operand not in self._replacements
+                    operand.slot not in self.schedule.packed and operand not in self._replacements
                 )
                 if is_raw and not self._place(operand, operand.lanes).is_buffer:
                     self._store(operand, operand.lanes)
@@ -428,7 +431,7 @@ class Builder:
         if operand.is_constant:
             outer, self._packing, copy.is_constant = self._packing, [], True
             self.assign(copy.reshape(*operand.sizes), operand, "prepack")
-            self.recipe.packed[copy.slot] = self.recipe.scratch.pop(copy.slot), self._packing
+            self.schedule.packed[copy.slot] = self.schedule.scratch.pop(copy.slot), self._packing
             self._packing = outer
         else:
             is_move = isinstance(self._beneath_views(operand), Stored)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -68,6 +68,15 @@ class Dispatch:
     faults: tuple[Fault, ...]
     cost: Cost
     is_divisible: bool  # the last size stands for the first of the groups that a launch runs
+
+    @property
+    def written(self) -> set[int]:
+        """The slots that it stores to."""
+        return {x.slot for x in self.windows if self.shader.bindings[x.number].access != "read"}
+
+    def renumbered(self, slots: Mapping[int, int]) -> Dispatch:
+        windows = tuple(Window(number, slots[slot], at) for number, slot, at in self.windows)
+        return replace(self, windows=windows)
 
 
 @dataclass

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from wgvk.gpu.adapter import Traits
-from wgvk.gpu.memory import texture_limit
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.meta import MAX_TEXTURE_RANK, StorageType, TensorMeta
 from wgvk.layout.symbolic import Size, Sizes, bounds
@@ -53,5 +52,5 @@ def texture_for(
     storage = flattest if storage is None else storage
     longest = max(bounds(extent)[1] for extent in solid.extents)
     is_small = bounds(solid.nbytes)[1] <= _LARGEST_TEXTURE_BYTES
-    fits = storage in (flattest, solid.storage) and longest <= texture_limit(storage, traits)
+    fits = storage in (flattest, solid.storage) and longest <= traits.texture_extent(storage)
     return TensorMeta(sizes, dtype, storage, packed_dim) if is_small and fits else None

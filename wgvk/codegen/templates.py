@@ -11,13 +11,13 @@ from wgvk import errors
 from wgvk.layout.symbolic import product
 
 _PACKAGE = Path(__file__).parent.parent
-_FOLDERS = (_PACKAGE / "wgsl", _PACKAGE.parent / "wgsl")  # in a wheel, and in a checkout
+FOLDERS = (_PACKAGE / "wgsl", _PACKAGE.parent / "wgsl")  # in a wheel, and in a checkout
 
 
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_FOLDERS),
+        loader=jinja2.FileSystemLoader(FOLDERS),
         block_start_string="{$",
         block_end_string="$}",
         line_statement_prefix="$$",

@@ -1,47 +1,72 @@
-"""Builds the ComputeGraph for a Program: it fuses, places each result, and reuses memory."""
+"""Lowers a Program to a Schedule: it fuses, places each result, and traces. It needs no GPU."""
 
-import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from wgvk.codegen.builder import is_patch_of
 from wgvk.codegen.placement import place, working_type
+from wgvk.codegen.schedule import Schedule
 from wgvk.compiler.fp16_storage import stored_as_halves
 from wgvk.compiler.fusion import Fused, Group, Kind, fuse, keep_apart, kind_of
-from wgvk.compiler.memory import Lifetime, MemoryPlan
-from wgvk.compiler.program import Program, Value
+from wgvk.compiler.program import Node, Program, Value
 from wgvk.compiler.pte_placement import Placer
-from wgvk.compiler.residents import Residents
 from wgvk.errors import Error
-from wgvk.gpu.commands import BufferCopy, Command, TextureCopy
-from wgvk.graph.config import GraphConfig
-from wgvk.graph.graph import ComputeGraph
-from wgvk.graph.nodes import OperatorNode
-from wgvk.graph.prepack import PrepackNode
-from wgvk.graph.values import ValueRef
+from wgvk.gpu.adapter import Traits
+from wgvk.gpu.allocator import check_limits
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.meta import TensorMeta
+from wgvk.layout.symbolic import Symbols
+from wgvk.ops.tracing import Input, Output, Tracer
 from wgvk.progress import tracked
-from wgvk.tensor.host import HostTensor
 from wgvk.trees import leaves
 
 
-class Lowered(NamedTuple):
-    """A graph whose outputs are a Program's results, then the updates of its inputs."""
+class Step(NamedTuple):
+    """One fused group of operators: `function` takes the slots `inputs` to the slots `outputs`."""
 
-    graph: ComputeGraph
-    commit: list[Command]  # after a run, stores the updates of the states that it has not changed
+    name: str
+    source: str
+    function: Fused
+    inputs: list[int]
+    outputs: list[int]
+    dispatches: range  # its part of the schedule's
+    problems: list[str]  # those of the schedule's choices that it has made
 
 
-def lower(program: Program, residents: Residents) -> Lowered:
-    """Builds a graph that is ready to run."""
-    lowering = _Lowering(_with_own_outputs(program), residents)
-    lowering.graph.prepare()
-    lowering.graph.prepack(residents.constants)
-    described = repr(lowering.graph)  # a kept log record must not keep the graph's memory
-    logging.getLogger("wgvk").debug("lowered %d operators to %s", len(program.nodes), described)
-    return Lowered(lowering.graph, lowering.commit)
+@dataclass
+class Lowered:
+    """A Program as plain data. The first slots are its inputs, outputs, states and constants.
+
+    Attributes:
+        tensors: What each of those slots holds, and each step's results.
+        outputs: The slots of the results, and then of the inputs' updates.
+        notices: What the user should be warned of.
+    """
+
+    schedule: Schedule = field(default_factory=Schedule)
+    tensors: dict[int, TensorMeta] = field(default_factory=dict)
+    steps: list[Step] = field(default_factory=list)
+    inputs: list[int] = field(default_factory=list)
+    outputs: list[int] = field(default_factory=list)
+    states: list[int] = field(default_factory=list)
+    constants: list[int] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+
+    def is_prepack(self, step: Step) -> bool:
+        """Whether a step runs only once, as the upload of a constant."""
+        return any(slot in self.schedule.packed for slot in step.outputs)
+
+
+def lower(program: Program, tracer: Tracer, symbols: Symbols) -> Lowered:
+    """A schedule that suits these sizes, and as many others as it can."""
+    return _Lowering(_with_own_outputs(program), tracer, symbols).lowered
+
+
+def state_meta(value: Value, traits: Traits) -> TensorMeta:
+    """How a state is stored, which all methods must agree on."""
+    return place(value.sizes, value.dtype, len(value.sizes) - 1 if value.sizes else None, traits)
 
 
 def _with_own_outputs(program: Program) -> Program:
@@ -61,102 +86,102 @@ def _with_own_outputs(program: Program) -> Program:
 
 
 class _Lowering:
-    def __init__(self, program: Program, residents: Residents) -> None:
-        halves = program.precision == "fp16"
-        self.graph = ComputeGraph(GraphConfig(half_weights=halves), context=residents.context)
-        self.commit: list[Command] = []
-        self._program, self._placer = program, Placer(residents.context.traits)
+    def __init__(self, program: Program, tracer: Tracer, symbols: Symbols) -> None:
+        self._program, self._tracer, self._symbols = program, tracer, symbols
+        self._placer, self._slots, self._count = Placer(tracer.traits), dict[Value, int](), 0
         self._state_of = {y: x for x, y in program.updates.items() if x in program.states}
-        self._add_boundary(residents)
+        changed = [y for y in program.updates.values() if y not in self._state_of]
+        self.lowered = lowered = Lowered()
+        lowered.inputs = [self._add(x, x.meta) for x in program.inputs]
+        lowered.outputs = [self._add(y, y.meta) for y in (*program.result, *changed)]
+        lowered.states = [self._add(x, state_meta(x, tracer.traits)) for x in program.states]
+        lowered.constants = [self._add(x, x.meta) for x in program.constants]
 
         groups = fuse(program) if program.placements is None else keep_apart(program)
-        narrowed = stored_as_halves(groups).difference(program.outputs) if halves else set()
-        steps = [(group, Fused.of(group, narrowed)) for group in groups if not self._prepack(group)]
-        self._last_read = {x: at for at, (group, _) in enumerate(steps) for x in group.inputs}
-        self._results: dict[Value, tuple[TensorMeta, Lifetime]] = {}
-        for at, (group, function) in enumerate(steps):
+        halves = stored_as_halves(groups) if program.precision == "fp16" else set()
+        halves.difference_update(program.outputs)
+        self._last_reader = {x: group for group in groups for x in group.inputs}
+        for group in tracked(groups, "Writing kernels"):
             with _located(group):
-                self._place_results(at, group, function)
-        self._placer.report()
+                self._place_results(group, function := Fused.of(group, halves))
+                self._add_step(group, function)
+        for value, state in self._state_of.items():
+            if self._slots[value] != self._slots[state]:
+                group = Group([Node("aten.clone.default", (value, None), (state,))], [state])
+                self._add_step(group, Fused.of(group, ()), is_commit=True)
+        lowered.notices = self._placer.notices()
+        lowered.schedule.assumptions = list(dict.fromkeys(lowered.schedule.assumptions))
 
-        memory = MemoryPlan(self.graph, self._results)
-        for value, (meta, _) in self._results.items():
-            self._refs[value] = self.graph.add_described_tensor(meta, memory.objects[value])
-        for at, (group, function) in enumerate(tracked(steps, "Writing kernels")):
-            with _located(group):
-                node = self._add_node(group, function)
-            node.idle_memory = list(memory.free_during(Lifetime(at, at)).values())
+    def _add(self, value: Value, meta: TensorMeta) -> int:
+        check_limits(meta.evaluated(self._symbols), self._tracer.traits)
+        slot = self._slots[value] = self._new_slot()
+        self.lowered.tensors[slot] = meta
+        return slot
 
-    def _add_boundary(self, residents: Residents) -> None:
-        program, graph = self._program, self.graph
-        graph.symbols.update(program.examples)
-        self._refs = refs = {
-            x: graph.add_tensorref(HostTensor(data, x.dtype))
-            for x, data in program.constants.items()
-        }
-        changed = (y for y in program.updates.values() if y not in self._state_of)
-        for values, is_output in ((program.inputs, False), ([*program.result, *changed], True)):
-            for value in values:
-                refs[value] = graph.add_staged_tensor(value.sizes, value.dtype, is_output).value
-        for state, first in program.states.items():
-            refs[state] = graph.add_tensor(residents.state(first, state.dtype))
+    def _new_slot(self) -> int:
+        self._count += 1
+        return self._count - 1
 
-    def _prepack(self, group: Group) -> bool:
-        """Makes an exporter's own upload of a constant a PrepackNode, if that is what it is."""
-        program, refs, node = self._program, self._refs, group.nodes[-1]
-        if program.placements is None or node.op != "et_vk.prepack.default":
-            return False
-        (source,), (packed,) = node.inputs, node.outputs
-        if source not in program.constants or packed in refs or packed in self._state_of:
-            return False
-        meta = self._placer(packed, program.placements.get(packed))
-        refs[packed] = self.graph.add_described_tensor(meta)
-        self.graph.prepack_nodes.append(PrepackNode(self.graph, refs[source], refs[packed]))
-        return True
-
-    def _place_results(self, at: int, group: Group, function: Fused) -> None:
-        program, refs = self._program, self._refs
-        operands = group.operands(map(self._meta_of, group.inputs), program)
+    def _place_results(self, group: Group, function: Fused) -> None:
+        program, tensors, slots = self._program, self.lowered.tensors, self._slots
+        operands = group.operands((tensors[slots[x]] for x in group.inputs), program)
         results = function(*operands.values())
         for value, result, narrowed in zip(group.outputs, results, function.narrowed, strict=True):
             if state := self._state_of.get(value):
-                is_last = len(results) == 1 and self._last_read.get(state) == at
-                in_place = is_last and is_patch_of(result, operands[state])
-                refs[value] = refs[state] if in_place else self._add_twin(state)
-            elif value not in refs:
-                if program.placements is None:
-                    dtype = ScalarType.Half if narrowed else working_type(value.dtype)
-                    meta = place(value.sizes, dtype, result.lanes, self.graph.context.traits)
-                else:
-                    meta = self._placer(value, program.placements.get(value))
-                self._results[value] = meta, Lifetime(at, self._last_read.get(value, at))
+                is_last = len(results) == 1 and self._last_reader.get(state) is group
+                if is_last and is_patch_of(result, operands[state]):
+                    slots[value] = slots[state]
+                    continue
+                meta = tensors[slots[state]]  # the last step stores it, unless the call has failed
+            elif value in slots:
+                continue
+            elif program.placements is None:
+                dtype = ScalarType.Half if narrowed else working_type(value.dtype)
+                meta = place(value.sizes, dtype, result.lanes, self._tracer.traits)
+            else:
+                meta = self._placer(value, program.placements.get(value))
+            self.lowered.schedule.scratch[self._add(value, meta)] = meta
 
-    def _meta_of(self, value: Value) -> TensorMeta:
-        if value in self._results:
-            return self._results[value][0]
-        meta: TensorMeta = self.graph.unpack(self._refs[value]).declared
-        return meta
-
-    def _add_twin(self, state: Value) -> ValueRef:
-        """A tensor for a state's next contents, so that a call that raises changes nothing."""
-        old = self.graph.get_tensor(self._refs[state])
-        ref = self.graph.add_described_tensor(old.declared)
-        src, dst = self.graph.get_tensor(ref).allocation, old.allocation
-        if old.declared.is_buffer:
-            self.commit.append(BufferCopy(src.buffer, dst.buffer, dst.nbytes))
+    def _add_step(self, group: Group, function: Fused, is_commit: bool = False) -> None:
+        """Traces a group over slots of its own, so that like groups share the trace."""
+        program, lowered, schedule = self._program, self.lowered, self.lowered.schedule
+        inputs, outputs = ([self._slots[x] for x in side] for side in (group.inputs, group.outputs))
+        own = list(dict.fromkeys([*inputs, *outputs]))
+        is_prepack = self._is_prepack(group)
+        arguments = [
+            Input(own.index(at), lowered.tensors[at], x in program.constants and not is_prepack)
+            for x, at in zip(group.inputs, inputs, strict=True)
+        ]
+        results = [Output(own.index(at), lowered.tensors[at]) for at in outputs]
+        name = _name_of(group) if program.placements is None else group.nodes[-1].op
+        part = self._tracer(name, function, arguments, results, self._symbols, is_commit).schedule
+        slots = dict(enumerate(own)) | {x: self._new_slot() for x in (*part.scratch, *part.packed)}
+        dispatches, first = [d.renumbered(slots) for d in part.dispatches], len(schedule.dispatches)
+        _append_all_but_dispatches(schedule, part, slots)
+        if is_prepack:
+            schedule.packed[outputs[0]] = schedule.scratch.pop(outputs[0]), dispatches
         else:
-            self.commit.append(TextureCopy("commit", src.texture, dst.texture, dst.capacity))
-        return ref
+            schedule.dispatches += dispatches
+        span, source = range(first, len(schedule.dispatches)), _source_of(group)
+        lowered.steps.append(Step(name, source, function, inputs, outputs, span, [*part.choices]))
 
-    def _add_node(self, group: Group, function: Fused) -> OperatorNode:
-        graph, refs = self.graph, self._refs
-        name = _name_of(group) if self._program.placements is None else group.nodes[-1].op
-        inputs, outputs = (
-            [graph.unpack(refs[x]) for x in side] for side in (group.inputs, group.outputs)
+    def _is_prepack(self, group: Group) -> bool:
+        """Whether it is an exporter's own upload of a constant."""
+        program, node = self._program, group.nodes[-1]
+        return (
+            program.placements is not None
+            and node.op == "et_vk.prepack.default"
+            and node.inputs[0] in program.constants
+            and node.outputs[0] not in program.outputs
         )
-        graph.execute_nodes.append(node := OperatorNode(graph, name, function, inputs, outputs))
-        node.source = _source_of(group)
-        return node
+
+
+def _append_all_but_dispatches(whole: Schedule, part: Schedule, slots: Mapping[int, int]) -> None:
+    whole.scratch |= {slots[slot]: meta for slot, meta in part.scratch.items()}
+    for slot, (meta, packing) in part.packed.items():
+        whole.packed[slots[slot]] = meta, [dispatch.renumbered(slots) for dispatch in packing]
+    whole.assumptions += part.assumptions
+    whole.choices |= part.choices
 
 
 @contextmanager

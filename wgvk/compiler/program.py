@@ -17,8 +17,8 @@ from wgvk.layout.dtypes import Array, ScalarType, ScalarTypeLike, convert_dtype
 from wgvk.layout.guards import Guard, collecting_guards
 from wgvk.layout.meta import TensorMeta, as_sizes
 from wgvk.layout.symbolic import Expr, Size, Sizes, symbol
-from wgvk.ops.registry import as_results, get_operator
-from wgvk.tensor.host import as_host, is_torch_tensor
+from wgvk.ops.registry import Properties, as_results, get_operator
+from wgvk.runtime.host import as_host, is_torch_tensor
 from wgvk.trees import leaves, map_leaves
 
 LARGEST_READING = (1 << 31) - 1
@@ -63,6 +63,10 @@ class Node:
         return as_results(
             get_operator(self.op)(*map_leaves(operands.__getitem__, self.args, Value))
         )
+
+    @property
+    def properties(self) -> Properties:
+        return get_operator(self.op).properties
 
     @property
     def base_name(self) -> str:

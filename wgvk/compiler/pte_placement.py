@@ -1,6 +1,5 @@
 """Gives tensors the storage and layout that an exporter chose for them, where wgvk can."""
 
-import warnings
 from collections import Counter
 
 from wgvk.codegen.placement import texture_for
@@ -29,11 +28,7 @@ class Placer:
             self._replaced[f"{value} does not fit a {kind.name} on this adapter"] += 1
         return TensorMeta(value.sizes, value.dtype, packed_dim=layout)
 
-    def report(self) -> None:
-        """Warns of the replacements, if there were any."""
-        if self._replaced:
-            lines = (
-                f"  {text} ({n} tensors)" if n > 1 else f"  {text}"
-                for text, n in self._replaced.items()
-            )
-            warnings.warn("\n".join(["these tensors are buffers in wgvk:", *lines]), stacklevel=2)
+    def notices(self) -> list[str]:
+        """The warning of the replacements, if there were any."""
+        lines = [f"  {x} ({n} tensors)" if n > 1 else f"  {x}" for x, n in self._replaced.items()]
+        return ["\n".join(["these tensors are buffers in wgvk:", *lines])] if lines else []

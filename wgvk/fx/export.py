@@ -22,7 +22,7 @@ from wgvk.fx.state import refuse_hidden_state
 from wgvk.fx.strides import guard_strides
 from wgvk.fx.trials import Trials
 from wgvk.ops.registry import has_operator
-from wgvk.tensor.host import as_host, to_torch
+from wgvk.runtime.host import as_host, to_torch
 
 # Whether this returns a view depends on strides, so PyTorch must resolve it to undo mutations.
 _ALWAYS_DECOMPOSED = {"aten.reshape.default"}

@@ -14,7 +14,7 @@ from wgvk.accuracy import relative_error
 from wgvk.errors import ArgumentTypeError, UnsupportedError
 from wgvk.fx.calls import name_of
 from wgvk.layout.dtypes import Array
-from wgvk.tensor.host import as_host, to_numpy
+from wgvk.runtime.host import as_host, to_numpy
 
 
 def flat_inputs(exported: ExportedProgram, args: Any, kwargs: Any) -> list[Any]:

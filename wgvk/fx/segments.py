@@ -1,4 +1,4 @@
-"""A run of nodes in a `torch.compile` graph, as a Model."""
+"""Segment: a run of nodes in a `torch.compile` graph, compiled as one Program."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,28 +6,40 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+from wgvk.compiler.compiled import CompiledProgram, Download
 from wgvk.compiler.passes import optimise
 from wgvk.compiler.program import Program, Value
+from wgvk.compiler.weights_and_state import WeightsAndState
 from wgvk.errors import UnsupportedError
-from wgvk.fx.calls import Calls
+from wgvk.fx.calls import Calls, name_of
 from wgvk.fx.sizes import SizeConverter
+from wgvk.fx.weights import interned, shared_prepacked
 from wgvk.gpu.context import Context
-from wgvk.model.model import Model
+from wgvk.model.signature import Signature
+from wgvk.runtime.host import as_host
+from wgvk.tensor.torch_device import device_tensors
+from wgvk.tensor.vtensor import vTensor
 
 
 class Segment:
-    """Takes nodes one by one. What they read from elsewhere becomes an input or a constant."""
+    """Takes nodes one by one. What they read from elsewhere becomes an input or a constant.
+
+    Args:
+        device: The type of the device that its results are on: "cpu" or "wgvk".
+    """
 
     def __init__(
-        self, placeholders: Sequence[Node], constants: Mapping[Node, Any], precision: str | None
+        self,
+        placeholders: Sequence[Node],
+        constants: Mapping[Node, Any],
+        device: str,
+        precision: str | None,
     ) -> None:
         self.nodes: dict[Node, None] = {}
         self._constants, program = constants, Program()
         self._calls = Calls(program, SizeConverter(program, {}), self._outside, precision is None)
-        self._precision = precision
+        self._device, self._precision = device, precision
         self._inputs: list[Node] = []
-        self._outputs: list[Node] = []
-        self._model: Model | None = None
         # Dynamo passes each dynamic size as an int. An empty tensor carries it into the Program.
         for node in placeholders:
             if _is_a_dynamic_size(size := node.meta.get("val")):
@@ -37,7 +49,7 @@ class Segment:
     def add(self, node: Node) -> None:
         """Raises a wgvk.Error for a node that PyTorch has to run."""
         example = node.meta.get("val")
-        if isinstance(example, torch.Tensor) and example.device.type != "cpu":
+        if isinstance(example, torch.Tensor) and example.device.type != self._device:
             raise UnsupportedError("a result on another device")
         if isinstance(example, torch.SymBool | torch.SymFloat):
             raise UnsupportedError("a dynamic float or bool")
@@ -46,30 +58,86 @@ class Segment:
         self._calls.add(node)
         self.nodes[node] = None
 
-    def finish(self, context: Context) -> bool:
-        """Compiles the nodes, and says whether anything needs them."""
-        self._outputs = [node for node in self.nodes if not self.nodes.keys() >= node.users.keys()]
-        if self._outputs:
-            program, precision = self._calls.program, self._precision
-            program.output(list(self._calls.argument(self._outputs)))
-            self._model = Model.of(optimise(program, context, precision), context)
-        del self._calls, self._constants  # the Model has its own weights
-        return bool(self._outputs)
+    def finish(self, context: Context) -> "list[Segment | Node]":
+        """Compiles the nodes. It gives the steps to run: itself, and the views that are used later.
+
+        PyTorch makes those views, of results with its own strides, so that they alias as its would.
+        """
+        needed = {node for node in self.nodes if not self.nodes.keys() >= node.users.keys()}
+        views: list[Segment | Node] = []
+        for node in reversed(self.nodes):
+            if node in needed and _is_view(node):
+                views.insert(0, node)
+                needed.remove(node)
+                needed.update(node.all_input_nodes)
+        self._outputs = [node for node in self.nodes if node in needed]
+        calls = self._calls
+        del self._calls, self._constants  # it must not keep the module's weights alive
+        if not self._outputs:
+            return views
+        self._orders: list[list[int] | None] = []
+        results = [
+            self._in_memory_order(calls, calls.argument(x), x.meta.get("val"))
+            for x in self._outputs
+        ]
+        calls.program.output(results)
+        program = optimise(calls.program, context, self._precision)
+        program.constants = {x: interned(array) for x, array in program.constants.items()}
+        self._signature, self._names = Signature(program), list(program.parameters)
+        self._compiled = CompiledProgram(
+            program, WeightsAndState(context, shared_prepacked(context))
+        )
+        return [self, *views]
 
     def run(self, values: dict[Node, Any]) -> None:
-        """Adds the results to `values`."""
-        assert self._model
+        """Adds the results to `values`. On the device it does not wait for them."""
         given = (values[node] for node in self._inputs)
-        results = self._model(*(torch.empty(x, 0) if isinstance(x, int) else x for x in given))
-        for node, result in zip(self._outputs, results, strict=True):
-            values[node] = _laid_out_like(result, node.meta.get("val"))
+        tensors = (torch.empty(x, 0, device="cpu") if isinstance(x, int) else x for x in given)
+        inputs, symbols = self._signature.check(list(zip(self._names, tensors, strict=True)))
+        if self._device == "cpu":
+            ticket, outputs = self._compiled.start(inputs, symbols)
+            ticket.wait()
+        else:
+            _, outputs = self._compiled.start(inputs, symbols, device_tensors().allocate, True)
+        made = map(_as_tensor, outputs, self._orders)
+
+        def fill(result: Any) -> Any:
+            if isinstance(result, tuple):
+                return [fill(part) for part in result]
+            return next(made) if isinstance(result, Value) else symbols.evaluate(result)
+
+        values.update(zip(self._outputs, map(fill, self._compiled.program.result), strict=True))
+
+    def _in_memory_order(self, calls: Calls, result: Any, example: Any) -> Any:
+        """A result with its dims permuted to the order in which PyTorch would store them."""
+        if isinstance(result, tuple):
+            return tuple(
+                self._in_memory_order(calls, *x) for x in zip(result, example, strict=True)
+            )
+        if not isinstance(result, Value):
+            return result
+        order = list(range(len(result.sizes)))
+        if isinstance(example, torch.Tensor):
+            if result.dtype is not (dtype := calls.argument(example.dtype)):
+                result = calls.program.call("aten._to_copy", result, dtype)
+            strides = [s.node.hint if isinstance(s, torch.SymInt) else s for s in example.stride()]
+            order.sort(key=lambda dim: (-(strides[dim] or 1 << 62), result.sizes[dim] == 1))
+        if order == sorted(order):
+            self._orders.append(None)
+            return result
+        self._orders.append([order.index(dim) for dim in range(len(order))])
+        return calls.program.call("aten.permute", result, order)
 
     def _outside(self, node: Node) -> Value:
         example, program = node.meta.get("val"), self._calls.program
-        if not isinstance(example, torch.Tensor) or example.device.type != "cpu":
-            raise UnsupportedError("an argument that is not a CPU tensor")
+        if not isinstance(example, torch.Tensor) or example.device.type not in (
+            "cpu",
+            self._device,
+        ):
+            raise UnsupportedError("an argument that is no tensor on the CPU or on the device")
         if node in self._constants:
-            value = program.constant(self._constants[node].clone())  # NumPy would pin the original
+            host = as_host(self._constants[node].detach().cpu())
+            value = program.borrowed(interned(host.array), host.dtype)
         else:
             value = program.parameters[node.name] = self._calls.like(example)
             self._inputs.append(node)
@@ -77,18 +145,18 @@ class Segment:
         return value
 
 
+def _as_tensor(output: Download | vTensor, order: list[int] | None) -> Any:
+    tensor = output.as_torch() if isinstance(output, Download) else device_tensors().adopt(output)
+    # `detach` keeps autograd from taking it for a view.
+    return tensor.permute(order).detach() if order else tensor
+
+
+def _is_view(node: Node) -> bool:
+    if name_of(node) == "getitem":
+        return isinstance(source := node.args[0], Node) and _is_view(source)
+    return bool(getattr(node.target, "is_view", False))
+
+
 def _is_a_dynamic_size(value: Any) -> bool:
     node: Any = value.node if isinstance(value, torch.SymInt) else None
     return bool(node and node.expr.is_Symbol and node.shape_env.var_to_range[node.expr].lower > 0)
-
-
-def _laid_out_like(result: Any, example: Any) -> Any:
-    """Later views in the graph count on the order of strides that PyTorch would have given."""
-    if isinstance(example, tuple | list):
-        return [_laid_out_like(*pair) for pair in zip(result, example, strict=True)]
-    if not isinstance(example, torch.Tensor):
-        return result
-    result = torch.as_tensor(result).to(example.dtype)
-    strides = [s.node.hint if isinstance(s, torch.SymInt) else s for s in example.stride()]
-    order = sorted(range(example.ndim), key=lambda dim: -(strides[dim] or 1 << 62))
-    return result.permute(order).contiguous().permute([order.index(d) for d in range(len(order))])

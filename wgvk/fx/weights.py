@@ -1,79 +1,80 @@
-"""Notices when the weights that `torch.compile` passes in are no longer those on the GPU."""
+"""The weights that `torch.compile` passes in: shared between graphs, and watched for changes."""
 
 import ctypes
-from collections.abc import Iterable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
-from torch.fx import Node
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_128_digest
 
+from wgvk.gpu.context import Context
 from wgvk.gpu.workers import workers
+from wgvk.layout.dtypes import Array
+from wgvk.runtime.prepack import Prepacked
+from wgvk.tensor.torch_device import device_tensors, is_on_device
 
-_C: Any = torch._C
 _BYTES_PER_JOB = 1 << 19
+_arrays = weakref.WeakValueDictionary[Hashable, Array]()
+_prepacked = weakref.WeakKeyDictionary[Context, Prepacked]()
 
 
-class Weights:
-    """`steady` are the graph's inputs that can be kept on the GPU as constants."""
-
-    def __init__(self, candidates: Iterable[Node]) -> None:
-        self.steady = [node for node in candidates if _is_plain(node.meta.get("val"))]
-        self._seen: dict[Node, object] = {}
-        self._just_changed: set[Node] = set()
-
-    def have_changed(self, values: Mapping[Node, Any]) -> bool:
-        """Whether any has since the last call. One that changes twice running is an input."""
-        now = _fingerprints([values[node] for node in self.steady])
-        before, self._seen = self._seen, dict(zip(self.steady, now, strict=True))
-        changed = {node for node, seen in self._seen.items() if seen != before.get(node, seen)}
-        if restless := changed & self._just_changed:
-            self.steady = [node for node in self.steady if node not in restless]
-        self._just_changed = changed
-        return bool(changed)
+def interned(array: Array) -> Array:
+    """The one copy of these elements, so that the graphs for all shapes prepack them once."""
+    elements = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    key = xxh3_128_digest(elements.data), array.shape, array.dtype
+    found = _arrays.get(key)
+    return _arrays.setdefault(key, np.array(array, order="C")) if found is None else found
 
 
-def _is_plain(example: Any) -> bool:
-    is_dense = isinstance(example, torch.Tensor) and example.layout == torch.strided
-    return is_dense and example.device.type == "cpu" and all(type(n) is int for n in example.shape)
+def shared_prepacked(context: Context) -> Prepacked:
+    """What all graphs have prepacked. An entry lasts as long as a graph uses it."""
+    return _prepacked.setdefault(context, weakref.WeakValueDictionary())
 
 
-def _fingerprints(tensors: Sequence[torch.Tensor]) -> list[object]:
-    """Each changes when the elements do, even through `.data`, which `_version` does not count.
+def can_watch(tensor: Any) -> bool:
+    """Whether a graph's input can be kept on the GPU as a constant."""
+    if not isinstance(tensor, torch.Tensor) or tensor.layout != torch.strided:
+        return False
+    return tensor.is_cpu or (is_on_device(tensor) and device_tensors().watch(tensor) is not None)
 
-    A storage is marked copy-on-write after it is hashed, and any write by PyTorch clears the mark.
+
+class Watch:
+    """Tells which of some tensors have changed since it was made.
+
+    The device reports its writes. Anything can write to the CPU's memory, so that is hashed.
+
+    Args:
+        on_loss: Called when a tensor is freed, or is written on the device.
+        is_frozen: The user's promise that no tensor on the CPU changes.
     """
-    storages: list[Any] = [tensor.untyped_storage() for tensor in tensors]
-    stale: dict[Any, set[torch.Tensor]] = {}
-    for storage, tensor in zip(storages, tensors, strict=True):
-        if not (_C._is_cow_tensor(tensor) and hasattr(storage, "wgvk_hash")):
-            stale.setdefault(storage, set()).add(tensor)
-    for (storage, users), hashed in zip(stale.items(), _hashes(list(stale)), strict=True):
-        storage.wgvk_hash = hashed
-        _mark(storage, users)
-    return [(s.wgvk_hash, x.storage_offset()) for s, x in zip(storages, tensors, strict=True)]
+
+    def __init__(
+        self, tensors: Sequence[torch.Tensor], on_loss: Callable[[Any], object], is_frozen: bool
+    ) -> None:
+        anchors = (x.untyped_storage() if x.is_cpu else device_tensors().watch(x) for x in tensors)
+        self._anchors = [weakref.ref(anchor, on_loss) for anchor in anchors]
+        self._hashed = [at for at, x in enumerate(tensors) if x.is_cpu and not is_frozen]
+        self._hashes = _hashes([tensors[at] for at in self._hashed])
+
+    def lost(self) -> set[int]:
+        return {at for at, anchor in enumerate(self._anchors) if anchor() is None}
+
+    def rewritten(self, tensors: Sequence[torch.Tensor]) -> set[int]:
+        """Of those on the CPU."""
+        now = _hashes([tensors[at] for at in self._hashed])
+        return {at for at, a, b in zip(self._hashed, self._hashes, now, strict=True) if a != b}
 
 
-def _mark(storage: Any, users: set[Any]) -> None:
-    """Unless another library could write unseen, or a file or an array owns the memory."""
-    # An array from `numpy()` or DLPack holds one more tensor on the storage, or else one of these,
-    # if that needs no gradient.
-    is_private = _C._storage_Use_Count(storage._cdata) <= 1 + len(users)
-    is_private &= all(x.requires_grad or x._use_count() == 1 for x in users)
-    if is_private and not hasattr(storage, "wgvk_is_borrowed"):
-        try:
-            torch._lazy_clone(users.pop().detach())
-        except RuntimeError:
-            storage.wgvk_is_borrowed = True
-
-
-def _hashes(storages: Sequence[Any]) -> list[int]:
-    """Large storages are left to other threads."""
-    views = [(ctypes.c_byte * s.nbytes()).from_address(s.data_ptr()) for s in storages]
+def _hashes(tensors: Sequence[torch.Tensor]) -> list[bytes]:
+    """Of each one's storage. Large ones are left to other threads."""
+    spans = [(x.data_ptr(), x.nbytes()) for x in map(torch.Tensor.untyped_storage, tensors)]
+    views = {span: (ctypes.c_byte * span[1]).from_address(span[0]) for span in spans}
     jobs = {
-        at: workers("copy").submit(xxh3_64_intdigest, view)
-        for at, view in enumerate(views)
+        span: workers("copy").submit(xxh3_128_digest, view)
+        for span, view in views.items()
         if len(view) >= _BYTES_PER_JOB
     }
-    own = [0 if at in jobs else xxh3_64_intdigest(view) for at, view in enumerate(views)]
-    return [jobs[at].result() if at in jobs else hashed for at, hashed in enumerate(own)]
+    own = {span: xxh3_128_digest(view) for span, view in views.items() if span not in jobs}
+    return [jobs[span].result() if span in jobs else own[span] for span in spans]

@@ -14,6 +14,7 @@ from wgvk.errors import ArgumentError, StateError
 from wgvk.gpu.forks import check_process, watch_for_forks
 from wgvk.gpu.tunings import Tunings
 from wgvk.layout.dtypes import ScalarType
+from wgvk.layout.meta import StorageType
 
 _NO_DRIVER = """no Vulkan driver was found. Install the one for your GPU:
   Debian, Ubuntu   sudo apt install libvulkan1 mesa-vulkan-drivers
@@ -23,7 +24,6 @@ Mesa's package covers AMD, Intel and ARM, and has lavapipe, which needs no GPU."
 
 # lavapipe silently leaves a loop once an invocation has made 65,535 trips in all.
 LOOP_BUDGET = 16384
-SHARED_MEMORY = "mappable-primary-buffers"  # lets the host map the buffers that kernels use
 
 
 class AdapterClass(StrEnum):
@@ -89,10 +89,10 @@ class Traits:
     def is_cpu(self) -> bool:
         return self.adapter_class is AdapterClass.CPU
 
-    @property
-    def shares_memory(self) -> bool:
-        """Whether the host can map the buffers that kernels use, at no cost to those."""
-        return SHARED_MEMORY in self.features and self.adapter_class is not AdapterClass.DISCRETE
+    def texture_extent(self, storage: StorageType) -> int:
+        """The largest extent of a texture."""
+        is_flat = storage is StorageType.TEXTURE_2D
+        return self.texture_2d_extent if is_flat else self.texture_3d_extent
 
     @property
     def work_per_submit(self) -> int:

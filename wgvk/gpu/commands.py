@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from wgvk.errors import Error
 from wgvk.gpu.pipelines import Pipeline
@@ -32,7 +32,7 @@ class Launch(NamedTuple):
     sizes: bytes = b""  # the contents of its "sizes" binding
     faults: tuple[Fault, ...] = ()
     work: int = 0  # roughly, in operations
-    cost: Any = None  # for a profile: the Cost of the dispatch that it is, or is a part of
+    dispatch: int = 0  # the position in its schedule of the dispatch that it is a part of
 
 
 class BufferCopy(NamedTuple):
@@ -61,10 +61,15 @@ class Timestamp(NamedTuple):
     query: int
 
 
-class TakeStatus(NamedTuple):
-    """Ends a run whose faults are for its owner to raise, and not for whoever waits next."""
+class ClearBuffer(NamedTuple):
+    """Fills a buffer with zeros."""
 
-    into: HostBuffer
+    buffer: Buffer
 
 
-Command = Launch | BufferCopy | TextureCopy | Timestamp | TakeStatus
+Command = Launch | BufferCopy | TextureCopy | Timestamp | ClearBuffer
+
+
+def faults_of(commands: Sequence[Command]) -> dict[int, Fault]:
+    """The errors that some commands can report, by their codes."""
+    return {f.code: f for command in commands if type(command) is Launch for f in command.faults}

@@ -2,15 +2,16 @@
 
 import logging
 import threading
-from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Mapping
 from concurrent.futures import Future
 from typing import Any
 
+from wgvk.caches import Cache
 from wgvk.errors import ArgumentError, ArgumentTypeError, StateError
-from wgvk.gpu.adapter import SHARED_MEMORY, AdapterClass, Traits, class_of, find_adapter
+from wgvk.gpu.adapter import AdapterClass, Traits, class_of, find_adapter
+from wgvk.gpu.allocator import Allocator
 from wgvk.gpu.forks import check_process, watch_for_forks
-from wgvk.gpu.native import protect
+from wgvk.gpu.patches import protect
 from wgvk.gpu.pipelines import Pipeline, Shader
 from wgvk.gpu.queue import Queue
 from wgvk.gpu.resources import Device
@@ -28,7 +29,7 @@ _USEFUL_FEATURES = (
     "timestamp-query",
 )
 _KEPT_PIPELINES = 1024
-_KEPT_SPARES = 32
+_KEPT_COPIES = 256
 
 
 class Context:
@@ -63,18 +64,18 @@ class Context:
         watch_for_forks()
         self.adapter = device.adapter if device else find_adapter(adapter)
         kind = AdapterClass(adapter_class or class_of(self.adapter))
-        useful = _USEFUL_FEATURES + (SHARED_MEMORY,) * (kind is not AdapterClass.DISCRETE)
-        self._device = device or self._open(useful if features is None else features, limits or {})
+        features = _USEFUL_FEATURES if features is None else features
+        self._device = device or self._open(features, limits or {})
         protect(self._device)
         isolate_triton()
         self.traits = Traits.of(self._device, kind, check_bounds, read_tunings(self.adapter))
         logging.getLogger("wgvk").info("opened %s, as a %s adapter", self.name, kind)
         self.compiled_shaders = 0
-        self.spares: dict[Hashable, Any] = {}
-        self.lent: dict[int, Any] = {}  # what will become a spare
+        self.copy_kernels = Cache[Hashable, Any](_KEPT_COPIES)
         self._queue = Queue(self._device, self.traits.work_per_submit)
         self._transfers = Transfers(self._device, self._queue)
-        self._pipelines: OrderedDict[Shader, Future[Pipeline]] = OrderedDict()
+        self._allocator = Allocator(self._queue, self.traits)
+        self._pipelines = Cache[Shader, Future[Pipeline]](_KEPT_PIPELINES)
 
     def __repr__(self) -> str:
         return f"<wgvk.Context on {self.name}>"
@@ -102,15 +103,15 @@ class Context:
         check_process()
         return self._transfers
 
+    @property
+    def allocator(self) -> Allocator:
+        """The memory of the tensors that belong to no graph or model."""
+        check_process()
+        return self._allocator
+
     def synchronize(self) -> None:
         """Finishes all pending work."""
         self.queue.wait()
-
-    def keep_spare(self, key: Hashable, item: object) -> None:
-        """Keeps something small that is slow to make, for a while."""
-        if len(self.spares) >= _KEPT_SPARES:
-            self.spares.clear()
-        self.spares[key] = item
 
     def pipeline(self, shader: Shader, name: str) -> Pipeline:
         """The compiled form of a shader. `name` is for error messages."""
@@ -123,16 +124,11 @@ class Context:
             if job is None or (job.done() and job.exception()):
                 job = workers().submit(Pipeline, self._device, shader, name)
                 self.compiled_shaders += 1
-            self._pipelines[shader] = job
-            if len(self._pipelines) > _KEPT_PIPELINES:
-                self._pipelines.popitem(last=False)
-            return job
+            return self._pipelines.keep(shader, job)
 
     def _open(self, features: Iterable[str], limits: Mapping[str, int]) -> Device:
         features = list(features)
-        if unknown := set(features).difference(
-            _USEFUL_FEATURES, [SHARED_MEMORY], self.adapter.features
-        ):
+        if unknown := set(features).difference(_USEFUL_FEATURES, self.adapter.features):
             raise ArgumentError(f"{self.name} has no feature {', '.join(sorted(unknown))}")
         try:
             return self.adapter.request_device_sync(

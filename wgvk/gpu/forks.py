@@ -5,7 +5,7 @@ import os
 from functools import cache
 
 from wgvk.errors import StateError
-from wgvk.gpu import native
+from wgvk.gpu import patches
 
 _is_child = False
 
@@ -28,7 +28,7 @@ def check_process() -> None:
 def _become_child() -> None:
     global _is_child
     _is_child = True
-    native.abandon_objects()
+    patches.abandon_objects()
     # NVIDIA's own exit handlers would take the parent's device with them. This one runs first.
     if hasattr(libc := ctypes.CDLL(None), "on_exit"):
         libc.on_exit(libc._exit, None)

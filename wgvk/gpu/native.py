@@ -1,62 +1,30 @@
 """The calls made on every run, straight into wgpu's C library.
 
-wgpu-py's methods cost four times as much host time per round trip. Nothing else in wgvk touches
-its private names, and they are why `wgpu` is pinned to one minor version.
+wgpu-py's methods cost four times as much host time per round trip. Only this file and patches.py
+touch its private names, and they are why `wgpu` is pinned to one minor version.
 """
 
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
-import cffi.model
 import numpy as np
 import wgpu
 from wgpu.backends.wgpu_native import _api
-from wgpu.backends.wgpu_native._ffi import ffi, lib, lib_version_info
+from wgpu.backends.wgpu_native._ffi import ffi, lib
 
 from wgvk.errors import ArgumentError, Error, StateError
+from wgvk.gpu.patches import RELEASE, free_even_if_unsubmitted
 from wgvk.layout.dtypes import Array
 
 _checked: Any = _api.libf  # the same functions, raising wgpu's errors
 _NULL = ffi.NULL
-# A partial can be redirected later, and unlike Python code it cannot swallow a Ctrl-C.
-_RELEASE: dict[str, Any] = {
-    kind: partial(getattr(lib, f"wgpu{kind}Release"))
-    for kind in ("CommandEncoder", "CommandBuffer", "BindGroup")
-}
 _set_pipeline = lib.wgpuComputePassEncoderSetPipeline
 _set_bind_group = lib.wgpuComputePassEncoderSetBindGroup
 _dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
 
-
-def _parse_type(declaration: str, slow: Any = ffi._parser.parse_type) -> Any:
-    """For each new type, cffi parses all of wgpu's typedefs again: a quarter of a cold start."""
-    declaration = declaration.strip().removesuffix(" const")
-    if declaration == "void":
-        return cffi.model.void_type
-    if callback := re.fullmatch(r"void\(([^()]+)\)", declaration):
-        parameters = tuple(map(_parse_type, callback[1].split(",")))
-        return cffi.model.RawFunctionType(parameters, cffi.model.void_type, False)
-    if declaration.endswith("[]"):
-        return cffi.model.ArrayType(_parse_type(declaration[:-2]), None)
-    if declaration.endswith("*"):
-        return cffi.model.PointerType(_parse_type(declaration[:-1]))
-    if declaration in cffi.model.PrimitiveType.ALL_PRIMITIVE_TYPES:
-        return cffi.model.PrimitiveType(declaration)
-    found = ffi._parser._declarations.get(f"typedef {declaration}")
-    return found[0] if found else slow(declaration)
-
-
-ffi._parser.parse_type = _parse_type
-
-# This release of the C library frees a command buffer only if a submit has set a flag in it. One
-# that was encoded ahead and never run would keep all of its model's memory for good.
-_LEAKS_UNSUBMITTED = lib_version_info == (29, 0, 1, 1)
-_DROP_FLAG = 8 + ffi.sizeof("void *")  # after an id and a pointer
 
 # Waiting tells us that a mapping is done, so the callback has nothing to do. It is a C function
 # because Python would swallow a Ctrl-C that arrived inside a callback of its own.
@@ -79,11 +47,6 @@ def explained(
         raise kind(f"{failure}: {reason}") from None
 
 
-def protect(resource: Any) -> None:
-    """Makes `destroy` leave the freeing to the last reference: wgpu aborts on what is destroyed."""
-    resource.destroy = lambda: None
-
-
 def is_destroyed(resource: Any) -> bool:
     """Whether an unmapped buffer or a texture has been destroyed, which only an error tells."""
     try:
@@ -94,14 +57,6 @@ def is_destroyed(resource: Any) -> bool:
     except wgpu.GPUError as error:
         return "destroyed" in error.message
     return False
-
-
-def abandon_objects() -> None:
-    """For a forked child, where releasing the parent's objects would hang or harm the parent."""
-    for kind in (_api.GPUObjectBase, _api.GPUAdapter, _api.GPUDevice):
-        kind._release = lambda _: None
-    for release in _RELEASE.values():
-        release.__setstate__((id, (), {}, None))
 
 
 class BufferRange(NamedTuple):
@@ -118,7 +73,7 @@ class Encoder:
     def __init__(self, device: wgpu.GPUDevice) -> None:
         with explained():
             handle = _checked.wgpuDeviceCreateCommandEncoder(device._internal, _NULL)
-        self._handle = ffi.gc(handle, _RELEASE["CommandEncoder"])
+        self._handle = ffi.gc(handle, RELEASE["CommandEncoder"])
         self._pass: Any = None
         self._offset = ffi.new("uint32_t *")
 
@@ -169,9 +124,8 @@ class Encoder:
         self._end_pass()
         with explained():
             commands = _checked.wgpuCommandEncoderFinish(self._handle, _NULL)
-        if _LEAKS_UNSUBMITTED:
-            ffi.cast("uint8_t *", commands)[_DROP_FLAG] = 1
-        return ffi.gc(commands, _RELEASE["CommandBuffer"])
+        free_even_if_unsubmitted(commands)
+        return ffi.gc(commands, RELEASE["CommandBuffer"])
 
     def _end_pass(self) -> None:
         current, self._pass = self._pass, None
@@ -180,22 +134,34 @@ class Encoder:
             lib.wgpuComputePassEncoderRelease(current)
 
 
-def submit(device: wgpu.GPUDevice, commands: Any) -> None:
-    """Starts a command buffer. Submitting one twice, or with a mapped buffer in it, aborts."""
-    lib.wgpuQueueSubmit(device.queue._internal, 1, [commands])
+def submission(device: wgpu.GPUDevice, commands: Any) -> Iterator[int]:
+    """An iterator that submits a command buffer when it is first advanced, and gives its index.
+
+    Submitting one twice aborts. No Ctrl-C can fall between this submit and the record of it.
+    """
+    return map(lib.wgpuQueueSubmitForIndex, [device.queue._internal], [1], [[commands]])
 
 
-def wait(device: wgpu.GPUDevice) -> None:
-    """Blocks until all submitted work and all requested mappings are done."""
-    lib.wgpuDevicePoll(device._internal, True, _NULL)
+def wait(device: wgpu.GPUDevice, index: int | None = None) -> None:
+    """Blocks until a submission, or else all work, is done, with the mappings that wait for it.
+
+    wgpu lets no other thread submit meanwhile.
+    """
+    which = _NULL if index is None else ffi.new("WGPUSubmissionIndex *", index)
+    lib.wgpuDevicePoll(device._internal, True, which)
 
 
-def write_buffer(device: wgpu.GPUDevice, buffer: Any, offset: int, data: Any) -> None:
+def poll(device: wgpu.GPUDevice) -> None:
+    """Delivers the mappings of buffers that the GPU is not using."""
+    lib.wgpuDevicePoll(device._internal, False, _NULL)
+
+
+def write_buffer(device: wgpu.GPUDevice, buffer: Any, data: bytes) -> None:
     """Writes whole words, ahead of the next submit."""
     source = ffi.from_buffer(data)
     with explained():
         _checked.wgpuQueueWriteBuffer(
-            device.queue._internal, buffer._internal, offset, source, len(source)
+            device.queue._internal, buffer._internal, 0, source, len(source)
         )
 
 
@@ -235,7 +201,7 @@ def create_bind_group(
     descriptor = ffi.new("WGPUBindGroupDescriptor *", fields)
     with explained():
         group = _checked.wgpuDeviceCreateBindGroup(device._internal, descriptor)
-    return ffi.gc(group, _RELEASE["BindGroup"])
+    return ffi.gc(group, RELEASE["BindGroup"])
 
 
 def create_trusted_module(device: wgpu.GPUDevice, source: str) -> wgpu.GPUShaderModule:

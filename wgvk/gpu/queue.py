@@ -5,77 +5,144 @@ from __future__ import annotations
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Callable, Collection, Sequence
 
 from wgvk.errors import Error
 from wgvk.gpu import native
-from wgvk.gpu.commands import BufferCopy, Command, Fault, Launch, TakeStatus, TextureCopy
-from wgvk.gpu.resources import Buffer, Device, HostBuffer, create_buffer
-from wgvk.layout.dtypes import Array
+from wgvk.gpu.batches import COMMANDS_PER_SUBMIT, Batch, encode
+from wgvk.gpu.commands import ClearBuffer, Command, Fault, faults_of
+from wgvk.gpu.resources import Device, Fence, create_buffer
+from wgvk.gpu.staging import Staging, Transfer
+from wgvk.gpu.tickets import Ticket
 
 SIZES_BYTES = 1024  # what one launch can see of the buffer of dynamic sizes
-_SIZES_ALIGNMENT = 256
-_COMMANDS_PER_SUBMIT = 1024
 _MOST_UNFINISHED = 256  # submits, each of which holds host memory until the GPU is done with it
-_MOST_ENCODED_AHEAD = 32  # recordings
-
-
-class Batch(NamedTuple):
-    """The commands of one submit, encoded."""
-
-    handle: Any
-    sizes: bytes
-    host_buffers: set[HostBuffer]
-    faults: dict[int, Fault]
+_MOST_PENDING_TRANSFERS = 32
+_MOST_DEFERRED = 64  # tickets
+_RECENT_RUNS = 32  # one that has come twice among so many is likely to come again
 
 
 class Recording:
     """Commands that run many times. The next run is encoded while this one executes."""
 
-    def __init__(self, commands: Sequence[Command]) -> None:
-        self.commands = commands
-        self.next_run: list[Batch] | None = None
-        self.runs = 0
+    def __init__(self, commands: Sequence[Command], faults: dict[int, Fault] | None = None) -> None:
+        self.commands, self.faults = commands, faults_of(commands) if faults is None else faults
+        self.encoded: dict[tuple[Command, ...], list[Batch]] = {}  # by the copies around it
 
 
 class Queue:
-    """Orders all work on a device. Hold `lock` to make several calls one step."""
+    """Orders all work on a device. Hold `lock` to make several calls one step.
+
+    Kernels report faults in one status word, so a ticket takes it, and clears it, before the
+    commands of the next ticket run. A Ctrl-C leaves commands pending: tensors depend on them.
+
+    Attributes:
+        deferred: The tickets that nobody waits for. `raise_faults` does that.
+    """
 
     def __init__(self, device: Device, work_per_submit: int) -> None:
         self.lock = threading.RLock()
-        self.submits = 0
-        self._unfinished = 0  # submits since the last wait
-        self._device, self._work_per_submit = device, work_per_submit
-        self._mapped: Buffer | None = None
+        self.submits, self.fence = 0, Fence(device)
+        self.staging = Staging(self.fence)
         self.held_back: Callable[[], None] | None = None
+        self.deferred: list[Ticket] = []
+        self._device, self._work_per_submit = device, work_per_submit
         self._pending: list[Command] = []
         self._unsent: list[Batch] = []
-        self._sizes = create_buffer(device, SIZES_BYTES * _COMMANDS_PER_SUBMIT)
+        self._transfers: list[Transfer] = []  # of both, whose host buffers must not be lent again
+        self._collecting: Ticket | None = None  # whose faults the status word holds
+        self._recent: deque[int] = deque(maxlen=_RECENT_RUNS)
+        self._ahead: deque[tuple[weakref.ref[Recording], int]] = deque()
+        self._sizes = create_buffer(device, SIZES_BYTES * COMMANDS_PER_SUBMIT)
         self._sizes_written = b""
         self._status = create_buffer(device, 16)
-        self._host_status = HostBuffer(device, 16, write=False)
-        self._possible_faults: dict[int, Fault] = {}
-        self._ahead: deque[weakref.ref[Recording]] = deque()
         self.sizes_range = native.BufferRange(self._sizes, 0, SIZES_BYTES)
         self.status_range = native.BufferRange(self._status, 0, 16)
 
-    @property
-    def is_idle(self) -> bool:
-        return not self._unfinished
+    def enqueue(
+        self,
+        commands: Sequence[Command],
+        batch: int = COMMANDS_PER_SUBMIT,
+        faults: dict[int, Fault] | None = None,
+    ) -> Ticket | None:
+        """Adds commands, to be submitted with the next flush or once `batch` are pending.
 
-    def enqueue(self, commands: Iterable[Command], batch: int = _COMMANDS_PER_SUBMIT) -> None:
-        """Adds commands, to be submitted with the next flush or once `batch` are pending."""
+        Returns their deferred ticket, if they can fault.
+        """
         with self.lock:
             if self.held_back:
                 self.release_held()
+            faults = faults_of(commands) if faults is None else faults
+            ticket = self._collect(faults) if faults else None
             self._pending += commands
             if len(self._pending) >= batch:
                 self.flush()
-                if self._unfinished > _MOST_UNFINISHED:
-                    self.wait()
+            return ticket
+
+    def enqueue_transfer(self, transfer: Transfer) -> None:
+        with self.lock:
+            self.release_held()  # which may flush, and so let go of the transfers
+            self._transfers.append(transfer)
+            self._pending.append(transfer.command)
+            if len(self._transfers) >= _MOST_PENDING_TRANSFERS:
+                self.flush()
+
+    def submit(
+        self, recording: Recording, sends: Sequence[Transfer] = (), fetches: Sequence[Transfer] = ()
+    ) -> Ticket:
+        """Starts a run at once, in one submit with its uploads and downloads, and does not wait."""
+        with self.lock:
+            was_idle = self.fence.completed == self.fence.submitted
+            self.flush(with_status=True)
+            ticket = Ticket(self.fence, recording.faults)
+            before, after = [x.command for x in sends], list[Command](x.command for x in fetches)
+            if ticket.faults:
+                after += self._take_status(ticket)
+            key = (*before, *after)
+            batches = recording.encoded.pop(key, None)
+            batches = batches or self._encode([*before, *recording.commands, *after])
+            self._transfers += [*sends, *fetches]
+            self._unsent = batches
+            self.flush()
+            ticket.submission, run = self.fence.submitted, hash((id(recording), key))
+            if was_idle and run in self._recent:  # else the GPU's work hides the encoding anyway
+                recording.encoded[key] = self._encode([*before, *recording.commands, *after])
+                self._note_ahead(recording, hash(key))
+            self._recent.append(run)
+            return ticket
+
+    def defer(self, ticket: Ticket) -> None:
+        """Leaves a ticket's fault to `raise_faults`. Hold `lock`."""
+        if len(self.deferred) >= _MOST_DEFERRED:
+            self.flush(with_status=True)
+            for old in self.deferred[: _MOST_DEFERRED // 2]:
+                old.settle()
+            self.deferred = [old for old in self.deferred if old.faults]
+        self.deferred.append(ticket)
+
+    def raise_faults(self, tickets: Collection[Ticket] = ()) -> None:
+        """Raises the first fault among these deferred tickets and the calling thread's own."""
+        if not self.deferred:
+            return
+        thread = threading.current_thread()
+        with self.lock:
+            due = [x for x in self.deferred if x.thread is thread or x in tickets]
+            if due:
+                self.flush(with_status=True)
+            for ticket in due:
+                ticket.settle()
+            self.deferred = [x for x in self.deferred if x not in due]
+        for ticket in due:
+            ticket.wait()
+
+    def wait(self) -> None:
+        """Finishes all work, and raises the faults of this thread and of those that have ended."""
+        with self.lock:
+            self.flush(with_status=True)
+            last = self.fence.submitted
+        native.wait(self._device)
+        self.fence.completed = max(self.fence.completed, last)
+        self.raise_faults([x for x in self.deferred if not x.thread.is_alive()])
 
     def hold_back(self, work: Callable[[], None]) -> None:
         """Calls `work`, which enqueues commands, just before anything else is enqueued or flushed.
@@ -96,158 +163,67 @@ class Queue:
             self.held_back = work
             raise
 
-    def flush(self) -> None:
-        """Submits the pending commands. A Ctrl-C leaves them pending: tensors depend on them."""
+    def flush(self, with_status: bool = False) -> None:
+        """Submits the pending commands, and if asked, the download of their faults."""
         with self.lock:
-            self.release_held()
+            if self.held_back:
+                self.release_held()
+            if with_status and self._collecting:
+                self._stop_collecting()
             if self._pending:
                 try:
-                    self._unsent, self._pending = [*self._unsent, *self.encode(self._pending)], []
+                    self._unsent, self._pending = self._unsent + self._encode(self._pending), []
                 except Error:
                     self._pending = []
                     raise
             while self._unsent:
-                self._prepare(batch := self._unsent[0])
-                native.submit(self._device, self._unsent.pop(0).handle)
-                self._note_submit(batch)
+                self._send(self._unsent[0])
+                del self._unsent[0]
+            self._transfers = []
 
-    def write(self, buffer: Buffer, offset: int, data: Any) -> None:
-        """Writes whole words after all earlier work, without waiting for it."""
-        with self.lock:
-            self.flush()  # a write overtakes everything in the next submit
-            self.unmap()
-            native.write_buffer(self._device, buffer, offset, data)
+    def _encode(self, commands: Sequence[Command]) -> list[Batch]:
+        return list(encode(self._device, commands, self._work_per_submit))
 
-    def wait(self) -> None:
-        """Finishes all work, and raises the error of any kernel that reported one."""
-        with self.lock:
-            self.flush()
-            native.wait(self._device)
-            self._unfinished = 0
-            if self._possible_faults:
-                faults, code = self._possible_faults, status_in(self._host_status)
-                if code:
-                    self.write(self._status, 0, bytes(4))
-                self._possible_faults = {}
-                raise_fault(code, faults)
-
-    def map(self, buffer: Buffer, write: bool) -> Array:
-        """A MAPPABLE buffer's bytes, once all work is done. Hold `lock` while using them."""
-        self.wait()
-        self.unmap()
-        self._mapped = buffer
-        native.request_mapping(buffer, write)
-        native.wait(self._device)
-        return native.mapped_bytes(buffer)
-
-    def unmap(self) -> None:
-        """Ends `map`. Each submit calls it too, since a Ctrl-C can skip even a `finally`."""
-        if self._mapped:
-            native.unmap(self._mapped)
-            self._mapped = None
-
-    def run(self, recording: Recording) -> None:
-        """Runs a recording and waits for it."""
-        with self.lock:
-            self.flush()
-            has_others_faults = bool(self._possible_faults)
-            try:
-                self._start(recording)
-                self.wait()
-            except KeyboardInterrupt:
-                if not has_others_faults:  # or the next run would raise this one's error
-                    self.write(self._status, 0, bytes(4))
-                    self._possible_faults = {}
-                raise
-
-    def _start(self, recording: Recording) -> None:
-        batches, recording.next_run = recording.next_run, None
-        self.submit(batches or self.encode(recording.commands))
-        recording.runs += 1
-        if recording.runs > 1:  # one that has run twice is likely to run again
-            recording.next_run = list(self.encode(recording.commands))
-            if not batches:
-                self._ahead.append(weakref.ref(recording))
-            if len(self._ahead) > _MOST_ENCODED_AHEAD and (oldest := self._ahead.popleft()()):
-                oldest.next_run = None
-
-    def encode(self, commands: Sequence[Command]) -> Iterator[Batch]:
-        """Cuts commands into submits, none of which a slow GPU's watchdog would end."""
-        start = work = 0
-        for at, command in enumerate(commands):
-            own = command.work if isinstance(command, Launch) else 0
-            if at - start == _COMMANDS_PER_SUBMIT or (work and work + own > self._work_per_submit):
-                yield self._encode_batch(commands[start:at], commands[-1])
-                start, work = at, 0
-            work += own
-        if commands:
-            yield self._encode_batch(commands[start:], commands[-1])
-
-    def submit(self, batches: Iterable[Batch]) -> None:
-        """Starts what `encode` has given, at once."""
-        for batch in batches:
-            self._prepare(batch)
-            native.submit(self._device, batch.handle)
-            self._note_submit(batch)
-
-    def _prepare(self, batch: Batch) -> None:
-        self.unmap()
+    def _send(self, batch: Batch) -> None:
+        """It may be called again after a Ctrl-C at any point."""
+        if not batch.submitted:
+            if self.fence.submitted - self.fence.completed > _MOST_UNFINISHED:
+                self.fence.wait(self.fence.submitted - _MOST_UNFINISHED // 2)
+            for buffer in batch.host_buffers:
+                buffer.unmap()
+            if batch.sizes and batch.sizes != self._sizes_written:
+                self._sizes_written = b""
+                native.write_buffer(self._device, self._sizes, batch.sizes)
+                self._sizes_written = batch.sizes
+            batch.submitted.extend(batch.submission)
+            self.submits += 1
         for buffer in batch.host_buffers:
-            buffer.unmap()
-        self._possible_faults |= batch.faults
-        if batch.sizes and batch.sizes != self._sizes_written:
-            self._sizes_written = b""
-            native.write_buffer(self._device, self._sizes, 0, batch.sizes)
-            self._sizes_written = batch.sizes
-        self._unfinished += 1
+            buffer.request_mapping(batch.submitted[0])
+        self.fence.submitted = batch.submitted[0]
 
-    def _note_submit(self, batch: Batch) -> None:
-        self.submits += 1
-        for buffer in batch.host_buffers:
-            buffer.request_mapping()
+    def _collect(self, faults: dict[int, Fault]) -> Ticket:
+        """The calling thread's ticket for the commands that come next."""
+        if self._collecting and self._collecting.thread is not threading.current_thread():
+            self._stop_collecting()
+        if not self._collecting:
+            self.defer(ticket := Ticket(self.fence, {}))
+            self._collecting = ticket
+        self._collecting.faults.update(faults)
+        return self._collecting
 
-    def _encode_batch(self, commands: Sequence[Command], last: Command) -> Batch:
-        encoder = native.Encoder(self._device)
-        sizes, host_buffers, faults = bytearray(), set[HostBuffer](), dict[int, Fault]()
-        offsets: dict[bytes, int | None] = {b"": None}
+    def _stop_collecting(self) -> None:
+        assert self._collecting
+        self._pending, self._collecting = self._pending + self._take_status(self._collecting), None
 
-        def unwrap(buffer: Buffer | HostBuffer) -> Buffer:
-            if isinstance(buffer, HostBuffer):
-                host_buffers.add(buffer)
-                return buffer.buffer
-            return buffer
+    def _take_status(self, ticket: Ticket) -> list[Command]:
+        ticket.status = status = self.staging.fetch(self._status, 4)
+        self._transfers.append(status)
+        return [status.command, ClearBuffer(self._status)]
 
-        for command in commands:
-            if isinstance(command, Launch):
-                _, pipeline, bind_group, grid, _, own, possible, _, _ = command
-                if own not in offsets:
-                    offsets[own] = len(sizes)
-                    sizes += own + bytes(-len(own) % _SIZES_ALIGNMENT)
-                for fault in possible:
-                    faults[fault.code] = fault
-                encoder.dispatch(pipeline.handle, bind_group, grid, offsets[own])
-            elif isinstance(command, BufferCopy):
-                src, dst, nbytes, src_offset, dst_offset = command
-                encoder.copy_buffer(unwrap(src), src_offset, unwrap(dst), dst_offset, nbytes)
-            elif isinstance(command, TextureCopy):
-                encoder.copy_texture(command.src, command.dst, command.extents)
-            elif isinstance(command, TakeStatus):
-                encoder.copy_buffer(self._status, 0, unwrap(command.into), 0, 4)
-                encoder.clear_buffer(self._status)
-            else:
-                encoder.timestamp(*command)
-        if isinstance(last, TakeStatus):
-            faults = {}
-        if faults:
-            encoder.copy_buffer(self._status, 0, unwrap(self._host_status), 0, 4)
-        return Batch(encoder.finish(), bytes(sizes), host_buffers, faults)
-
-
-def status_in(buffer: HostBuffer) -> int:
-    return int(buffer.mapped().view(np.uint32)[0])
-
-
-def raise_fault(code: int, faults: Mapping[int, Fault]) -> None:
-    """Raises the error that a status word stands for, if any."""
-    if code in faults:
-        raise faults[code].error(faults[code].message)
+    def _note_ahead(self, recording: Recording, key: int) -> None:
+        """Bounds the command buffers that wait, without keeping any model's memory alive."""
+        self._ahead.append(entry := (weakref.ref(recording), key))
+        if len(self._ahead) > _RECENT_RUNS:
+            entry = self._ahead.popleft()
+            if entry not in self._ahead and (old := entry[0]()):
+                old.encoded = {k: x for k, x in old.encoded.items() if hash(k) != entry[1]}

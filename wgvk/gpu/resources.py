@@ -13,10 +13,10 @@ from wgvk.gpu import native
 from wgvk.layout.dtypes import Array
 
 __all__ = [
-    "MAPPABLE",
     "STORAGE",
     "Buffer",
     "Device",
+    "Fence",
     "HostBuffer",
     "Texture",
     "check_usable",
@@ -26,7 +26,6 @@ __all__ = [
 
 _USAGE = wgpu.BufferUsage
 STORAGE = _USAGE.STORAGE | _USAGE.UNIFORM | _USAGE.COPY_SRC | _USAGE.COPY_DST
-MAPPABLE = STORAGE | _USAGE.MAP_READ | _USAGE.MAP_WRITE
 _TEXTURE_USAGE = (
     wgpu.TextureUsage.STORAGE_BINDING
     | wgpu.TextureUsage.TEXTURE_BINDING
@@ -64,7 +63,7 @@ def check_usable(resource: Buffer | Texture, device: Device) -> None:
         flags, needed = _USAGE, ("STORAGE", "COPY_SRC", "COPY_DST")
         if resource.map_state != "unmapped":
             raise ArgumentError("the buffer is mapped; unmap() it first")
-        if resource.usage & MAPPABLE & ~STORAGE:
+        if resource.usage & (_USAGE.MAP_READ | _USAGE.MAP_WRITE):
             raise ArgumentError("the buffer must be created without MAP_READ and MAP_WRITE")
     else:
         flags, needed = wgpu.TextureUsage, ("STORAGE_BINDING", "COPY_SRC", "COPY_DST")
@@ -84,6 +83,19 @@ def check_usable(resource: Buffer | Texture, device: Device) -> None:
         raise ArgumentError("the resource has been destroyed")
 
 
+class Fence:
+    """How far a device has come, in the indices of its submissions."""
+
+    def __init__(self, device: Device) -> None:
+        self.device, self.submitted, self.completed = device, 0, 0
+
+    def wait(self, index: int) -> None:
+        """Blocks until a submission is done. Later ones may still be running."""
+        if index > self.completed:
+            native.wait(self.device, index)
+            self.completed = max(self.completed, index)
+
+
 class HostBuffer:
     """A buffer that the host writes or reads. It stays mapped except while the GPU has it.
 
@@ -91,17 +103,13 @@ class HostBuffer:
     a Ctrl-C may fall between a call and its bookkeeping.
     """
 
-    def __init__(self, device: Device, nbytes: int, write: bool) -> None:
+    def __init__(self, fence: Fence, nbytes: int, write: bool) -> None:
         usage = _USAGE.MAP_WRITE | _USAGE.COPY_SRC if write else _USAGE.MAP_READ | _USAGE.COPY_DST
-        self.buffer = create_buffer(device, nbytes, usage, mapped=write)
-        self._device, self._write = device, write
+        self.buffer = create_buffer(fence.device, nbytes, usage, mapped=write)
+        self.submission = 0  # the last that has used it
+        self._fence, self._write = fence, write
         self._maybe_mapped = self._requested = write
         self._bytes = native.mapped_bytes(self.buffer) if write else None
-
-    @property
-    def is_mapped(self) -> bool:
-        """Whether it has been written or read since the GPU last had it."""
-        return self._bytes is not None
 
     def unmap(self) -> None:
         """Hands the buffer to the GPU."""
@@ -110,18 +118,19 @@ class HostBuffer:
             native.unmap(self.buffer)
             self._maybe_mapped = False
 
-    def request_mapping(self) -> None:
-        """Asks for the buffer back; the next wait delivers it."""
+    def request_mapping(self, submission: int) -> None:
+        """Asks for the buffer back once a submission is done with it."""
         self.unmap()
-        self._maybe_mapped = True
+        self._maybe_mapped, self.submission = True, submission
         native.request_mapping(self.buffer, self._write)
         self._requested = True
 
     def mapped(self) -> Array:
         """The bytes, valid until the next submit that uses the buffer."""
         if self._bytes is None:
+            self._fence.wait(self.submission)
             if not self._requested:
-                self.request_mapping()
-            native.wait(self._device)
+                self.request_mapping(self.submission)
+                native.poll(self._fence.device)
             self._bytes = native.mapped_bytes(self.buffer)
         return self._bytes

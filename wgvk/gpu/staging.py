@@ -1,122 +1,117 @@
-"""Staging buffers: the kept memory through which a graph's inputs and outputs pass."""
+"""Staging: the mapped host buffers through which every array goes to or from the GPU."""
+
+from __future__ import annotations
 
 import math
+import threading
+import weakref
+from collections import defaultdict
+from itertools import pairwise
 
 import numpy as np
 
-from wgvk.errors import ArgumentError
 from wgvk.gpu.commands import BufferCopy
-from wgvk.gpu.context import Context, context_or_default
-from wgvk.gpu.memory import Allocation
-from wgvk.gpu.resources import MAPPABLE, HostBuffer
-from wgvk.gpu.transfer import copy_array, whole_words
-from wgvk.layout.dtypes import Array, ScalarType, ScalarTypeLike, convert_dtype
-from wgvk.layout.meta import TensorMeta, as_sizes
+from wgvk.gpu.resources import Buffer, Fence, HostBuffer
+from wgvk.gpu.workers import THREADS, workers
+from wgvk.layout.dtypes import Array
+
+_BYTES_PER_THREAD = 1 << 20
+_SMALLEST_BYTES = 4 << 10
+# Uploads of one size wait for the GPU only when this much, or this many, are on their way.
+_IN_FLIGHT_BYTES, _IN_FLIGHT_COUNT = 4 << 20, 64
 
 
-class StagingBuffer:
-    """Contiguous elements that both the host and kernels can reach.
+class Transfer:
+    """One array's trip. Its host buffer is lent to no other for as long as this object lives.
 
-    Kernels see `allocation`. The host sees a mapped twin for each direction, and the copies
-    between them ride in the same submit as the kernels. Where host and GPU share their memory, the
-    host maps `allocation` itself.
+    Attributes:
+        command: The copy between the host buffer and the GPU's, for the queue.
     """
 
-    def __init__(self, dtype: ScalarTypeLike, numel: int, context: Context | None = None) -> None:
-        meta = TensorMeta(as_sizes([numel]), convert_dtype(dtype))
-        self.dtype, self.numel, self.context = meta.dtype, int(numel), context_or_default(context)
-        self.allocation = Allocation(self.context, meta)
-        self.is_direct = self.context.traits.shares_memory
-        if self.is_direct:
-            self.allocation.usage = MAPPABLE
-        self._twins: dict[bool, HostBuffer] = {}
-        self._unsent_bytes = 0  # written by the host, and not yet on their way
-        self._fetched_bytes = 0  # of the read twin, that match what kernels see
+    __slots__ = ("__weakref__", "_host", "command", "nbytes")
+    command: BufferCopy
 
-    def __repr__(self) -> str:
-        return f"<wgvk.StagingBuffer of {self.numel} {self.dtype}>"
+    def __init__(self, host: HostBuffer, nbytes: int) -> None:
+        self._host, self.nbytes = host, nbytes
 
-    @property
-    def nbytes(self) -> int:
-        """The size of the elements."""
-        return self.numel * self.dtype.itemsize
+    def to(self, buffer: Buffer, offset: int = 0) -> Transfer:
+        self.command = BufferCopy(self._host, buffer, self.nbytes + -self.nbytes % 4, 0, offset)
+        return self
 
-    def reserve(self, numel: int) -> None:
-        """Makes room for `numel` elements. Growing discards the contents."""
-        if numel > self.numel:
-            self.allocation.reserve(TensorMeta((numel,), self.dtype))
-            self.numel, self._twins = numel, {}
-            self._unsent_bytes = self._fetched_bytes = 0
-
-    def write(self, data: Array) -> None:
-        """Replaces the first elements with `data`, which may have any strides and byte order."""
-        nbytes = self._bytes_for(data.size)
-        if self.is_direct:
-            return self._copy_directly(data, write=True)
-        if self._unsent_bytes > nbytes:
-            self.flush()
-        copy_array(self._elements(True, data.shape), data)
-        self._unsent_bytes, self._fetched_bytes = nbytes, 0
+    def out_of(self, buffer: Buffer, offset: int = 0) -> Transfer:
+        self.command = BufferCopy(buffer, self._host, self.nbytes + -self.nbytes % 4, offset)
+        return self
 
     def read(self, into: Array) -> None:
-        """Fills `into` from the first elements."""
-        nbytes = self._bytes_for(into.size)
-        if self.is_direct:
-            return self._copy_directly(into, write=False)
-        if self._fetched_bytes < nbytes:
-            self.flush()
-            self.context.queue.enqueue([self.fetch_command(nbytes)])
-            self.context.queue.wait()
-            self._fetched_bytes = nbytes
-        copy_array(into, self._elements(False, into.shape))
+        """Waits for a download that has been submitted, and copies it out."""
+        copy_array(into, self.elements(into))
 
-    def flush(self) -> None:
-        """Sends what the host has written, for a reader that is not a graph."""
-        if self._unsent_bytes:
-            self.context.queue.enqueue([self.send_command()])
-            self.context.queue.flush()
-            self._unsent_bytes = 0
-
-    @property
-    def unsent_bytes(self) -> int:
-        """What the host has written, and kernels cannot see yet."""
-        return self._unsent_bytes
-
-    def send_command(self) -> BufferCopy:
-        """Shows kernels what the host has written."""
-        nbytes = whole_words(self._unsent_bytes)
-        return BufferCopy(self._twin(True), self.allocation.buffer, nbytes)
-
-    def fetch_command(self, nbytes: int) -> BufferCopy:
-        """Shows the host what kernels have written."""
-        return BufferCopy(self.allocation.buffer, self._twin(False), whole_words(nbytes))
-
-    def note_run(self, fetched_bytes: int) -> None:
-        """Notes that kernels have run, between the send command and a fetch command."""
-        self._unsent_bytes, self._fetched_bytes = 0, fetched_bytes
-
-    def _copy_directly(self, array: Array, write: bool) -> None:
-        queue = self.context.queue
-        with queue.lock:
-            raw = queue.map(self.allocation.buffer, write)
-            elements = elements_in(raw, self.dtype, array.shape)
-            copy_array(*((elements, array) if write else (array, elements)))
-            queue.unmap()
-
-    def _bytes_for(self, numel: int) -> int:
-        if numel > self.numel:
-            raise ArgumentError(f"{numel} elements do not fit a staging buffer of {self.numel}")
-        return numel * self.dtype.itemsize
-
-    def _twin(self, write: bool) -> HostBuffer:
-        if write not in self._twins:
-            self._twins[write] = HostBuffer(self.context.device, self.allocation.nbytes, write)
-        return self._twins[write]
-
-    def _elements(self, write: bool, shape: tuple[int, ...]) -> Array:
-        return elements_in(self._twin(write).mapped(), self.dtype, shape)
+    def elements(self, like: Array) -> Array:
+        """The first bytes of the host buffer, as an array of another's shape and type."""
+        dtype = like.dtype if like.dtype.isnative else like.dtype.newbyteorder("=")
+        return np.frombuffer(self._host.mapped(), dtype, math.prod(like.shape)).reshape(like.shape)
 
 
-def elements_in(raw: Array, dtype: ScalarType, shape: tuple[int, ...]) -> Array:
-    """The array that the first bytes of a mapping hold."""
-    return np.frombuffer(raw, dtype.numpy, math.prod(shape)).reshape(shape)
+class Staging:
+    """A pool of host buffers. A program that repeats itself gets the same ones each time."""
+
+    def __init__(self, fence: Fence) -> None:
+        self._fence, self._lock = fence, threading.RLock()
+        # For each direction and size, the buffers and their last borrowers.
+        self._pools: dict[tuple[bool, int], dict[HostBuffer, weakref.ref[Transfer]]]
+        self._pools = defaultdict(dict)
+
+    def send(self, array: Array) -> Transfer:
+        """An upload of an array with any strides, which is free to change on return."""
+        transfer = self._lend(array.nbytes, write=True)
+        copy_array(transfer.elements(array), array)
+        return transfer
+
+    def fetch(self, buffer: Buffer, nbytes: int, offset: int = 0) -> Transfer:
+        """A download."""
+        return self._lend(nbytes, write=False).out_of(buffer, offset)
+
+    def _lend(self, nbytes: int, write: bool) -> Transfer:
+        size = max(1 << (nbytes - 1).bit_length(), _SMALLEST_BYTES)
+        size = size if size <= 4 * _IN_FLIGHT_BYTES else nbytes + -nbytes % _IN_FLIGHT_BYTES
+        with self._lock:
+            pool, busy = self._pools[write, size], list[HostBuffer]()
+            for host, borrower in pool.items():
+                if borrower() is None:
+                    if not write or host.submission <= self._fence.completed:
+                        break
+                    busy.append(host)
+            else:
+                if len(busy) >= min(max(_IN_FLIGHT_BYTES // size, 2), _IN_FLIGHT_COUNT):
+                    host = min(busy, key=lambda host: host.submission)
+                else:
+                    self._drop_outgrown(write, size)
+                    host = HostBuffer(self._fence, size, write)
+            pool[host] = weakref.ref(transfer := Transfer(host, nbytes))
+            return transfer
+
+    def _drop_outgrown(self, write: bool, size: int) -> None:
+        """Large sizes are many, so growing inputs would leave a buffer of each behind."""
+        for key in [x for x in self._pools if x[0] == write and 4 * _IN_FLIGHT_BYTES < x[1] < size]:
+            del self._pools[key]
+
+
+def copy_array(dst: Array, src: Array) -> None:
+    """`dst[...] = src`, on several threads if it is large: one cannot fill a PCIe link."""
+    threads = min(dst.nbytes // _BYTES_PER_THREAD, THREADS)
+    if threads < 2:
+        dst[...] = src
+        return
+    if dst.flags.c_contiguous and src.flags.c_contiguous:
+        dst, src = dst.reshape(-1), src.reshape(-1)
+    dim = next((d for d, size in enumerate(dst.shape) if size >= threads), 0)
+    dst, src = dst.swapaxes(0, dim), src.swapaxes(0, dim)
+    first, *rest = (
+        slice(*e) for e in pairwise(len(dst) * k // threads for k in range(threads + 1))
+    )
+    jobs = [workers("copy").submit(dst.__setitem__, part, src[part]) for part in rest]
+    try:
+        dst[first] = src[first]
+    finally:  # the other threads must be out of a mapping before it can go
+        for job in jobs:
+            job.result()

@@ -7,17 +7,17 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-import platformdirs
 import wgpu
+
+from wgvk.files import cache_folder
 
 Tunings = dict[str, tuple[int, ...]]
 
 
 def tunings_path(adapter: wgpu.GPUAdapter) -> Path:
     """One file for each adapter and version of its driver."""
-    folder = os.environ.get("WGVK_CACHE") or platformdirs.user_cache_dir("wgvk")
     identity = json.dumps(dict(adapter.info), sort_keys=True).encode()
-    return Path(folder, f"tunings-{hashlib.sha256(identity).hexdigest()[:16]}.json")
+    return Path(cache_folder(), f"tunings-{hashlib.sha256(identity).hexdigest()[:16]}.json")
 
 
 def read_tunings(adapter: wgpu.GPUAdapter) -> Tunings:

@@ -4,20 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from wgvk.codegen.operands import Operand
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.gpu.commands import TextureCopy
 from wgvk.graph.nodes import ExecuteNode, OperatorNode, ResizeFunction
+from wgvk.graph.tensors import Graph
 from wgvk.graph.values import ValueRef
 from wgvk.layout.meta import StorageType, TensorMeta
 from wgvk.layout.symbolic import Sizes
 from wgvk.tensor.vtensor import vTensor
-
-if TYPE_CHECKING:
-    from wgvk.graph.graph import ComputeGraph
-
 
 # In texels. A kernel moves large textures over ten times as fast as NVIDIA's texture copy.
 _LARGEST_GPU_COPY = 1 << 18
@@ -33,7 +29,7 @@ class BlitNode(ExecuteNode):
 
     def __init__(
         self,
-        graph: ComputeGraph,
+        graph: Graph,
         src: ValueRef,
         dst: ValueRef,
         resize_fn: ResizeFunction | None = None,
@@ -46,11 +42,11 @@ class BlitNode(ExecuteNode):
             [graph.get_tensor(ref)] if graph.val_is_tensor(ref) else [] for ref in (src, dst)
         )
 
-    def prepare(self, graph: ComputeGraph) -> None:
+    def prepare(self, graph: Graph) -> None:
         if kernel := self._find_kernel(graph):
             kernel.prepare(graph)
 
-    def encode(self, graph: ComputeGraph) -> None:
+    def encode(self, graph: Graph) -> None:
         src, dst = graph.get_tensor(self.src), graph.get_tensor(self.dst)
         if src.declared.is_buffer or dst.declared.is_buffer:
             raise ArgumentTypeError("BlitNode: Only texture backed tensors are supported.")
@@ -61,7 +57,7 @@ class BlitNode(ExecuteNode):
             textures = src.allocation.texture, dst.allocation.texture
             graph.record([TextureCopy(_profile_name(src, dst), *textures, dst.image_extents)])
 
-    def _find_kernel(self, graph: ComputeGraph) -> OperatorNode | None:
+    def _find_kernel(self, graph: Graph) -> OperatorNode | None:
         """None if a plain copy will do, or if `encode` is going to refuse."""
         src, dst = graph.get_tensor(self.src), graph.get_tensor(self.dst)
         if src.declared.is_buffer or dst.declared.is_buffer or not all(dst.image_extents):
@@ -88,16 +84,14 @@ class BlitNode(ExecuteNode):
 class ToCopyNode(BlitNode):
     """`aten._to_copy`: a blit for as long as its two textures are laid out alike."""
 
-    def __init__(
-        self, graph: ComputeGraph, src: ValueRef, dst: ValueRef, general: OperatorNode
-    ) -> None:
+    def __init__(self, graph: Graph, src: ValueRef, dst: ValueRef, general: OperatorNode) -> None:
         super().__init__(graph, src, dst)
         self._general = general
 
-    def trigger_resize(self, graph: ComputeGraph) -> None:
+    def trigger_resize(self, graph: Graph) -> None:
         self._general.trigger_resize(graph)
 
-    def _find_kernel(self, graph: ComputeGraph) -> OperatorNode | None:
+    def _find_kernel(self, graph: Graph) -> OperatorNode | None:
         self.trigger_resize(graph)
         is_alike = are_like_textures(graph.get_tensor(self.src), graph.get_tensor(self.dst))
         return super()._find_kernel(graph) if is_alike else self._general

@@ -2,38 +2,40 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from wgvk.caches import Cache
 from wgvk.errors import ArgumentError, ArgumentTypeError, OutOfRangeError, StateError
+from wgvk.gpu.allocator import check_limits
 from wgvk.gpu.commands import Command
 from wgvk.gpu.context import Context, context_or_default
-from wgvk.gpu.memory import check_limits
 from wgvk.gpu.queue import Recording
-from wgvk.gpu.staging import StagingBuffer
 from wgvk.graph.config import GraphConfig
-from wgvk.graph.constants import Constants
-from wgvk.graph.nodes import ExecuteNode, OperatorNode, Plan
-from wgvk.graph.operators import add_operator
+from wgvk.graph.nodes import ExecuteNode, OperatorNode
+from wgvk.graph.operators import operator_node
 from wgvk.graph.order import check_staging_order
 from wgvk.graph.prepack import PrepackNode
 from wgvk.graph.querypool import QueryPool, Timed
 from wgvk.graph.staging import add_staging_to_tensor_node, add_tensor_to_staging_node
-from wgvk.graph.tensors import TensorTable
+from wgvk.graph.tensors import Graph
 from wgvk.graph.values import IOValueRef, TypeTag, ValueRef, kDummyValueRef
 from wgvk.layout.dtypes import Array, ScalarType, convert_dtype
 from wgvk.layout.meta import TensorMeta, as_sizes
 from wgvk.layout.symbolic import Sizes
 from wgvk.progress import tracked
-from wgvk.tensor.host import HostTensor, as_host, to_numpy
+from wgvk.runtime.host import HostTensor, as_host, to_numpy
+from wgvk.runtime.prepack import Prepacked
+from wgvk.tensor.staging_buffer import StagingBuffer
 from wgvk.tensor.vtensor import vTensor
 
 _KEPT_COMMANDS = 1 << 16  # of the runs at earlier sizes
-_KEPT_PLANS = 4096
 
 
 @dataclass
@@ -42,15 +44,15 @@ class _Run:
 
     commands: list[Command] = field(default_factory=list)
     timed: list[Timed] = field(default_factory=list)
-    fetched_bytes: dict[StagingBuffer, int] = field(default_factory=dict)
     output_sizes: dict[StagingBuffer, tuple[int, ...]] = field(default_factory=dict)
     node_id: int = 0
 
-    def __post_init__(self) -> None:
-        self.recording = Recording(self.commands)
+    @cached_property
+    def recording(self) -> Recording:
+        return Recording(self.commands)
 
 
-class ComputeGraph(TensorTable):
+class ComputeGraph(Graph):
     """A list of GPU operations that is built once and run many times.
 
     Add inputs, constants, operators and outputs; call `prepare` and `prepack`; then, for each
@@ -66,8 +68,6 @@ class ComputeGraph(TensorTable):
         self.prepack_nodes: list[PrepackNode] = []
         self.execute_nodes: list[ExecuteNode] = []
         self.querypool = QueryPool(self.context, self.config.enable_querypool)
-        self.constants = Constants(self.context)
-        self.plans: dict[Hashable, Plan] = {}
         self._inputs: list[IOValueRef] = []
         self._outputs: list[IOValueRef] = []
         self._staged: dict[StagingBuffer, vTensor] = {}
@@ -77,7 +77,7 @@ class ComputeGraph(TensorTable):
         self._prepared_nodes: list[ExecuteNode] = []
         self._prepacked_nodes: list[PrepackNode] | None = None
         self._needs_propagation = False
-        self._runs: dict[Hashable, _Run] = {}
+        self._runs = Cache[Hashable, _Run](16)
         self._runs_epoch = -1
         self._encoding: _Run | None = None
 
@@ -143,7 +143,10 @@ class ComputeGraph(TensorTable):
         in which None stands for one that is not wanted. In place of a name, an operator's function
         can be given without registering it.
         """
-        add_operator(self, name, args)
+        if isinstance(node := operator_node(self, name, args), PrepackNode):
+            self.prepack_nodes.append(node)
+        else:
+            self.execute_nodes.append(node)
 
     def prepare(self) -> None:
         """Compiles the kernels and lays out memory. Call it when the graph is complete."""
@@ -161,13 +164,14 @@ class ComputeGraph(TensorTable):
         """Nothing is left to do here: `prepare` has compiled them."""
         self._check_prepared("prepare_pipelines()")
 
-    def prepack(self, shared: Constants | None = None) -> None:
+    def prepack(self, shared: Prepacked | None = None) -> None:
         """Uploads the constants, and waits. A graph that has none may skip it.
 
         Given another graph's `constants` as `shared`, it uploads only what that one has not.
         """
         self._check_prepared("prepack()")
-        self.constants, self._runs = shared or Constants(self.context), {}
+        self.constants = {} if shared is None else shared
+        self._runs.clear()
         for prepack_node in self.prepack_nodes:
             prepack_node.encode(self)
         for node in tracked(self.execute_nodes, "Uploading weights"):
@@ -230,38 +234,46 @@ class ComputeGraph(TensorTable):
             raise StateError("an input has been resized; propagate_resize() comes before execute()")
         if self._prepacked_nodes != self.prepack_nodes:
             self._check_has_no_constants()
-        run, self._computed = self._current_run(fetch_outputs), {}
-        self.context.queue.run(run.recording)
+        run, self._computed, queue = self._current_run(), {}, self.context.queue
+        sends = [transfer for x in self._stagings if (transfer := x.start_run())]
+        counts = {x: math.prod(sizes) for x, sizes in run.output_sizes.items() if fetch_outputs}
+        fetches = {staging: staging.fetch(count) for staging, count in counts.items() if count}
+        queue.submit(run.recording, sends, list(fetches.values())).wait()
+        if queue.deferred:
+            queue.raise_faults({ticket for x in self.allocations for ticket in x.tickets})
         self._computed, self.querypool.last_run = run.output_sizes, run.timed
         for staging in self._stagings:
-            staging.note_run(run.fetched_bytes.get(staging, 0))
+            staging.end_run(fetches.get(staging))
 
     def commands(self, fetch_outputs: bool = True) -> list[Command]:
-        """What `execute` would submit at the current sizes."""
+        """What the nodes record at the current sizes. The staging buffers' copies are not in it."""
         self._check_prepared("commands()")
-        return list(self._current_run(fetch_outputs).commands)
+        return list(self._current_run().commands)
 
     @contextmanager
     def timing(self) -> Iterator[QueryPool]:
         """Times the runs inside a `with` block, whatever `config` says."""
-        before, self.querypool, self._runs = self.querypool, QueryPool(self.context, True), {}
+        before, self.querypool = self.querypool, QueryPool(self.context, True)
+        self._runs.clear()
         try:
             yield self.querypool
         finally:
-            self.querypool, self._runs = before, {}
+            self.querypool = before
+            self._runs.clear()
 
     def close(self) -> None:
         """Lets go of all GPU memory now. Dropping the last reference does the same."""
         super().close()
-        self._runs, self._staged, self._computed = {}, {}, {}
+        self._runs.clear()
+        self._staged, self._computed = {}, {}
         self._fetched, self._stagings, self.execute_nodes, self._prepared_nodes = [], [], [], []
-        self.constants, self.querypool = Constants(self.context), QueryPool(self.context, False)
+        self.querypool = QueryPool(self.context, False)
 
     def record(self, commands: Iterable[Command]) -> None:
         """Takes a node's commands, during its `encode`. At any other time, queues them."""
         run = self._encoding
         if run is None:
-            self.context.queue.enqueue(commands)
+            self.context.queue.enqueue(list(commands))
             return
         for command in commands:
             run.commands += self.querypool.instrument(command, run.node_id, run.timed)
@@ -272,24 +284,13 @@ class ComputeGraph(TensorTable):
         if is_output and staging not in self._fetched:
             self._fetched.append(staging)
 
-    def remember_plan(self, key: Hashable, plan: Plan) -> None:
-        """Keeps a traced operator for the other nodes that are just like it."""
-        if len(self.plans) >= _KEPT_PLANS:
-            self.plans.clear()
-        self.plans[key] = plan
-
-    def _current_run(self, fetch_outputs: bool) -> _Run:
+    def _current_run(self) -> _Run:
         if self._runs_epoch != self.symbols.epoch:
             self._runs.clear()
-        unsent = [staging.unsent_bytes for staging in self._stagings]
-        key = (fetch_outputs, *unsent, *self.symbols.values.values())
-        run = self._runs.pop(key) if key in self._runs else self._encode(fetch_outputs)
-        self._runs[key] = run
-        if len(self._runs) > max(_KEPT_COMMANDS // (len(run.commands) + 32), 16):
-            del self._runs[next(iter(self._runs))]
-        return run
+        key = tuple(self.symbols.values.values())
+        return self._runs.get(key) or self._runs.keep(key, self._encode())
 
-    def _encode(self, fetch_outputs: bool) -> _Run:
+    def _encode(self) -> _Run:
         for staging in self._staged:
             self.fit_staging(staging)
         for node in self.execute_nodes:
@@ -299,16 +300,12 @@ class ComputeGraph(TensorTable):
             self._runs.clear()
         run = self._encoding = _Run()
         try:
-            run.commands += [x.send_command() for x in self._stagings if x.unsent_bytes]
             for node in self.execute_nodes:
                 run.node_id = node.node_id
                 node.encode(self)
         finally:
             self._encoding = None
-        for staging in (x for x in self._fetched if fetch_outputs and not x.is_direct):
-            if nbytes := self._staged[staging].numel * staging.dtype.itemsize:
-                run.commands.append(staging.fetch_command(nbytes))
-                run.fetched_bytes[staging] = nbytes
+        self._runs.capacity = max(_KEPT_COMMANDS // (len(run.commands) + 32), 16)
         run.output_sizes = {staging: self._staged[staging].sizes for staging in self._fetched}
         self._runs_epoch = self.symbols.epoch
         return run

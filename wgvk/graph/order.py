@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from wgvk.errors import StateError
-from wgvk.gpu.memory import Allocation
 from wgvk.graph.nodes import ExecuteNode
 from wgvk.graph.staging import StagingNode
+from wgvk.runtime.allocation import Allocation
 from wgvk.tensor.vtensor import vTensor
 
 

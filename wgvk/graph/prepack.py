@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from wgvk.errors import ArgumentError
+from wgvk.graph.tensors import Graph
 from wgvk.graph.values import ValueRef
 from wgvk.layout.meta import GPUMemoryLayout, StorageType
+from wgvk.runtime.copies import dtype_suffix, staging_kernel_name
+from wgvk.runtime.host import HostTensor
 from wgvk.tensor.copy import upload
-from wgvk.tensor.host import HostTensor
-from wgvk.tensor.staging import dtype_suffix, staging_kernel_name
-
-if TYPE_CHECKING:
-    from wgvk.graph.graph import ComputeGraph
 
 
 class PrepackNode:
     """Fills the tensor `packed` from the TensorRef `tref`, or with zeros if that is None."""
 
     def __init__(
-        self, graph: ComputeGraph, tref: ValueRef, packed: ValueRef, name: str | None = None
+        self, graph: Graph, tref: ValueRef, packed: ValueRef, name: str | None = None
     ) -> None:
         self.tref, self.packed = tref, packed
         tensor = graph.get_tensor(packed)
@@ -35,7 +31,7 @@ class PrepackNode:
     def __repr__(self) -> str:
         return f"<PrepackNode {self.name}>"
 
-    def encode(self, graph: ComputeGraph) -> None:
+    def encode(self, graph: Graph) -> None:
         """Reads the data, and queues its upload."""
         tensor = graph.get_tensor(self.packed)
         if graph.val_is_none(self.tref):
@@ -45,7 +41,7 @@ class PrepackNode:
 
 
 def prepack_standard(
-    graph: ComputeGraph,
+    graph: Graph,
     tensor_data: ValueRef,
     storage_type: StorageType,
     layout: GPUMemoryLayout,
@@ -64,14 +60,14 @@ def prepack_standard(
 
 
 def prepack_standard_like(
-    graph: ComputeGraph, tensor_data: ValueRef, to_copy: ValueRef, passthrough: bool = False
+    graph: Graph, tensor_data: ValueRef, to_copy: ValueRef, passthrough: bool = False
 ) -> ValueRef:
     """`prepack_standard` with the storage and layout of the tensor `to_copy`."""
     storage, layout = graph.storage_type_of(to_copy), graph.estimate_memory_layout_of(to_copy)
     return prepack_standard(graph, tensor_data, storage, layout, passthrough)
 
 
-def prepack_direct_copy_buffer(graph: ComputeGraph, tensor_data: ValueRef) -> ValueRef:
+def prepack_direct_copy_buffer(graph: Graph, tensor_data: ValueRef) -> ValueRef:
     """Adds a width-packed buffer tensor that `graph.prepack()` fills element for element."""
     layout = GPUMemoryLayout.TENSOR_WIDTH_PACKED
     tensor = prepack_standard(graph, tensor_data, StorageType.BUFFER, layout)

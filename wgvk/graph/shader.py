@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,22 +12,19 @@ from wgvk.codegen.custom import cut_short
 from wgvk.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from wgvk.gpu.adapter import AdapterClass, class_of
 from wgvk.gpu.commands import Fault, Launch
-from wgvk.gpu.memory import Allocation
 from wgvk.gpu.native import BufferRange
 from wgvk.gpu.pipelines import BindingType, Shader
 from wgvk.gpu.resources import Buffer
 from wgvk.graph.nodes import ExecuteNode, ResizeFunction
 from wgvk.graph.shader_interface import read_interface, with_loop_check
-from wgvk.graph.tensors import TmpTensor
+from wgvk.graph.tensors import Graph, TmpTensor
 from wgvk.graph.values import ValueRef
 from wgvk.layout.dtypes import Array, ScalarType
 from wgvk.layout.meta import MAX_BUFFER_RANK, TensorMeta
-
-if TYPE_CHECKING:
-    from wgvk.graph.graph import ComputeGraph
+from wgvk.runtime.allocation import Allocation
 
 Parameters: TypeAlias = bytes | Array
-Argument: TypeAlias = "ValueRef | Parameters | Callable[[ComputeGraph], Parameters]"
+Argument: TypeAlias = "ValueRef | Parameters | Callable[[Graph], Parameters]"
 
 
 class ShaderNode(ExecuteNode):
@@ -44,10 +41,10 @@ class ShaderNode(ExecuteNode):
 
     def __init__(
         self,
-        graph: ComputeGraph,
+        graph: Graph,
         source: str,
         args: Sequence[Argument] | Mapping[int, Argument],
-        global_size: Sequence[int] | Callable[[ComputeGraph], Sequence[int]],
+        global_size: Sequence[int] | Callable[[Graph], Sequence[int]],
         resize_fn: ResizeFunction | None = None,
         resize_args: Sequence[ValueRef] = (),
         name: str = "shader",
@@ -74,7 +71,7 @@ class ShaderNode(ExecuteNode):
         if missing := [b.number for b in self._bindings if b.number not in self._arguments]:
             raise ArgumentTypeError(f"{name}: there is no argument for binding {missing[0]}")
 
-    def encode(self, graph: ComputeGraph) -> None:
+    def encode(self, graph: Graph) -> None:
         size = self._global_size(graph) if callable(self._global_size) else self._global_size
         if np.shape(size) not in ((1,), (2,), (3,)) or min(size) < 0:
             raise ArgumentError(f"{self.name}: a global size is one to three counts, not {size}")
@@ -99,7 +96,7 @@ class ShaderNode(ExecuteNode):
         if x * y * z:
             graph.record([launch._replace(faults=self._faults)])
 
-    def _memory(self, graph: ComputeGraph, argument: Any) -> Allocation:
+    def _memory(self, graph: Graph, argument: Any) -> Allocation:
         argument = argument(graph) if callable(argument) else argument
         if isinstance(argument, bytes | np.ndarray | np.generic):
             return _upload(graph, argument)
@@ -120,11 +117,11 @@ class ShaderNode(ExecuteNode):
         return (
             BufferRange(resource, 0, resource.size)
             if isinstance(resource, Buffer)
-            else allocation.view
+            else allocation.block.view
         )
 
 
-def _upload(graph: ComputeGraph, data: Any) -> Allocation:
+def _upload(graph: Graph, data: Any) -> Allocation:
     if not isinstance(data, bytes):
         if data.dtype.names is None and data.dtype.itemsize == 8:
             raise ArgumentTypeError(f"a shader's parameters are 32 bits wide, not {data.dtype}")
@@ -134,30 +131,30 @@ def _upload(graph: ComputeGraph, data: Any) -> Allocation:
     return allocation
 
 
-def sizes_ubo(ref: ValueRef) -> Callable[[ComputeGraph], Array]:
+def sizes_ubo(ref: ValueRef) -> Callable[[Graph], Array]:
     """A ShaderNode's argument: a tensor's sizes, as an ivec4 of W, H, C and N."""
     return lambda graph: np.array([graph.size_at(-1 - dim, ref) for dim in range(4)], np.int32)
 
 
-def strides_ubo(ref: ValueRef) -> Callable[[ComputeGraph], Array]:
+def strides_ubo(ref: ValueRef) -> Callable[[Graph], Array]:
     """A ShaderNode's argument: a buffer's unsqueezed strides, in the order of `sizes_ubo`."""
     return lambda graph: np.array(graph.get_tensor(ref).unsqueezed_strides[::-1], np.int32)
 
 
-def logical_limits_ubo(ref: ValueRef) -> Callable[[ComputeGraph], Array]:
+def logical_limits_ubo(ref: ValueRef) -> Callable[[Graph], Array]:
     """A ShaderNode's argument: a texture tensor's logical limits as an ivec3."""
     return lambda graph: np.array(graph.logical_limits_of(ref), np.int32)
 
 
-def numel_ubo(ref: ValueRef) -> Callable[[ComputeGraph], Array]:
+def numel_ubo(ref: ValueRef) -> Callable[[Graph], Array]:
     """A ShaderNode's argument: a tensor's number of elements as an int."""
     return lambda graph: np.array([graph.numel_of(ref)], np.int32)
 
 
-def meta_ubo(ref: ValueRef) -> Callable[[ComputeGraph], Array]:
+def meta_ubo(ref: ValueRef) -> Callable[[Graph], Array]:
     """A ShaderNode's argument: a tensor's BufferMetadata or TextureMetadata, as in ExecuTorch."""
 
-    def metadata(graph: ComputeGraph) -> Array:
+    def metadata(graph: Graph) -> Array:
         x = graph.get_tensor(ref)
         sizes = [*x.sizes[::-1], *[1] * MAX_BUFFER_RANK]
         if not x.declared.is_buffer:

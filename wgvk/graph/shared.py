@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
-from typing import TypeVar
+from collections.abc import Hashable
 
 from wgvk.gpu.context import Context
-from wgvk.gpu.memory import Allocation, resource_kind
 from wgvk.layout.meta import TensorMeta
-
-_Key = TypeVar("_Key")
+from wgvk.runtime.allocation import Allocation
 
 
 class SharedObject:
@@ -25,23 +22,17 @@ class SharedObject:
 
     def would_discard(self, meta: TensorMeta) -> bool:
         """Whether making room for a tensor would lose what has been written."""
-        allocation = self.allocations.get(resource_kind(meta))
+        allocation = self.allocations.get(_kind(meta))
         return bool(allocation and allocation.exists and not allocation.holds(meta))
 
     def place(self, meta: TensorMeta) -> Allocation:
         """Makes room for a tensor."""
-        kind = resource_kind(meta)
+        kind = _kind(meta)
         if kind not in self.allocations:
             self.allocations[kind] = Allocation(self._context, meta)
         self.allocations[kind].reserve(meta)
         return self.allocations[kind]
 
 
-def best_fit(free: Iterable[tuple[_Key, SharedObject]], meta: TensorMeta) -> _Key | None:
-    """The object that a tensor adds least to, unless memory of its own would cost less."""
-    best, least = None, (int(meta.nbytes), 0)
-    for key, shared in free:
-        allocation = shared.allocations.get(resource_kind(meta))
-        if allocation and (cost := (allocation.growth(meta), allocation.nbytes)) < least:
-            best, least = key, cost
-    return best
+def _kind(meta: TensorMeta) -> Hashable:
+    return None if meta.is_buffer else (meta.storage, meta.texel_format)

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from wgvk.codegen.operands import Operand
 from wgvk.errors import ArgumentError
-from wgvk.gpu.staging import StagingBuffer
 from wgvk.graph.nodes import OperatorNode
+from wgvk.graph.tensors import Graph
 from wgvk.graph.values import ValueRef
 from wgvk.layout.meta import TensorMeta
-from wgvk.tensor.staging import staging_kernel_name
+from wgvk.runtime.copies import staging_kernel_name
+from wgvk.tensor.staging_buffer import StagingBuffer
 from wgvk.tensor.vtensor import vTensor
-
-if TYPE_CHECKING:
-    from wgvk.graph.graph import ComputeGraph
 
 
 def _unchanged(x: Operand) -> Operand:
@@ -24,9 +20,7 @@ def _unchanged(x: Operand) -> Operand:
 class StagingNode(OperatorNode):
     """Copies between a tensor and a staging buffer, which takes on the tensor's sizes."""
 
-    def __init__(
-        self, graph: ComputeGraph, staging: StagingBuffer, tensor: vTensor, upload: bool
-    ) -> None:
+    def __init__(self, graph: Graph, staging: StagingBuffer, tensor: vTensor, upload: bool) -> None:
         self._staging, self._tensor = staging, tensor
         self._staged = vTensor.over(staging.allocation, self._staged_meta(), graph.symbols)
         src, dst = (self._staged, tensor) if upload else (tensor, self._staged)
@@ -35,7 +29,7 @@ class StagingNode(OperatorNode):
         )
         graph.link_staging(staging, tensor, is_output=not upload)
 
-    def trigger_resize(self, graph: ComputeGraph) -> None:
+    def trigger_resize(self, graph: Graph) -> None:
         self._staged.redeclare(self._staged_meta())
         super().trigger_resize(graph)
 
@@ -48,17 +42,13 @@ class StagingNode(OperatorNode):
         return TensorMeta(self._tensor.declared.sizes, self._staging.dtype)
 
 
-def add_staging_to_tensor_node(
-    graph: ComputeGraph, in_staging: ValueRef, out_tensor: ValueRef
-) -> None:
+def add_staging_to_tensor_node(graph: Graph, in_staging: ValueRef, out_tensor: ValueRef) -> None:
     """Appends a node that packs a staging buffer's contiguous data into a tensor."""
     staging, tensor = graph.get_staging(in_staging), graph.get_tensor(out_tensor)
     graph.execute_nodes.append(StagingNode(graph, staging, tensor, upload=True))
 
 
-def add_tensor_to_staging_node(
-    graph: ComputeGraph, in_tensor: ValueRef, out_staging: ValueRef
-) -> None:
+def add_tensor_to_staging_node(graph: Graph, in_tensor: ValueRef, out_staging: ValueRef) -> None:
     """Appends a node that unpacks a tensor into a staging buffer."""
     tensor, staging = graph.get_tensor(in_tensor), graph.get_staging(out_staging)
     graph.execute_nodes.append(StagingNode(graph, staging, tensor, upload=False))

@@ -1,35 +1,48 @@
-"""The half of a ComputeGraph that creates tensors and looks after their memory."""
+"""The part of a ComputeGraph that its nodes are built on: tensors, and their memory."""
 
 from __future__ import annotations
 
 import dataclasses
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from types import TracebackType
 from typing import Any
 
 from wgvk.errors import ArgumentError, ArgumentTypeError, StateError
+from wgvk.gpu.allocator import Allocator
+from wgvk.gpu.commands import Command
 from wgvk.gpu.context import Context
-from wgvk.gpu.memory import Allocation
 from wgvk.gpu.resources import Buffer, Texture
-from wgvk.gpu.staging import StagingBuffer
 from wgvk.graph.config import GraphConfig
-from wgvk.graph.shared import SharedObject, best_fit
+from wgvk.graph.shared import SharedObject
 from wgvk.graph.values import TypeTag, ValueRef, ValueTable
 from wgvk.layout.dtypes import ScalarTypeLike
 from wgvk.layout.meta import GPUMemoryLayout, StorageType, TensorMeta, as_sizes
 from wgvk.layout.symbolic import Size
-from wgvk.tensor.external import wrap_resource
+from wgvk.ops.tracing import Tracer
+from wgvk.runtime.allocation import Allocation
+from wgvk.runtime.prepack import Prepacked
+from wgvk.tensor.staging_buffer import StagingBuffer
 from wgvk.tensor.vtensor import make_meta, vTensor
+from wgvk.tensor.wgpu_resources import wrap_resource
 
 
-class TensorTable(ValueTable):
+class Graph(ValueTable, ABC):
     """Adds tensors, views and staging buffers."""
+
+    execute_nodes: list[Any]
+    prepack_nodes: list[Any]
 
     def __init__(self, config: GraphConfig, context: Context) -> None:
         super().__init__()
         self.config, self.context = dataclasses.replace(config), context
         self.shared_objects: dict[int, SharedObject] = {}
-        self._scratch: list[SharedObject] = []
+        self.allocator = Allocator(context.queue, context.traits)  # of the nodes' scratch memory
+        self.constants: Prepacked = {}
+        self.tracer = Tracer(context.traits, context.start_compiling, config.half_weights)
+        if config.enable_local_wg_size_override:
+            self.tracer.map_workgroup = math.prod(config.local_wg_size_override)
         self._released: list[int] = []
         self._tensors: list[vTensor] = []
         self._growing: set[vTensor] = set()
@@ -37,14 +50,22 @@ class TensorTable(ValueTable):
 
     @property
     def allocations(self) -> set[Allocation]:
-        """The memory of all tensors, staging buffers and scratch space."""
+        """The memory of all tensors and staging buffers."""
         found = {tensor.allocation for tensor in self._tensors}
-        found.update(value.allocation for tag, value in self._values if tag is TypeTag.STAGING)
-        return found.union(*(shared.allocations.values() for shared in self._scratch))
+        return found | {value.allocation for tag, value in self._values if tag is TypeTag.STAGING}
+
+    @abstractmethod
+    def record(self, commands: Iterable[Command]) -> None:
+        """Takes a node's commands, during its `encode`. At any other time, queues them."""
+
+    @abstractmethod
+    def link_staging(self, staging: StagingBuffer, tensor: vTensor, is_output: bool) -> None:
+        """Notes whose elements a staging buffer holds."""
 
     def close(self) -> None:
         super().close()
-        self._tensors, self._scratch, self._growing, self.shared_objects = [], [], set(), {}
+        self._tensors, self._growing, self.shared_objects, self.constants = [], set(), {}, {}
+        self.allocator.trim()
 
     def suggested_storage_type(self) -> StorageType:
         """The storage of a tensor that names none."""
@@ -140,21 +161,6 @@ class TensorTable(ValueTable):
         """Adds a staging buffer for `numel` elements."""
         return self._add(TypeTag.STAGING, StagingBuffer(dtype, numel, self.context))
 
-    def place_scratch(
-        self, metas: Iterable[TensorMeta], idle: Sequence[SharedObject] = ()
-    ) -> list[Allocation]:
-        """Memory for the temporaries of one node, which other nodes use too, or which is `idle`."""
-        free, placed = dict(enumerate([*idle, *self._scratch])), []
-        for meta in metas:
-            if (key := best_fit(free.items(), meta)) is None:
-                self._scratch.append(SharedObject(self.context))
-            placed.append(self._grow(self._scratch[-1] if key is None else free.pop(key), meta))
-        return placed
-
-    def _grow(self, shared: SharedObject, meta: TensorMeta) -> Allocation:
-        self.symbols.epoch += shared.would_discard(meta)
-        return shared.place(meta)
-
     def _add_over(
         self,
         allocation: Allocation,
@@ -189,7 +195,7 @@ class TmpTensor:
     It can be passed wherever a ValueRef can.
     """
 
-    def __init__(self, graph: TensorTable, *description: Any) -> None:
+    def __init__(self, graph: Graph, *description: Any) -> None:
         """`description` is `sizes, dtype, [storage_type], [memory_layout]`."""
         self._graph = graph
         taken = [*graph.shared_objects, -1]

@@ -10,11 +10,12 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar, cast
 import numpy as np
 
 from wgvk.errors import ArgumentError, ArgumentTypeError, OutOfRangeError, StateError
-from wgvk.gpu.staging import StagingBuffer
 from wgvk.layout.dtypes import ScalarType, ScalarTypeLike, convert_dtype
 from wgvk.layout.meta import GPUMemoryLayout, StorageType, TensorMeta, as_sizes
 from wgvk.layout.symbolic import Size, Symbols, symbol
-from wgvk.tensor.host import HostTensor, as_host
+from wgvk.runtime.host import as_host
+from wgvk.runtime.prepack import TensorRef
+from wgvk.tensor.staging_buffer import StagingBuffer
 from wgvk.tensor.vtensor import vTensor
 
 ValueRef: TypeAlias = int
@@ -46,28 +47,6 @@ class TypeTag(IntEnum):
     VALUELIST = 10
     STRING = 11
     SYMINT = 12
-
-
-class TensorRef:
-    """Constant data on the host, borrowed until the graph has been prepacked."""
-
-    def __init__(self, host: HostTensor) -> None:
-        self.host = host
-        self.data, self.dtype = host.array, host.dtype
-        self.sizes: tuple[int, ...] = host.array.shape
-        self.declared = TensorMeta(self.sizes, self.dtype)
-
-    def __repr__(self) -> str:
-        return f"TensorRef({list(self.sizes)}, {self.dtype.name})"
-
-    # References to one array are equal, so that it is uploaded once.
-    def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, TensorRef) and self.data is other.data and self.dtype is other.dtype
-        )
-
-    def __hash__(self) -> int:
-        return id(self.data)
 
 
 _SCALAR_TAGS = {bool: TypeTag.BOOL, int: TypeTag.INT, float: TypeTag.DOUBLE}

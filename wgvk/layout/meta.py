@@ -6,7 +6,7 @@ import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.layout.dtypes import ScalarType
@@ -201,6 +201,13 @@ class TensorMeta:
             return self
         return replace(self, sizes=tuple(map(symbols.evaluate, self.sizes)))
 
+    def as_view_of(self, base: TensorMeta | None) -> TensorMeta:
+        """The same, with an offset if its last texels may also hold elements of `base`."""
+        if base is None or self.is_buffer or self.lane_dim is None or base.lane_dim is None:
+            return self
+        is_whole = self.sizes[self.lane_dim] == base.sizes[base.lane_dim]
+        return replace(self, offset=None if is_whole else 0)
+
     def transposed(self, dim0: int, dim1: int) -> TensorMeta:
         """The same memory with two dims swapped."""
         dim0, dim1 = wrap_dim(dim0, self.rank), wrap_dim(dim1, self.rank)
@@ -237,3 +244,7 @@ def _whcn(values: Sequence[Size], fill: int) -> Sizes:
 
 def _swap(value: int, a: int, b: int) -> int:
     return {a: b, b: a}.get(value, value)
+
+
+# Metadata remember what has been worked out from them, which is most of a small copy's time.
+cached_meta = lru_cache(maxsize=256)(TensorMeta)

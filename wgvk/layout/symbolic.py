@@ -41,6 +41,9 @@ class Expr:
         self.terms = terms
         self._hash = hash(frozenset(terms.items()))
 
+    def __reduce__(self) -> tuple[type[Expr], tuple[_Terms]]:
+        return Expr, (self.terms,)  # a hash holds only in its own process
+
     @cached_property
     def bounds(self) -> tuple[float, float]:
         """No value lies outside these two."""
@@ -144,8 +147,8 @@ Sizes: TypeAlias = tuple[Size, ...]
 class Symbols:
     """The current value of each symbol."""
 
-    def __init__(self) -> None:
-        self.values: dict[str, int] = {}
+    def __init__(self, values: Mapping[str, int] = {}) -> None:
+        self.values = dict(values)
         # Counts the changes to what depends on them, other than in value. It is raised before
         # each, so that no Ctrl-C can leave one uncounted.
         self.epoch = 0

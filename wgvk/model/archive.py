@@ -12,10 +12,10 @@ import safetensors
 import safetensors.numpy
 
 from wgvk.compiler.program import Program
+from wgvk.compiler.serial import dump_program, load_program
 from wgvk.errors import FileError, UnsupportedError
 from wgvk.files import FilePath, replacing, require_unchanged
 from wgvk.layout.dtypes import Array, ScalarType
-from wgvk.model.serial import dump_program, load_program
 
 VERSION = 1
 Builders = dict[str, Callable[[], Program]]

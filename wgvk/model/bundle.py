@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TypeVar
+from typing import Any
 
 from wgvk.compiler.program import Program
-from wgvk.compiler.residents import Residents
+from wgvk.compiler.weights_and_state import WeightsAndState
 from wgvk.errors import MissingMethodError, OutOfMemoryError, StateError
-from wgvk.gpu.context import Context
 from wgvk.gpu.forks import check_process
 from wgvk.model.runner import Runner
-
-T = TypeVar("T")
 
 
 def check_method(name: str, names: Collection[str]) -> None:
@@ -23,7 +20,7 @@ def check_method(name: str, names: Collection[str]) -> None:
 
 
 class Bundle:
-    """Hold `lock` while using it.
+    """A model's methods, and the GPU memory that they share.
 
     Args:
         builders: For each method, what gives its Program after the passes.
@@ -33,16 +30,14 @@ class Bundle:
     def __init__(
         self,
         builders: Mapping[str, Callable[[], Program]],
-        context: Context,
+        memory: WeightsAndState,
         blame: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> None:
-        self.names, self.context, self._lock = list(builders), context, threading.RLock()
-        # Waiting for the lock inside this keeps its last holder from taking it straight back.
-        self.turnstile = threading.Lock()
+        self.names, self._lock = list(builders), memory.lock
         self._builders, self._blame = builders, blame
         self._programs: dict[str, Program] = {}
         self._runners: dict[str, Runner] = {}
-        self._residents: Residents | None = Residents(context)
+        self._memory: WeightsAndState | None = memory
 
     @property
     def lock(self) -> threading.RLock:
@@ -50,37 +45,45 @@ class Bundle:
         return self._lock
 
     @property
-    def residents(self) -> Residents:
-        if self._residents is None:
+    def memory(self) -> WeightsAndState:
+        if self._memory is None:
             raise StateError("this model has been closed")
-        return self._residents
+        return self._memory
 
     def program(self, name: str) -> Program:
-        if name not in self._programs:
-            check_method(name, self.names)
-            with self._blame():
-                self._programs[name] = self._builders[name]()
-        return self._programs[name]
+        with self.lock:
+            if name not in self._programs:
+                check_method(name, self.names)
+                _ = self.memory
+                with self._blame():
+                    self._programs[name] = self._builders[name]()
+            return self._programs[name]
 
     def runner(self, name: str) -> Runner:
-        if name not in self._runners:
-            residents, program = self.residents, self.program(name)
-            with self._blame():
-                self._runners[name] = Runner(program, residents)
-        return self._runners[name]
+        with self.lock:
+            if name not in self._runners:
+                program = self.program(name)
+                with self._blame():
+                    self._runners[name] = Runner(program, self.memory)
+            return self._runners[name]
 
-    def use(self, name: str, action: Callable[[Runner], T]) -> T:
-        """A graph that grows past what memory holds is dropped. Weights and state stay."""
-        runner = self.runner(name)
+    def start(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Callable[[], Any]:
+        """`Runner.start`. One that outgrows the GPU gives back what it has taken."""
+        check_process()
+        runner = self._runners.get(name) or self.runner(name)
         try:
-            return action(runner)
+            return runner.start(args, kwargs)
         except MemoryError as error:
-            self._runners.pop(name).graph.close()
+            with self.lock:
+                runner.compiled.shrink()
             raise OutOfMemoryError(str(error)) from None
 
     def close(self) -> None:
-        if self._residents:
-            self.context.synchronize()
-        for runner in self._runners.values():
-            runner.graph.close()
-        self._runners, self._residents = {}, None
+        with self.lock:
+            memory, self._memory = self._memory, None
+            for runner in self._runners.values():
+                if "graph" in vars(runner):
+                    runner.graph.close()
+            self._runners, self._programs, self._builders, self._blame = {}, {}, {}, nullcontext
+            if memory:
+                memory.context.synchronize()

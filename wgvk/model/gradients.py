@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from wgvk.errors import ArgumentError, UnsupportedError
-from wgvk.tensor.host import is_torch_tensor
+from wgvk.runtime.host import is_torch_tensor
 
 _NO_GRADIENT = "a compiled model has no gradient; call the module, or detach()"
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack
 from typing import Any
 
 from wgvk.compiler.program import Program
+from wgvk.compiler.weights_and_state import WeightsAndState
 from wgvk.files import FilePath
 from wgvk.gpu.context import Context, get_context
 from wgvk.graph.graph import ComputeGraph
@@ -14,7 +14,7 @@ from wgvk.layout.dtypes import Array
 from wgvk.model import archive
 from wgvk.model.bundle import Bundle
 from wgvk.model.profile import Profile, profile
-from wgvk.model.signature import Signature, made_up_arguments
+from wgvk.model.signature import made_up_arguments
 from wgvk.model.stream import stream
 
 Rebuild = Callable[[Any], Any]
@@ -31,16 +31,17 @@ class Model:
 
     def __init__(self, bundle: Bundle, method: str, rebuild: Rebuild | None = None) -> None:
         self.method, self._bundle, self._rebuild = method, bundle, rebuild
-        with bundle.lock:
-            bundle.runner(method)
+        self._described = f"({bundle.runner(method).signature}) -> {self.program.result}"
 
     @classmethod
     def of(cls, program: Program, context: Context, rebuild: Rebuild | None = None) -> Model:
         """A model whose only method is a Program that has been through the passes."""
-        return cls(Bundle({"forward": lambda: program}, context), "forward", rebuild)
+        return cls(
+            Bundle({"forward": lambda: program}, WeightsAndState(context)), "forward", rebuild
+        )
 
     def __repr__(self) -> str:
-        return f"<wgvk.Model ({Signature(self.program)}) -> {self.program.result}>"
+        return f"<wgvk.Model {self._described}>"
 
     @property
     def program(self) -> Program:
@@ -54,8 +55,14 @@ class Model:
 
     @property
     def graph(self) -> ComputeGraph:
-        """The ComputeGraph that runs it."""
-        return self._bundle.runner(self.method).graph
+        """A ComputeGraph with its kernels, weights and states, built on first use."""
+        with self._bundle.lock:
+            return self._bundle.runner(self.method).graph
+
+    @property
+    def context(self) -> Context:
+        """The context that it runs on."""
+        return self._bundle.memory.context
 
     @property
     def methods(self) -> Mapping[str, Model]:
@@ -67,18 +74,15 @@ class Model:
 
         With `out=`, which holds a tensor for each result, it fills and returns those instead.
         """
-        lock = self._bundle.lock
-        with ExitStack() as held:
-            with self._bundle.turnstile:
-                held.enter_context(lock)
-            result = self._bundle.use(self.method, lambda runner: runner(args, kwargs))
+        result = self._bundle.start(self.method, args, kwargs)()
         return self._rebuild(result) if self._rebuild else result
 
     def map(self, batches: Iterable[Any]) -> Iterator[Any]:
         """Yields the result for each batch, moving one's data while the GPU runs another.
 
         A batch is a tuple or list of arguments, a dict of them by name, or the only argument.
-        The iterator may be endless. It is read one batch ahead of the results.
+        The iterator may be endless. It is read one batch ahead of the results, unless calls change
+        a state or an input.
         """
         results = stream(self._bundle, self.method, batches)
         return map(self._rebuild, results) if self._rebuild else results
@@ -86,19 +90,19 @@ class Model:
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
         """Times a call and each of its kernels, by default on made-up inputs. State is kept."""
         with self._bundle.lock:
-            runner, residents = self._bundle.runner(self.method), self._bundle.residents
+            runner, memory = self._bundle.runner(self.method), self._bundle.memory
             if not (args or kwargs):
                 kwargs = made_up_arguments(runner.program)
-            states = residents.snapshot([runner.program])
+            states = memory.snapshot([runner.program])
             try:
                 return profile(runner, args, kwargs)
             finally:
-                residents.restore([runner.program], states)
+                memory.restore([runner.program], states)
 
     def reset(self) -> None:
         """Puts the buffers that calls change back to their first contents."""
         with self._bundle.lock:
-            self._bundle.residents.reset()
+            self._bundle.memory.reset()
 
     def save(self, path: FilePath) -> None:
         """Writes a .wgvk file for any adapter, with all methods as they are after `reset`."""
@@ -106,9 +110,8 @@ class Model:
             archive.save(self._programs(), path)
 
     def close(self) -> None:
-        """Frees the GPU memory of all methods now. Dropping the last reference does the same."""
-        with self._bundle.lock:
-            self._bundle.close()
+        """Frees the memory of all methods now. Dropping the last reference does the same."""
+        self._bundle.close()
 
     def __enter__(self) -> Model:
         return self
@@ -119,7 +122,7 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         with self._bundle.lock:
             programs = self._programs()
-            states = self._bundle.residents.snapshot(programs.values())
+            states = self._bundle.memory.snapshot(programs.values())
             return _unpickle, (*archive.encode(programs), states, self.method, self._rebuild)
 
     def _programs(self) -> dict[str, Program]:
@@ -129,8 +132,8 @@ class Model:
 def _unpickle(
     text: str, arrays: dict[str, Array], states: list[Array], method: str, rebuild: Rebuild | None
 ) -> Model:
-    bundle = Bundle(archive.decode(text, arrays), get_context())
-    bundle.residents.restore(map(bundle.program, bundle.names), states)
+    bundle = Bundle(archive.decode(text, arrays), WeightsAndState(get_context()))
+    bundle.memory.restore(map(bundle.program, bundle.names), states)
     return Model(bundle, method, rebuild)
 
 

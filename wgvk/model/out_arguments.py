@@ -7,9 +7,11 @@ import numpy as np
 
 from wgvk.compiler.program import Value
 from wgvk.errors import ArgumentError, ArgumentTypeError
+from wgvk.gpu.context import Context
+from wgvk.layout.symbolic import Symbols
 from wgvk.model.signature import Input
-from wgvk.tensor import foreign
-from wgvk.tensor.host import HostTensor, as_host, is_torch_tensor
+from wgvk.runtime.host import HostTensor, as_host, is_torch_tensor
+from wgvk.tensor.torch_device import device_tensors, is_on_device
 from wgvk.tensor.vtensor import vTensor
 from wgvk.trees import Record, leaves
 
@@ -32,17 +34,18 @@ def check_changeable(
             raise ArgumentError(f"{role} shares its memory with {what}")
 
 
-def destinations(out: Any, structure: Any, results: Sequence[vTensor]) -> list[Given]:
+def destinations(out: Any, structure: Any, symbols: Symbols, context: Context) -> list[Given]:
     """The tensor of `out` for each result, once it is known to suit it."""
-    given, count = list(_in_order_of(structure, out)), len(list(leaves(structure, Value)))
+    results = [value.meta.evaluated(symbols) for value in leaves(structure, Value)]
+    given, count = list(_in_order_of(structure, out)), len(results)
     if len(given) != count:
         raise ArgumentTypeError(f"out must hold {count} tensor(s), not {len(given)}")
     found: list[Given] = []
     for at, (item, result) in enumerate(zip(given, results, strict=False)):
         role = "out" if item is out else f"tensor {at} of out"
         dest: Input
-        if foreign.bridge and foreign.bridge.owns(item):
-            dest = foreign.bridge.read(item)
+        if is_on_device(item):
+            dest = device_tensors().read(item)
         else:
             dest = item if isinstance(item, vTensor) else as_host(item, role, writable=True)
         sizes = dest.sizes if isinstance(dest, vTensor) else dest.array.shape
@@ -50,7 +53,7 @@ def destinations(out: Any, structure: Any, results: Sequence[vTensor]) -> list[G
             raise ArgumentError(
                 f"{role} must be {result.dtype}{list(result.sizes)}, not {dest.dtype}{list(sizes)}"
             )
-        if isinstance(dest, vTensor) and dest.context is not result.context:
+        if isinstance(dest, vTensor) and dest.context is not context:
             raise ArgumentError(f"{role} and the model belong to different contexts")
         if any(_overlap((item, dest), earlier) for earlier in found):
             raise ArgumentError(f"{role} shares its memory with an earlier one")
@@ -101,5 +104,4 @@ def _extent(tensor: Any) -> tuple[object, int, int]:
             return tensor.allocation, 0, tensor.allocation.nbytes
         start = int(meta.offset or 0)
         return tensor.allocation, start * meta.dtype.itemsize, int(meta.span) * meta.dtype.itemsize
-    assert foreign.bridge
-    return foreign.bridge.extent(tensor)
+    return device_tensors().extent(tensor)

@@ -2,10 +2,14 @@
 
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from wgvk.gpu.commands import Launch
+from wgvk.gpu.queue import Recording
+from wgvk.graph.querypool import QueryPool, Timed
 from wgvk.model.runner import Runner
 from wgvk.terminal import printable
 
@@ -90,32 +94,38 @@ class Profile:
 
 def profile(runner: Runner, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Profile:
     """Calls the runner many times."""
-    graph, walls, runs = runner.graph, [], []
-    warm = time.perf_counter() + (0 if graph.context.traits.is_cpu else _WARMING_SECONDS)
+    compiled, walls, runs = runner.compiled, [], []
+    context = compiled.context
+    warm = time.perf_counter() + (0 if context.traits.is_cpu else _WARMING_SECONDS)
     while time.perf_counter() < warm:
-        runner(args, kwargs)
+        runner.start(args, kwargs)()
     for _ in range(2 + _RUNS):
         start = time.perf_counter()
-        runner(args, kwargs)
+        runner.start(args, kwargs)()
+        context.synchronize()
         walls.append(1e3 * (time.perf_counter() - start))
-    with graph.timing() as pool:
-        for _ in range(_RUNS):
-            runner(args, kwargs)
-            pool.extract_results()
-            runs.append([r.end_time_ns - r.start_time_ns for r in pool.get_shader_timestamp_data()])
-    kernels: dict[object, KernelTime] = {}
-    for (command, node_id), times in zip(pool.last_run, zip(*runs, strict=True), strict=True):
-        node, cost = graph.execute_nodes[node_id], getattr(command, "cost", None)
-        counts = (
-            (cost.bytes_moved(graph.symbols), graph.symbols.evaluate(cost.flops))
-            if cost
-            else (0, 0)
-        )
-        results = ", ".join(f"{y.dtype}{list(y.sizes)}" for y in node.writes)
-        first = KernelTime(command.name, node.name, results, node.source, node_id, 0, *counts)
-        # A long dispatch has several launches.
-        known = kernels.setdefault((node_id, id(cost)), first)
-        kernels[node_id, id(cost)] = known._replace(
-            microseconds=known.microseconds + statistics.median(times) / 1e3
-        )
-    return Profile(graph.context.name, statistics.median(walls[2:]), list(kernels.values()))
+    inputs, symbols = runner.signature.check(runner.signature.flatten(args, kwargs))
+    lowered, executable = compiled.variant(symbols)
+    pool, timed = QueryPool(context, True), list[Timed]()
+    with context.queue.lock:
+        memory = compiled.stage(inputs, symbols)
+        launches = executable.recording(memory, symbols).commands
+    commands = Recording([x for launch in launches for x in pool.instrument(launch, 0, timed)])
+    pool.last_run = timed
+    for _ in range(_RUNS):
+        context.queue.submit(commands).wait()
+        pool.extract_results()
+        runs.append([r.end_time_ns - r.start_time_ns for r in pool.get_shader_timestamp_data()])
+    microseconds = defaultdict[int, float](float)  # a long dispatch has several launches
+    for launch, times in zip(launches, zip(*runs, strict=True), strict=True):
+        assert isinstance(launch, Launch)
+        microseconds[launch.dispatch] += statistics.median(times) / 1e3
+    kernels = []
+    for node, step in enumerate(x for x in lowered.steps if not lowered.is_prepack(x)):
+        metas = (lowered.tensors[slot].evaluated(symbols) for slot in step.outputs)
+        origin = step.name, ", ".join(f"{y.dtype}{list(y.sizes)}" for y in metas), step.source, node
+        for at in (at for at in step.dispatches if at in microseconds):
+            cost = (dispatch := lowered.schedule.dispatches[at]).cost
+            counts = cost.bytes_moved(symbols), symbols.evaluate(cost.flops)
+            kernels.append(KernelTime(dispatch.name, *origin, microseconds[at], *counts))
+    return Profile(context.name, statistics.median(walls[2:]), kernels)

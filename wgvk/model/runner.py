@@ -1,127 +1,105 @@
-"""Runs one lowered Program: arguments in, one submit, results out."""
+"""Runner: takes a call's arguments to a run of a CompiledProgram, and its outputs to results."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
-
-from wgvk.compiler.lowering import lower
+from wgvk.compiler.compiled import Allocate, CompiledProgram, Download
 from wgvk.compiler.program import Program, Value
-from wgvk.compiler.residents import Residents
-from wgvk.gpu.memory import Allocation
-from wgvk.gpu.staging import StagingBuffer
-from wgvk.layout.dtypes import Array
+from wgvk.compiler.weights_and_state import WeightsAndState
+from wgvk.graph.graph import ComputeGraph
 from wgvk.layout.symbolic import Expr
 from wgvk.model.gradients import needing_gradients, refuse_writes, without_gradient
+from wgvk.model.graph_view import as_graph
 from wgvk.model.out_arguments import Given, check_changeable, destinations
 from wgvk.model.signature import Signature
-from wgvk.tensor import foreign
+from wgvk.runtime.allocation import Allocation
+from wgvk.runtime.host import HostTensor, as_host, is_torch_tensor, to_numpy
 from wgvk.tensor.copy import copy_
-from wgvk.tensor.host import is_torch_tensor, new_torch_tensor, to_numpy
+from wgvk.tensor.torch_device import device_tensors, is_on_device
 from wgvk.tensor.vtensor import vTensor
 from wgvk.trees import leaves, map_leaves
 
 
 class Runner:
-    """One thread at a time may call it."""
+    """One method of a model. Any number of threads may call it."""
 
-    def __init__(self, program: Program, residents: Residents) -> None:
+    def __init__(self, program: Program, memory: WeightsAndState) -> None:
         self.program, self.signature = program, Signature(program)
-        self.graph, self._commit = lower(program, residents)
-        self.inputs, self.outputs = (
-            [(self.graph.get_tensor(x), self.graph.get_staging(staging)) for x, staging in side]
-            for side in (self.graph.inputs(), self.graph.outputs())
-        )
-        self._updated = [
-            program.inputs.index(x) for x in program.updates if x not in program.states
-        ]
+        self.compiled = CompiledProgram(program, memory)
+        self._updated = [program.inputs.index(x) for x in program.updates if x in program.inputs]
         self._returns_sizes = any(True for _ in leaves(program.result, Expr))
 
-    def __call__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        out = None
+    @cached_property
+    def graph(self) -> ComputeGraph:
+        return as_graph(self.compiled)
+
+    def start(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Callable[[], Any]:
+        """Submits a call. What it returns finishes the call, and gives its result."""
+        out, compiled = None, self.compiled
         if "out" in kwargs and "out" not in self.program.parameters:
             out, kwargs = kwargs["out"], {name: x for name, x in kwargs.items() if name != "out"}
-        named, graph = self.signature.flatten(args, kwargs), self.graph
-        inputs, sizes = self.signature.check(named)
-        take: Callable[[vTensor, StagingBuffer], Any]
-        if stays_on_gpu := any(isinstance(x, vTensor) for x in inputs):
-            is_own = any(isinstance(x, vTensor) for _, x in named)
-            take = _as_vtensor if is_own else _as_device_tensor
-        else:
-            take = _as_torch if any(is_torch_tensor(x) for _, x in named) else _as_array
-        graph.symbols.update(sizes)
+        named = self.signature.flatten(args, kwargs)
+        inputs, symbols = self.signature.check(named)
+        given = [x for _, x in named]
         places: list[Given] = []
         if out is not None:
-            places = destinations(out, self.program.result, [tensor for tensor, _ in self.outputs])
-            take = partial(_into, iter(places))
+            places = destinations(out, self.program.result, symbols, compiled.context)
         for at in self._updated:
             check_changeable(at, named, inputs, places)
-        recorded = needing_gradients(x for _, x in named)
+        recorded = needing_gradients(given)
         if places or self._updated:
             refuse_writes(recorded + needing_gradients(x for x, _ in places))
-        for (tensor, staging), given in zip(self.inputs, inputs, strict=True):
-            graph.fit_staging(staging)
-            if isinstance(given, vTensor):
-                staging.flush()  # or a failed call's data would arrive on top of this
-                copy_(tensor, given)
-            else:
-                staging.write(given.array)
-        graph.execute(fetch_outputs=not stays_on_gpu)
-        graph.context.queue.enqueue(self._commit)
-        outputs = iter(self.outputs)
-        result = map_leaves(
-            lambda _: without_gradient(take(*next(outputs)), recorded), self.program.result, Value
-        )
-        for at, (tensor, _) in zip(self._updated, outputs, strict=True):
-            _write(named[at][1], tensor)
-        if stays_on_gpu or out is not None:
-            graph.context.queue.flush()  # other code on the device may use the results next
-        return map_leaves(graph.symbols.evaluate, result, Expr) if self._returns_sizes else result
+        allocate, take = self._kind_of_results(given, inputs, [x for x, _ in places])
+        ticket, outputs = compiled.start(inputs, symbols, allocate)
 
-    @property
-    def has_effects(self) -> bool:
-        """Whether a call changes a state or an input."""
-        return bool(self.program.updates)
+        def finish() -> Any:
+            queue = compiled.context.queue
+            if ticket.faults or not allocate:
+                ticket.wait()
+                if queue.deferred:
+                    on_gpu = (x for x in inputs if isinstance(x, vTensor))
+                    queue.raise_faults({y for x in on_gpu for y in x.allocation.tickets})
+            rest = iter(outputs)
+            results = (_write(x, next(rest)) for x, _ in places) if places else map(take, rest)
+            result = map_leaves(
+                lambda _: without_gradient(next(results), recorded), self.program.result, Value
+            )
+            for at in self._updated:
+                _write(given[at], next(rest))
+            if allocate and (places or self._updated):
+                queue.flush()  # other code on the device may use the results next
+            return map_leaves(symbols.evaluate, result, Expr) if self._returns_sizes else result
+
+        return finish
+
+    def _kind_of_results(
+        self, given: Sequence[Any], inputs: Sequence[HostTensor | vTensor], places: Sequence[Any]
+    ) -> tuple[Allocate | None, Callable[[Any], Any]]:
+        """What gives the outputs GPU memory, if they stay there, and what makes results of them."""
+        if all(isinstance(x, HostTensor) for x in inputs) and not any(map(_is_on_gpu, places)):
+            return None, Download.as_torch if any(map(is_torch_tensor, given)) else _as_array
+        if any(map(is_on_device, (*given, *places))):
+            has_vtensors = any(isinstance(x, vTensor) for x in given)
+            return device_tensors().allocate, (
+                lambda x: x
+            ) if has_vtensors else device_tensors().adopt
+        return partial(Allocation.recycled, allocator=self.compiled.memory.allocator), lambda x: x
 
 
-def _into(places: Iterator[Given], tensor: vTensor, staging: StagingBuffer) -> Any:
-    item, dest = next(places)
-    if isinstance(dest, vTensor):
-        _write(item, tensor)
+def _is_on_gpu(tensor: Any) -> bool:
+    return isinstance(tensor, vTensor) or is_on_device(tensor)
+
+
+def _write(dest: Any, output: Download | vTensor) -> Any:
+    if isinstance(output, Download):
+        output.read(as_host(dest, writable=True).array)
+    elif is_on_device(dest):
+        dest.copy_(device_tensors().adopt(output))
     else:
-        staging.read(dest.array)
-    return item
+        copy_(dest, output)
+    return dest
 
 
-def _write(dest: Any, tensor: vTensor) -> None:
-    if foreign.bridge and foreign.bridge.owns(dest):
-        dest.copy_(foreign.bridge.copy_of(tensor))
-    else:
-        copy_(dest, tensor)
-
-
-def _read(tensor: vTensor, staging: StagingBuffer) -> Array:
-    array = np.empty(tensor.sizes, tensor.dtype.numpy)
-    staging.read(array)
-    return array
-
-
-def _as_array(tensor: vTensor, staging: StagingBuffer) -> Any:
-    return to_numpy(_read(tensor, staging), tensor.dtype)
-
-
-def _as_torch(tensor: vTensor, staging: StagingBuffer) -> Any:
-    result, elements = new_torch_tensor(tensor.sizes, tensor.dtype)
-    staging.read(elements)
-    return result
-
-
-def _as_vtensor(tensor: vTensor, staging: StagingBuffer) -> Any:
-    meta = tensor.meta
-    return copy_(vTensor.over(Allocation.recycled(tensor.context, meta), meta), tensor)
-
-
-def _as_device_tensor(tensor: vTensor, staging: StagingBuffer) -> Any:
-    assert foreign.bridge
-    return foreign.bridge.copy_of(tensor)
+def _as_array(download: Download) -> Any:
+    return to_numpy(download.read(), download.meta.dtype)

@@ -5,18 +5,19 @@ from typing import Any
 
 import numpy as np
 
+from wgvk.caches import Cache
 from wgvk.compiler.program import LARGEST_READING, Program, Value
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import check_guards
 from wgvk.layout.symbolic import Expr, Symbols, substitute, symbols_in
-from wgvk.tensor import foreign
+from wgvk.runtime.host import HostTensor, as_host, is_torch_tensor, to_bfloat16
 from wgvk.tensor.copy import from_vulkan
-from wgvk.tensor.host import HostTensor, as_host, is_torch_tensor, to_bfloat16
+from wgvk.tensor.torch_device import device_tensors, is_on_device
 from wgvk.tensor.vtensor import vTensor
 from wgvk.trees import leaves, map_leaves
 
-_KEPT_SHAPES = 4096
+_KEPT_SHAPES = 1024
 Input = HostTensor | vTensor
 _Shapes = tuple[tuple[int, ...], ...]
 
@@ -29,7 +30,8 @@ class Signature:
         self._strides = {self._inputs.index(x): strides for x, strides in program.strides.items()}
         self._positional = len(program.parameters) - program.keyword_only
         self._guards = list(dict.fromkeys(program.guards))
-        self._solved: dict[tuple[_Shapes, tuple[int, ...]], dict[str, int]] = {}
+        self._solved = Cache[tuple[_Shapes, tuple[int, ...]], Symbols](_KEPT_SHAPES)
+        self._examples = program.examples
         sizes = [size for value in self._inputs for size in value.sizes]
         solvable = {atom.text for size in sizes if _is_linear(size) for atom in symbols_in(size)}
         everywhere = sizes + [s for node in program.nodes for y in node.outputs for s in y.sizes]
@@ -68,14 +70,14 @@ class Signature:
                 return found
         raise ArgumentTypeError(f"the model takes ({self}), and {problem}")
 
-    def check(self, named: Sequence[tuple[str, Any]]) -> tuple[list[Input], dict[str, int]]:
+    def check(self, named: Sequence[tuple[str, Any]]) -> tuple[list[Input], Symbols]:
         """The input tensors, and the value that their sizes give each symbol."""
         tensors: list[Input] = []
         for (name, argument), value in zip(named, self._inputs, strict=True):
             if type(argument) is int and value in self._numbers:
                 argument = np.asarray(argument, value.dtype.numpy)
-            if foreign.bridge and foreign.bridge.owns(argument):
-                argument = foreign.bridge.read(argument)
+            if is_on_device(argument):
+                argument = device_tensors().read(argument)
             tensor = argument if isinstance(argument, vTensor) else as_host(argument, name)
             if tensor.dtype is not value.dtype:
                 raise ArgumentTypeError(
@@ -90,14 +92,12 @@ class Signature:
         solved = self._solved.get((shapes, read))
         if solved is None:
             solved = self._solve([name for name, _ in named], shapes, read)
-            if len(self._solved) >= _KEPT_SHAPES:
-                self._solved.clear()
-            self._solved[shapes, read] = solved
+            self._solved.keep((shapes, read), solved)
         for at, strides in self._strides.items():
-            _check_strides(*named[at], shapes[at], [int(substitute(n, solved)) for n in strides])
+            _check_strides(*named[at], shapes[at], [*map(solved.evaluate, strides)])
         return tensors, solved
 
-    def _solve(self, names: Sequence[str], shapes: _Shapes, read: Sequence[int]) -> dict[str, int]:
+    def _solve(self, names: Sequence[str], shapes: _Shapes, read: Sequence[int]) -> Symbols:
         symbols, inputs = Symbols(), list(zip(names, self._inputs, shapes, strict=True))
         symbols.update(dict(zip(self._readings, read, strict=True)))
         for name, value, shape in inputs:
@@ -122,7 +122,7 @@ class Signature:
                     f"{name} must have sizes {list(value.sizes)}, not {list(shape)}{where}"
                 )
         check_guards(self._guards, symbols)
-        return symbols.values
+        return Symbols(self._examples | symbols.values)
 
 
 def made_up_arguments(program: Program) -> dict[str, Any]:

@@ -34,7 +34,7 @@ class Team(NamedTuple):
     down: int
 
 
-@operator("aten.scaled_dot_product_attention")
+@operator("aten.scaled_dot_product_attention", factors=(0, 1, 2))
 def scaled_dot_product_attention(
     query: Operand,
     key: Operand,
@@ -96,7 +96,7 @@ def _scores(
     return scores
 
 
-@operator("wgvk.attention")
+@operator("wgvk.attention", factors=(0, 1, 2))
 def attention(
     query: Operand,
     key: Operand,

@@ -146,7 +146,7 @@ def index_select(x: Operand, dim: int, index: Operand) -> Operand:
     return found if x.rank else found.reshape()
 
 
-@operator("aten.embedding")
+@operator("aten.embedding", weight=0, weight_dims="nk")
 def embedding(
     weight: Operand,
     indices: Operand,

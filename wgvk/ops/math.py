@@ -46,7 +46,7 @@ def atan2(y: Operand, x: Operand) -> Operand:
     return approximation("atan2", "{fn.trigonometric.atan2}({0}, {1})", y, x)
 
 
-@operator("aten.pow.Tensor_Tensor", "aten.pow.Tensor_Scalar", "aten.pow.Scalar")
+@operator("aten.pow.Tensor_Tensor", "aten.pow.Tensor_Scalar", "aten.pow.Scalar", is_unbounded=True)
 def power(x: OperandLike, y: OperandLike) -> Operand:
     dtype = result_type(x, y)
     if isinstance(x, Operand) and isinstance(y, int | float):

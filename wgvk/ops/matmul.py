@@ -17,7 +17,7 @@ from wgvk.ops.views import t
 _FEW_COLUMNS = 16  # with no more, the rows are read once, which repacking them would only add to
 
 
-@operator("aten.matmul")
+@operator("aten.matmul", factors=(0, 1), weight=1)
 def matmul(x: Operand, y: Operand) -> Operand:
     return _multiply(x, y)
 
@@ -60,14 +60,14 @@ def _multiply(x: Operand, y: Operand, norm: RmsNorm | None = None) -> Operand:
     return KernelResult(sizes, promote_types(x.dtype, y.dtype), emit, lanes=len(sizes) - 1)
 
 
-@operator("aten.mm")
+@operator("aten.mm", factors=(0, 1), weight=1, weight_dims="kn")
 def mm(x: Operand, mat2: Operand) -> Operand:
     if (x.rank, mat2.rank) != (2, 2):
         raise ArgumentError(f"needs two matrices, not {x} and {mat2}")
     return matmul(x, mat2)
 
 
-@operator("aten.bmm")
+@operator("aten.bmm", factors=(0, 1))
 def bmm(x: Operand, mat2: Operand) -> Operand:
     message = f"needs two equally long batches of matrices, not {x} and {mat2}"
     if (x.rank, mat2.rank) != (3, 3):
@@ -76,7 +76,7 @@ def bmm(x: Operand, mat2: Operand) -> Operand:
     return matmul(x, mat2)
 
 
-@operator("aten.addmm")
+@operator("aten.addmm", factors=(1, 2), weight=2, weight_dims="kn")
 def addmm(x: Operand, mat1: Operand, mat2: Operand, beta: Scalar = 1, alpha: Scalar = 1) -> Operand:
     require_one_dtype(x, mat1)
     result = mm(mat1, mat2)
@@ -87,7 +87,7 @@ def addmm(x: Operand, mat1: Operand, mat2: Operand, beta: Scalar = 1, alpha: Sca
     return result if beta == 0 else add(result, offset, beta)  # NaN in `x` is ignored then
 
 
-@operator("aten.linear")
+@operator("aten.linear", factors=(0, 1), weight=1, weight_dims="nk")
 def linear(x: Operand, weight: Operand, bias: Operand | None = None) -> Operand:
     require_one_dtype(x, weight, bias)
     result = matmul(x, t(weight))

@@ -36,14 +36,14 @@ def _scaled(y: OperandLike, alpha: Scalar, dtype: ScalarType) -> OperandLike:
     )
 
 
-@operator("aten.add.Tensor", "aten.add.Scalar")
+@operator("aten.add.Tensor", "aten.add.Scalar", takes_runtime_floats=True)
 def add(x: OperandLike, y: OperandLike, alpha: Scalar = 1) -> Operand:
     dtype = result_type(x, y)
     code = "{0} | {1}" if dtype is Bool else "{0} + {1}"
     return pointwise(code, x, _scaled(y, alpha, dtype), dtype=dtype)
 
 
-@operator("aten.sub.Tensor", "aten.sub.Scalar")
+@operator("aten.sub.Tensor", "aten.sub.Scalar", takes_runtime_floats=True)
 def sub(x: OperandLike, y: OperandLike, alpha: Scalar = 1) -> Operand:
     dtype = result_type(x, y)
     if dtype is Bool:
@@ -51,7 +51,7 @@ def sub(x: OperandLike, y: OperandLike, alpha: Scalar = 1) -> Operand:
     return pointwise("{0} - {1}", x, _scaled(y, alpha, dtype), dtype=dtype)
 
 
-@operator("aten.mul.Tensor", "aten.mul.Scalar")
+@operator("aten.mul.Tensor", "aten.mul.Scalar", takes_runtime_floats=True)
 def mul(x: OperandLike, y: OperandLike) -> Operand:
     dtype = result_type(x, y)
     return pointwise(
@@ -64,7 +64,7 @@ def div(x: OperandLike, y: OperandLike) -> Operand:
     return float_pointwise("{0} / {1}", x, y)
 
 
-@operator("aten.div.Tensor", "aten.div.Scalar")
+@operator("aten.div.Tensor", "aten.div.Scalar", takes_runtime_floats=True)
 def true_divide(x: OperandLike, y: OperandLike) -> Operand:
     """Division that is exact whenever a float can hold the quotient."""
     dtype = float_type(x, y)
@@ -104,7 +104,7 @@ def copysign(x: Operand, y: OperandLike) -> Operand:
     return float_pointwise(code, x, y)
 
 
-@operator("aten.exp")
+@operator("aten.exp", is_unbounded=True)
 def exp(x: OperandLike) -> Operand:
     return approximation("exp", "exp({0})", x)
 

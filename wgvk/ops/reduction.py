@@ -37,7 +37,7 @@ def as_terms(x: Operand) -> Operand:
     return x.to(ScalarType.Int if x.dtype.wgsl in ("i32", "bool") else widened(x.dtype))
 
 
-@operator("aten.sum.dim_IntList")
+@operator("aten.sum.dim_IntList", is_unbounded=True)
 def sum_(
     x: Operand, dim: Dims = None, keepdim: bool = False, dtype: ScalarType | None = None
 ) -> Operand:
@@ -45,12 +45,12 @@ def sum_(
     return reduce(terms, reduced_dims(x, dim), "sum", keepdim).to(dtype)
 
 
-@operator("aten.sum")
+@operator("aten.sum", is_unbounded=True)
 def sum_all(x: Operand, dtype: ScalarType | None = None) -> Operand:
     return sum_(x, dtype=dtype)
 
 
-@operator("aten.prod.dim_int")
+@operator("aten.prod.dim_int", is_unbounded=True)
 def prod(
     x: Operand, dim: Dims = None, keepdim: bool = False, dtype: ScalarType | None = None
 ) -> Operand:
@@ -58,7 +58,7 @@ def prod(
     return reduce(factors, reduced_dims(x, dim), "prod", keepdim).to(dtype)
 
 
-@operator("aten.prod")
+@operator("aten.prod", is_unbounded=True)
 def prod_all(x: Operand, dtype: ScalarType | None = None) -> Operand:
     return prod(x, dtype=dtype)
 

@@ -8,7 +8,7 @@ builder.
 import difflib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, TypeAlias, TypeVar
 
@@ -20,6 +20,29 @@ Call: TypeAlias = Callable[..., Any]  # `call(name, *arguments)` applies an oper
 Tensor: TypeAlias = Any  # in a composite: an operand or a Program's value, with `sizes` and `dtype`
 
 
+class OperatorCrashError(ArgumentTypeError):
+    """An operator's own code has failed: an argument has a type that it never expects, or a bug."""
+
+
+@dataclass(frozen=True)
+class Properties:
+    """What passes and the device must know of an operator, and cannot learn by tracing it.
+
+    Attributes:
+        factors: The positions of the tensors that its GEMMs multiply, which fp16 stores as halves.
+        weight: The position of the argument that is a layer's weight.
+        weight_dims: "nk" or "kn", if that is a matrix that may stay quantized. It is summed over k.
+        is_unbounded: Its result can leave fp16's range where its inputs are well inside.
+        takes_runtime_floats: A float32 operand of rank 0 can stand for any of its float arguments.
+    """
+
+    factors: tuple[int, ...] = ()
+    weight: int | None = None
+    weight_dims: str | None = None
+    is_unbounded: bool = False
+    takes_runtime_floats: bool = False
+
+
 @dataclass(frozen=True)
 class Operator:
     """A function under one of its names."""
@@ -27,6 +50,12 @@ class Operator:
     name: str
     function: Callable[..., Any]
     expansion: Callable[..., Any] | None = None  # of a composite
+    properties: Properties = field(default_factory=Properties)
+
+    @property
+    def is_builtin(self) -> bool:
+        function: Any = self.expansion or self.function
+        return getattr(getattr(function, "func", function), "__module__", "").startswith("wgvk.")
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -56,17 +85,20 @@ class Operator:
             raise type(error)(f"{self.name}: {error}") from None
         except (TypeError, AttributeError) as error:
             given = ", ".join(map("{}={!r}".format, self.signature.parameters, args))
-            raise ArgumentTypeError(f"{self.name} cannot take ({given}): {error}") from error
+            raise OperatorCrashError(f"{self.name} cannot take ({given}): {error}") from error
 
 
 _OPERATORS: dict[str, Operator] = {}
 
 
-def operator(*names: str) -> Callable[[_Function], _Function]:
-    """Registers the decorated function under each name, such as "aten.add.Tensor"."""
+def operator(*names: str, **properties: Any) -> Callable[[_Function], _Function]:
+    """Registers the decorated function under each name, such as "aten.add.Tensor".
+
+    The keywords are optional hints, which "Adding an operator" lists.
+    """
 
     def register(function: _Function) -> _Function:
-        _register(names, function)
+        _register(names, function, None, Properties(**properties))
         return function
 
     return register
@@ -85,7 +117,7 @@ def composite(*names: str) -> Callable[[_Function], _Function]:
     return register
 
 
-def _register(names: Sequence[str], *definition: Callable[..., Any]) -> None:
+def _register(names: Sequence[str], *definition: Any) -> None:
     for name in map(_full_name, names):
         if name in _OPERATORS:
             raise ArgumentError(f"the operator {name!r} is registered already")

@@ -117,13 +117,13 @@ def _emit_in_blocks(
     builder.assign(target, pointwise(combine.code, carried, local), f"scan_{combine.name}_carry")
 
 
-@operator("aten.cumsum")
+@operator("aten.cumsum", is_unbounded=True)
 def cumsum(x: Operand, dim: int, dtype: ScalarType | None = None) -> Operand:
     terms, dtype = accumulating(at_least_1d(x), dtype)
     return scan(terms, wrap_dim(dim, x.rank), "sum").reshape(*x.sizes).to(dtype)
 
 
-@operator("aten.cumprod")
+@operator("aten.cumprod", is_unbounded=True)
 def cumprod(x: Operand, dim: int, dtype: ScalarType | None = None) -> Operand:
     (factors, dtype), dim = accumulating(at_least_1d(x), dtype), wrap_dim(dim, x.rank)
     if factors.dtype is not ScalarType.Float:

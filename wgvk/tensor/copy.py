@@ -7,13 +7,12 @@ import numpy as np
 
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.gpu.context import Context, context_or_default
-from wgvk.gpu.memory import Allocation
 from wgvk.layout.dtypes import Array, ScalarType
-from wgvk.layout.meta import GPUMemoryLayout, StorageType, TensorMeta
-from wgvk.tensor.host import HostTensor, as_host, dense, to_numpy
-from wgvk.tensor.launch import static_launches
-from wgvk.tensor.staging import copy_recipe, staging_kernel_name
-from wgvk.tensor.vtensor import cached_meta, make_meta, require_vtensor, vTensor
+from wgvk.layout.meta import GPUMemoryLayout, StorageType
+from wgvk.runtime import copies
+from wgvk.runtime.allocation import Allocation
+from wgvk.runtime.host import HostTensor, as_host
+from wgvk.tensor.vtensor import make_meta, require_vtensor, vTensor
 
 _Tensor = TypeVar("_Tensor")
 
@@ -48,7 +47,11 @@ def to_vulkan(
 ) -> vTensor:
     """A new vTensor with the elements of a NumPy array or a CPU torch tensor."""
     host = as_host(src, "Vulkan to_vulkan(): input tensor")
-    format = MemoryFormat.ChannelsLast if _is_channels_last(host.array) else MemoryFormat.Contiguous
+    format = (
+        MemoryFormat.ChannelsLast
+        if copies.is_channels_last(host.array)
+        else MemoryFormat.Contiguous
+    )
     layout = get_gpu_memory_layout(storage_type, format)
     meta = make_meta(host.array.shape, host.dtype, storage_type, layout)
     tensor = vTensor.over(Allocation.recycled(context_or_default(context), meta), meta)
@@ -59,9 +62,7 @@ def to_vulkan(
 def from_vulkan(v_src: vTensor) -> Array:
     """A new array with the elements of `v_src`: the codes if quantized, float32 for bfloat16."""
     require_vtensor(v_src)
-    array = np.empty(v_src.sizes, v_src.dtype.numpy)
-    download(v_src, HostTensor(array, v_src.dtype))
-    return to_numpy(array, v_src.dtype)
+    return np.asarray(v_src)
 
 
 def copy_(dst: _Tensor, src: Any) -> _Tensor:
@@ -74,7 +75,7 @@ def copy_(dst: _Tensor, src: Any) -> _Tensor:
             )
         _check_sizes(dst.sizes, src.sizes)
         _pass_quantization(dst, src.dtype, (src.scale, src.zero_point) if src.scale else None)
-        copy_on_gpu(dst.allocation, dst.meta, src.allocation, src.meta, "copy")
+        copies.copy_on_gpu(dst.allocation, dst.meta, src.allocation, src.meta, "copy")
     elif isinstance(dst, vTensor):
         pack_cpu_to_vulkan(src, dst)
     elif isinstance(src, vTensor):
@@ -99,35 +100,13 @@ def pack_vulkan_to_cpu(src: vTensor, dst: Any) -> None:
 def upload(host: HostTensor, dst: vTensor) -> None:
     """Queues `dst[...] = host`. The host's memory is free to change on return."""
     check_upload(host, dst)
-    if not dst.numel:
-        return
-    staged, array = _staged(host)
-    context, meta = dst.context, dst.meta
-    with context.queue.lock:
-        if _same_bytes(meta, staged):
-            context.transfers.upload(dst.allocation.buffer, dense(host._replace(array=array)))
-        else:
-            staging = Allocation.recycled(context, staged)
-            context.transfers.upload(staging.buffer, dense(host._replace(array=array)))
-            copy_on_gpu(dst.allocation, meta, staging, staged, staging_kernel_name(meta, True))
+    copies.upload(host, dst.allocation, dst.meta)
 
 
 def download(src: vTensor, host: HostTensor) -> None:
     """Waits for `host[...] = src`."""
     check_download(src, host)
-    if not src.numel:
-        return
-    staged, array = _staged(host)
-    context, meta, staging = src.context, src.meta, src.allocation
-    is_direct = array.flags.c_contiguous and array.dtype.isnative
-    arrived = array if is_direct else np.empty(array.shape, host.dtype.numpy)
-    with context.queue.lock:
-        if not _same_bytes(meta, staged):
-            staging = Allocation.recycled(context, staged)
-            copy_on_gpu(staging, staged, src.allocation, meta, staging_kernel_name(meta, False))
-        context.transfers.download(staging.buffer, arrived)
-    if not is_direct:
-        array[...] = arrived
+    copies.download(src.allocation, src.meta, host)
 
 
 def check_upload(host: HostTensor, dst: vTensor) -> None:
@@ -142,42 +121,6 @@ def check_download(src: vTensor, host: HostTensor) -> None:
     _check_codes(host.dtype, src.dtype)
     if host.quantization not in (None, (src.scale, src.zero_point)):
         raise ArgumentError("the destination has another scale or zero point than the vTensor")
-
-
-def copy_on_gpu(
-    dst: Allocation, dst_meta: TensorMeta, src: Allocation, src_meta: TensorMeta, name: str
-) -> None:
-    """Queues a copy between tensors of equal sizes."""
-    context = dst.context
-    key = (dst.resource, dst_meta, src.resource, src_meta)
-    launches = context.spares.get(key)
-    if launches is None:
-        recipe = copy_recipe(context.traits, dst_meta, src_meta, dst is src, name)
-        scratch = {slot: Allocation(context, meta) for slot, meta in recipe.scratch.items()}
-        launches = static_launches(context, recipe.dispatches, {0: dst, 1: src, **scratch})
-        if dst.is_recycled and src.is_recycled:
-            context.keep_spare(key, launches)
-    context.queue.enqueue(launches)
-
-
-def _is_channels_last(array: Array) -> bool:
-    is_candidate = array.ndim == 4 and not array.flags.c_contiguous
-    return is_candidate and array.transpose(0, 2, 3, 1).flags.c_contiguous
-
-
-def _staged(host: HostTensor) -> tuple[TensorMeta, Array]:
-    """How a host tensor will lie in a staging buffer, and its array with the dims in that order."""
-    array = host.array
-    if _is_channels_last(array):
-        return cached_meta(array.shape, host.dtype, packed_dim=2), array.transpose(0, 2, 3, 1)
-    return cached_meta(array.shape, host.dtype), array
-
-
-def _same_bytes(meta: TensorMeta, staged: TensorMeta) -> bool:
-    is_whole = meta.is_buffer and meta.offset is None and meta.dtype.numpy == staged.dtype.numpy
-    return is_whole and (
-        (meta.is_contiguous and staged.is_contiguous) or meta.strides == staged.strides
-    )
 
 
 def _check_sizes(dst: tuple[int, ...], src: tuple[int, ...]) -> None:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from wgvk.errors import ArgumentTypeError, StateError
-from wgvk.gpu.staging import StagingBuffer
 from wgvk.layout.dtypes import Array, ScalarType, ScalarTypeLike, convert_dtype
-from wgvk.tensor.host import HostTensor, as_host, dense
+from wgvk.runtime.host import HostTensor, as_host, dense
+from wgvk.tensor.staging_buffer import StagingBuffer
 
 
 class MemoryAccessType(IntFlag):

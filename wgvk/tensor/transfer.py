@@ -6,8 +6,8 @@ import numpy as np
 
 from wgvk.errors import ArgumentTypeError
 from wgvk.layout.dtypes import Array, ScalarType
+from wgvk.runtime.host import as_host, to_numpy
 from wgvk.tensor.copy import check_download, check_upload
-from wgvk.tensor.host import as_host, to_numpy
 from wgvk.tensor.vtensor import vTensor
 
 
@@ -20,7 +20,7 @@ def transfer_cpu_to_vulkan(src: Any, v_dst: vTensor) -> None:
         texels, elements = _texel_array(v_dst)
         padded = np.zeros(v_dst.padded_sizes, v_dst.dtype.numpy)
         if v_dst.declared.offset is not None:  # the rest of its last texels is not its own
-            v_dst.context.transfers.read_texture(v_dst.texture, texels)
+            v_dst.context.transfers.read_texture(v_dst.texture, texels, v_dst.allocation.tickets)
             padded[...] = elements.reshape(padded.shape)
         with np.errstate(all="ignore"):
             _unpadded(padded, v_dst)[...] = to_numpy(host.array, host.dtype)
@@ -37,7 +37,7 @@ def transfer_vulkan_to_cpu(v_src: vTensor, dst: Any) -> None:
         raise ArgumentTypeError("NumPy cannot convert to bfloat16; use pack_vulkan_to_cpu")
     if v_src.numel:
         texels, elements = _texel_array(v_src)
-        v_src.context.transfers.read_texture(v_src.texture, texels)
+        v_src.context.transfers.read_texture(v_src.texture, texels, v_src.allocation.tickets)
         with np.errstate(all="ignore"):
             host.array[...] = _unpadded(elements.reshape(v_src.padded_sizes), v_src)
 

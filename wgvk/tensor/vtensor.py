@@ -6,18 +6,19 @@ import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from enum import IntEnum
-from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
 
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.gpu.context import Context, context_or_default
-from wgvk.gpu.memory import Allocation
 from wgvk.gpu.resources import Buffer, Texture
 from wgvk.layout.dtypes import ScalarType, ScalarTypeLike, convert_dtype
-from wgvk.layout.meta import GPUMemoryLayout, StorageType, TensorMeta, as_sizes
+from wgvk.layout.meta import GPUMemoryLayout, StorageType, TensorMeta, as_sizes, cached_meta
 from wgvk.layout.symbolic import Size, Symbols, symbol
+from wgvk.runtime.allocation import Allocation
+from wgvk.runtime.copies import download
+from wgvk.runtime.host import HostTensor, to_numpy
 
 _Enum = TypeVar("_Enum", bound=IntEnum)
 _serial_numbers = itertools.count()
@@ -29,10 +30,6 @@ def make_meta(
     """Checks a user's description of a tensor."""
     storage, layout = _member(StorageType, storage_type), _member(GPUMemoryLayout, memory_layout)
     return cached_meta(as_sizes(sizes), convert_dtype(dtype), storage, int(layout))
-
-
-# Metadata remember what has been worked out from them, which is most of a small copy's time.
-cached_meta = lru_cache(maxsize=256)(TensorMeta)
 
 
 def _member(enum: type[_Enum], value: int) -> _Enum:
@@ -89,9 +86,9 @@ class vTensor:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if copy is False:
             raise ArgumentError("a vTensor is on the GPU, so an array of it is always a copy")
-        from wgvk.tensor.copy import from_vulkan  # which is built on this module
-
-        return np.asarray(from_vulkan(self), dtype)
+        array = np.empty(self.sizes, self.dtype.numpy)
+        download(self.allocation, self.meta, HostTensor(array, self.dtype))
+        return np.asarray(to_numpy(array, self.dtype), dtype)
 
     @property
     def meta(self) -> TensorMeta:
@@ -276,15 +273,12 @@ class vTensor:
 
     def mark_part(self, meta: TensorMeta) -> TensorMeta:
         """`meta`, with an offset if its last texels may also hold elements of this view's base."""
-        own, whole = meta.lane_dim, self.created.lane_dim
-        if not self.is_view or meta.is_buffer or own is None or whole is None:
-            return meta
-        return replace(meta, offset=None if meta.sizes[own] == self.created.sizes[whole] else 0)
+        return meta.as_view_of(self.created if self.is_view else None)
 
     def check_fits(self, meta: TensorMeta) -> None:
         """Refuses metadata that reach past the tensor's memory."""
         if not self.allocation.holds(meta, self.symbols):
-            room = self.allocation.capacity
+            room = self.allocation.room.capacity
             raise ArgumentError(
                 f"sizes {list(self._evaluate(meta.sizes))} do not fit in this tensor's "
                 + (f"buffer of {room[0]} bytes" if meta.is_buffer else f"texture of extents {room}")

@@ -8,6 +8,9 @@ import torch
 from wgvk.errors import Error
 from wgvk.gpu.context import Context
 from wgvk.torch import cpu_fallback, runtime
+from wgvk.torch.convert import DeviceTensors
+
+tensors = DeviceTensors()
 
 
 def is_available() -> bool:
@@ -50,20 +53,18 @@ def synchronize(device: Any = None) -> None:
 
 def memory_allocated(device: Any = None) -> int:
     """The bytes that tensors hold, the packed copies of weights included."""
-    return runtime.get_runtime().pool.allocated
+    return runtime.get_runtime().context.allocator.allocated
 
 
 def memory_reserved(device: Any = None) -> int:
     """The bytes that tensors hold, and those that are kept for the next ones."""
-    return runtime.get_runtime().pool.reserved
+    return runtime.get_runtime().context.allocator.reserved
 
 
 def empty_cache() -> None:
     """Frees the memory that is kept for the next tensors."""
-    pool = runtime.get_runtime().pool
-    with pool.context.queue.lock:
-        pool.trim()
-        pool.context.synchronize()
+    runtime.get_runtime().context.allocator.trim()
+    synchronize()
 
 
 # PyTorch expects the rest of any device. Random numbers come from the CPU's generator.

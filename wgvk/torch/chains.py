@@ -1,4 +1,4 @@
-"""Holds a product back, so that the elementwise operators after it can run in its stores.
+"""Holds a matmul or a convolution back, so that elementwise operators can join its stores.
 
 A convolution, its batch norm, a residual and an activation then take one kernel. That is possible
 wherever the results in between have been dropped by the time that something else is queued.
@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterator, Sequence
 from weakref import ref
 
 from wgvk.codegen.operands import Operand, Stored
+from wgvk.torch.eager_executable import EagerExecutable
+from wgvk.torch.memory import Layouts, Memory
 from wgvk.torch.plans import Plan
-from wgvk.torch.pool import Memory, Pool
-from wgvk.torch.work import Work
 
 _MOST_LINKS = 6
 
 # A plan, and which of its inputs is the result before it; -1 for none.
 Link = tuple[Plan, int]
-Launch = Callable[[tuple[Link, ...], list[Memory]], None]
+LaunchChain = Callable[[tuple[Link, ...], list[Memory]], None]
 
 
 class Chain:
@@ -24,15 +24,12 @@ class Chain:
 
     Args:
         memories: The plan's inputs, then its result.
-        reserved: The plan's own memories, kept out of the pool until it is queued.
     """
 
-    __slots__ = ("_inputs", "_launch", "_links", "_reserved", "_results")
+    __slots__ = ("_inputs", "_launch", "_links", "_results")
 
-    def __init__(
-        self, launch: Launch, plan: Plan, memories: list[Memory], reserved: list[Memory]
-    ) -> None:
-        self._launch, self._reserved = launch, reserved
+    def __init__(self, launch: LaunchChain, plan: Plan, memories: list[Memory]) -> None:
+        self._launch = launch
         self._links: tuple[Link, ...] = ((plan, -1),)
         self._results = [ref(memories[-1])]
         self._inputs = memories[:-1]  # of each link in turn, without the results in between
@@ -49,7 +46,6 @@ class Chain:
         return True
 
     def __call__(self) -> None:
-        self._reserved.clear()
         *between, last = [result() for result in self._results]
         last = last or Memory(self._links[-1][0].layouts[0])  # a dropped result is still computed
         if any(between):
@@ -59,7 +55,7 @@ class Chain:
             self._launch(self._links, [*self._inputs, last])
 
 
-def fuse(links: Sequence[Link], pool: Pool) -> Work:
+def fuse(links: Sequence[Link], layouts: Layouts) -> EagerExecutable:
     """Its inputs are those of each plan in turn, without the results in between."""
     slot, values = 0, list[Operand]()
     for plan, carried in links:
@@ -69,14 +65,18 @@ def fuse(links: Sequence[Link], pool: Pool) -> Work:
             slot += at != carried
         values.append(plan.contents(inputs))
     pairs, first = [(Stored(slot, plan.layouts[0].meta), values[-1])], links[0][0]
-    return Work(pool, slot + 1, first.work.weight, lambda b: b.assign_all(pairs, set(), first.name))
+    return EagerExecutable(
+        layouts, slot + 1, first.executable.weight, lambda b: b.assign_all(pairs, set(), first.name)
+    )
 
 
-def unfused(links: Sequence[Link], memories: list[Memory]) -> Iterator[tuple[Work, list[Memory]]]:
+def unfused(
+    links: Sequence[Link], memories: list[Memory]
+) -> Iterator[tuple[EagerExecutable, list[Memory]]]:
     """Each plan's own work and memories, given those of the fused work."""
     between = (Memory(plan.layouts[0]) for plan, _ in links[:-1])
     for ((plan, _),), own in _cut(links, memories[:-1], [*between, memories[-1]]):
-        yield plan.work, own
+        yield plan.executable, own
 
 
 def _cut(

@@ -1,17 +1,17 @@
 """ATen's Convert.h: a vTensor as a torch tensor on the device, and back, in the same memory."""
 
 from dataclasses import replace
-from typing import Any, cast, overload
+from typing import Any, overload
 
 import torch
 
 from wgvk.errors import ArgumentError, ArgumentTypeError
+from wgvk.gpu.context import Context
 from wgvk.layout import dtypes
 from wgvk.layout.meta import MAX_BUFFER_RANK, TensorMeta
-from wgvk.tensor.copy import copy_
+from wgvk.runtime.allocation import Allocation
 from wgvk.tensor.vtensor import require_vtensor, vTensor
-from wgvk.torch.pool import Memory
-from wgvk.torch.primitives import empty
+from wgvk.torch.memory import Memory
 from wgvk.torch.runtime import get_runtime
 from wgvk.torch.tensors import (
     dense_strides,
@@ -58,7 +58,8 @@ def _as_torch(tensor: vTensor) -> torch.Tensor:
         meta = TensorMeta(tuple(meta.sizes[dim] for dim in order), meta.dtype, offset=meta.offset)
     dtype = dtypes.convert_dtype(meta.dtype.numpy) if meta.dtype.is_quantized else meta.dtype
     with runtime.context.queue.lock:
-        memory = Memory(runtime.pool.layout(replace(meta, dtype=dtype), True), tensor)
+        memory = Memory(runtime.layouts.of(replace(meta, dtype=dtype), True), tensor.allocation)
+        memory.share(tensor)
         strides, nbytes = dense_strides(tensor.sizes, order), tensor.numel * dtype.itemsize
         return new_tensor(memory, torch_dtype(dtype), tensor.sizes, strides, nbytes)
 
@@ -82,12 +83,11 @@ def _as_vtensor(tensor: torch.Tensor) -> vTensor:
             return known
         if not known:
             memory.share(found)
-            runtime.forget(memory.allocation)
         return found
 
 
 def view_as_vtensor(tensor: torch.Tensor) -> vTensor | None:
-    """A vTensor in a tensor's memory, valid until the next operator, if one can be that view."""
+    """A vTensor in a tensor's memory, if one can be that view."""
     memory, dtype = memory_of(tensor), dtypes.convert_dtype(tensor.dtype)
     meta, start = memory.layout.meta, int(tensor.storage_offset())
     order = memory_order(tensor.shape, tensor.stride())
@@ -104,15 +104,18 @@ def view_as_vtensor(tensor: torch.Tensor) -> vTensor | None:
 
 
 class DeviceTensors:
-    """The `Bridge` through which a Model takes and returns these tensors."""
+    """`torch.wgvk.tensors`, through which compiled code takes and returns these tensors."""
 
-    owns = staticmethod(on_device)
+    @property
+    def context(self) -> Context:
+        return get_runtime().context
 
     def read(self, tensor: torch.Tensor) -> vTensor:
+        queue = memory_of(tensor).allocation.context.queue
+        with queue.lock:
+            queue.release_held()
         found = view_as_vtensor(tensor)
-        if found is None:
-            return self.read(tensor.new_empty(tensor.shape).copy_(tensor.detach()))
-        return _Borrowed.of(found, memory_of(tensor))
+        return found or self.read(tensor.new_empty(tensor.shape).copy_(tensor.detach()))
 
     def extent(self, tensor: torch.Tensor) -> tuple[object, int, int]:
         start, steps = int(tensor.storage_offset()), zip(tensor.shape, tensor.stride(), strict=True)
@@ -121,21 +124,18 @@ class DeviceTensors:
         )
         return memory_of(tensor).allocation, start * tensor.itemsize, end * tensor.itemsize
 
-    def copy_of(self, tensor: vTensor) -> torch.Tensor:
-        if tensor.context is not get_runtime().context:
+    def allocate(self, context: Context, meta: TensorMeta) -> Allocation:
+        if context is not self.context:
             raise ArgumentError("the model is in another context; see torch.wgvk.set_context")
-        result = empty(tensor.sizes, dtype=torch_dtype(tensor.dtype))
-        copy_(memory_of(result).as_vtensor(), tensor)
-        return result
+        return get_runtime().layouts.allocate(context, meta)
 
+    def adopt(self, tensor: vTensor) -> torch.Tensor:
+        meta, dtype = tensor.declared, torch_dtype(tensor.dtype)
+        memory = Memory(get_runtime().layouts.of(meta), tensor.allocation)
+        return new_tensor(memory, dtype, tensor.sizes, (), int(meta.numel) * dtype.itemsize)
 
-class _Borrowed(vTensor):
-    """Keeps its Memory out of the pool."""
-
-    memory: Memory
-
-    @classmethod
-    def of(cls, tensor: vTensor, memory: Memory) -> vTensor:
-        borrowed: Any = cls.over(tensor.allocation, tensor.meta)
-        borrowed.memory = memory
-        return cast(vTensor, borrowed)
+    def watch(self, tensor: torch.Tensor) -> object | None:
+        memory = memory_of(tensor)
+        if memory.watched is None and not memory.shared:
+            memory.watched = set()
+        return memory.watched

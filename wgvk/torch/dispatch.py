@@ -22,8 +22,6 @@ _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _PLACEMENT = {"dtype", "layout", "device", "pin_memory", "memory_format"}
 # The registry's forms of these see no storage, or leave out what only a gradient needs.
 _NOT_EAGER = {"as_strided_copy", "resize", "_unsafe_view", "_embedding_bag", "lift_fresh_copy"}
-_WEIGHTS = {"linear": 1, "addmm": 2, "mm": 1, "matmul": 1, "convolution": 1}
-_WEIGHTS |= {f"conv{rank}d": 1 for rank in (1, 2, 3)}
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _USUAL = frozenset([*_PLAIN, bool, int, float, str, list, type(None)])
 
@@ -198,8 +196,11 @@ def _has_gpu_form(op: Any) -> bool:
 
 @cache
 def _kernel_for(op: Any) -> Kernel:
-    function = adaptors.FUNCTIONS.get(op) or get_operator(str(op))
-    return Kernel(op, function, weight=_WEIGHTS.get(_base_name(op)))
+    if op in adaptors.FUNCTIONS:
+        return Kernel(op, adaptors.FUNCTIONS[op])
+    properties = (operator := get_operator(str(op))).properties
+    weight = properties.weight if properties.factors else None
+    return Kernel(op, operator, False, weight, properties.takes_runtime_floats)
 
 
 @cache

@@ -1,19 +1,22 @@
 """Traces one call of an operator into dispatches, for every later call that is like it."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 
 from wgvk.codegen.builder import Builder, is_patch_of
-from wgvk.codegen.operands import Operand, Stored
+from wgvk.codegen.operands import IndexValue, Operand, Pointwise, Stored
 from wgvk.codegen.placement import place
 from wgvk.errors import ArgumentError, ArgumentTypeError, DeviceError
 from wgvk.fx.calls import default_of
 from wgvk.layout.dtypes import ScalarType, convert_dtype
 from wgvk.layout.meta import MAX_BUFFER_RANK
+from wgvk.layout.symbolic import symbol
 from wgvk.ops.promotion import rounded
-from wgvk.torch.pool import Layout, Pool
+from wgvk.torch.eager_executable import EagerExecutable
+from wgvk.torch.memory import Layout, Layouts
 from wgvk.torch.tensors import (
     Strided,
     dense_strides,
@@ -23,7 +26,6 @@ from wgvk.torch.tensors import (
     plain_meta,
     torch_dtype,
 )
-from wgvk.torch.work import Work
 from wgvk.trees import flat, leaves, map_leaves
 
 _PLACEMENT: Any = torch.device | torch.layout | torch.memory_format
@@ -36,6 +38,18 @@ class Kernel(NamedTuple):
     function: Callable[..., Any]
     in_place: bool = False  # the result goes into the first argument
     weight: int | None = None  # the position of an argument that is worth keeping packed
+    takes_runtime_floats: bool = False
+
+
+@dataclass(frozen=True)
+class RuntimeFloat:
+    """A float argument that is no part of a plan: each run gives its bits, as the symbol `name`."""
+
+    name: str
+
+    def operand(self) -> Operand:
+        bits = IndexValue((), lambda _: symbol(self.name, 0, 2**32 - 1))
+        return Pointwise("bitcast<vec4f>({0})", [bits], ScalarType.Float)
 
 
 class Result(NamedTuple):
@@ -53,7 +67,9 @@ class NeedsContiguous(Exception):
 
 
 class Plan:
-    """An operator in place has a result only if that replaces all of its tensor's memory.
+    """An eager call, traced: its Executable and the tensors that it creates.
+
+    An operator in place creates one only if that replaces all of its tensor's memory.
 
     Attributes:
         inputs: Each distinct Memory that it reads, in the slot of its position.
@@ -68,12 +84,12 @@ class Plan:
         args: Sequence[Any],
         kwargs: dict[str, Any],
         slots: Sequence[int],
-        pool: Pool,
+        layouts: Layouts,
     ) -> None:
         schema = kernel.op._schema
         given = [*args, *(kwargs.get(x.name, default_of(x)) for x in schema.arguments[len(args) :])]
         self._tensors = list(leaves((args, kwargs), torch.Tensor))
-        self.name, self._kernel, self._pool = schema.name.partition("::")[2], kernel, pool
+        self.name, self._kernel, self._layouts = schema.name.partition("::")[2], kernel, layouts
         weight = None if kernel.weight is None else given[kernel.weight]
         stored = {
             slots[at]: self._stored(at, slots[at], x is weight and slots.count(slots[at]) == 1)
@@ -83,6 +99,8 @@ class Plan:
         views = {id(x): Strided.of(x, slot) for x, slot in zip(self._tensors, slots, strict=True)}
         given = map_leaves(lambda x: views[id(x)], given, torch.Tensor)
         given = map_leaves(lambda _: None, given, _PLACEMENT)
+        has_floats = any(isinstance(x, RuntimeFloat) for x in given)
+        given = [x.operand() if isinstance(x, RuntimeFloat) else x for x in given]
         self._given = map_leaves(convert_dtype, given, torch.dtype)
 
         first, returned = self._trace(self.inputs)
@@ -91,8 +109,8 @@ class Plan:
         self.is_single = isinstance(returned, Operand)
         self.results: list[Result | None] = []
         values = returned if isinstance(returned, tuple | list) else [returned]
-        self.work = Work(
-            pool,
+        self.executable = EagerExecutable(
+            layouts,
             len(self.inputs) + len(values),
             next((x.slot for x in self.inputs if x.is_constant), 0),
             lambda builder: self._build(builder, first, values),
@@ -107,7 +125,7 @@ class Plan:
         is_elementwise = torch.Tag.pointwise in kernel.op.tags or self.name == "batch_norm"
         self.numel = self.layouts[0].meta.numel if is_plain else None
         self.leads = is_plain and kernel.weight is not None
-        self.follows = is_plain and is_elementwise
+        self.follows = is_plain and is_elementwise and not has_floats
         del self._tensors
 
     def contents(self, inputs: Sequence[Operand]) -> Operand:
@@ -119,7 +137,7 @@ class Plan:
     def _stored(self, at: int, slot: int, is_weight: bool) -> Stored:
         tensor = self._tensors[at]
         memory = memory_of(tensor)
-        if memory.layout.pool is not self._pool:
+        if memory.layout.owner is not self._layouts:
             raise DeviceError("a tensor belongs to another context than the device's current one")
         meta = memory.layout.meta
         if convert_dtype(tensor.dtype) is not meta.dtype and not meta.is_contiguous:
@@ -157,12 +175,12 @@ class Plan:
         sizes, value = tuple(map(int, value.sizes)), value.permute(*order)
         meta = plain_meta(tuple(map(int, value.sizes)), value.dtype)
         if value.rank <= MAX_BUFFER_RANK and value.numel != 0:
-            meta = place(value.sizes, value.dtype, value.lanes, self._pool.context.traits)
+            meta = place(value.sizes, value.dtype, value.lanes, self._layouts.context.traits)
         self._result_dim_order = order
         slot = len(self.inputs) + sum(result is not None for result in self.results)
         strides = () if list(order) == sorted(order) else dense_strides(sizes, order)
         nbytes = int(value.numel) * value.dtype.itemsize
-        layout = self._pool.layout(meta)
+        layout = self._layouts.of(meta)
         self.results.append(Result(layout, torch_dtype(value.dtype), sizes, strides, nbytes))
         return Stored(slot, meta), value.reshape(*meta.sizes)
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -11,10 +12,10 @@ import torch
 
 from wgvk.errors import DeviceError, UnsupportedError
 from wgvk.layout.dtypes import convert_dtype
+from wgvk.runtime.host import HostTensor
 from wgvk.tensor.copy import copy_ as copy_vtensor
-from wgvk.tensor.host import HostTensor
 from wgvk.torch.dispatch import run_in_place
-from wgvk.torch.pool import Memory
+from wgvk.torch.memory import Memory
 from wgvk.torch.runtime import get_runtime
 from wgvk.torch.tensors import (
     CPU_KERNEL,
@@ -29,6 +30,7 @@ from wgvk.torch.tensors import (
 
 aten: Any = torch.ops.aten
 Tensor = torch.Tensor
+_OWN_USES = 2  # of a storage, by one tensor and by its own Python object
 # These touch only sizes and strides, so the CPU's kernels serve.
 _VIEWS = ("as_strided", "view", "_reshape_alias", "unfold", "is_set_to", "set_.source_Tensor")
 _RANDOM_FILLS = ["uniform_", "normal_", "random_", "random_.from", "random_.to", "exponential_"]
@@ -78,7 +80,7 @@ def empty_strided(
         held = [sizes[dim] for dim in order]
     runtime, meta = get_runtime(), plain_meta(held, convert_dtype(dtype))
     with runtime.context.queue.lock:
-        memory = Memory(runtime.pool.layout(meta))
+        memory = Memory(runtime.layouts.of(meta))
         return new_tensor(memory, dtype, sizes, strides, math.prod(held) * dtype.itemsize)
 
 
@@ -109,8 +111,7 @@ def _download(dst: Tensor, src: Tensor) -> None:
     )
     host = dst if is_direct else torch.empty_strided(src.shape, src.stride(), dtype=src.dtype)
     memory = memory_of(src)
-    with memory.layout.pool.context.queue.lock:
-        copy_vtensor(_as_stored(host, memory), memory.as_vtensor())
+    copy_vtensor(_as_stored(host, memory), memory.as_vtensor())
     if not is_direct:
         dst.copy_(host)
 
@@ -123,9 +124,9 @@ def _upload(dst: Tensor, src: Tensor) -> None:
     if (host.dtype, host.stride()) != (dst.dtype, dst.stride()):
         host = torch.empty_strided(dst.shape, dst.stride(), dtype=dst.dtype).copy_(host)
     memory = memory_of(dst)
-    with memory.layout.pool.context.queue.lock:
+    with memory.layout.owner.context.queue.lock:
         copy_vtensor(memory.as_vtensor(), _as_stored(host, memory))
-        memory.packed = None
+        memory.note_write()
 
 
 def _upload_new(src: Tensor) -> Tensor:
@@ -155,17 +156,34 @@ def set_(
 
 
 def resize_(x: Tensor, sizes: Sequence[int], memory_format: Any = None) -> Tensor:
-    """A storage cannot grow, so a tensor that outgrows its own moves to a new one."""
     if list(x.shape) == list(sizes) and memory_format is None:
         return x
     strides = torch.empty(sizes, device="meta", memory_format=memory_format).stride()
     storage, offset = x.untyped_storage(), int(x.storage_offset())
-    held, needed = storage.nbytes() // x.element_size(), offset + math.prod(sizes)
-    if needed > held:
-        grown = x.new_empty(needed)
-        grown[:held] = x.as_strided([held], [1], 0)
-        storage = grown.untyped_storage()
+    if (needed := offset + math.prod(sizes)) * x.element_size() > storage.nbytes():
+        storage = _grown(x, needed)
     return set_(x, storage, offset, sizes, strides)
+
+
+def _grown(x: Tensor, numel: int) -> Any:
+    """A storage cannot grow, so this is a new one. If the old has other users, they share it."""
+    old: Any = x.untyped_storage()
+    family = getattr(old, "family", None)
+    if old.memory.shared and not family:
+        raise DeviceError("a tensor cannot outgrow the memory that it shares with a vTensor")
+    has_views = old.nbytes() and torch._C._storage_Use_Count(old._cdata) > _OWN_USES
+    nbytes = int(old.memory.layout.meta.numel) * old.memory.layout.meta.dtype.itemsize
+    held = new_tensor(old.memory, x.dtype, [nbytes // x.element_size()], (), nbytes)
+    grown = x.new_empty(max(numel, len(held)))
+    grown[: len(held)] = held
+    new: Any = grown.untyped_storage()
+    if family or has_views:
+        new.memory.share(new.memory.as_vtensor())
+        family = family or weakref.WeakSet([old])
+        family.add(new)
+        for storage in family:
+            storage.memory, storage.family = new.memory, family
+    return new
 
 
 def _fill(x: Tensor, values: Tensor) -> Tensor:

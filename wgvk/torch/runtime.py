@@ -4,26 +4,25 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 
-from wgvk.errors import DeviceError, Error, OutOfMemoryError, UnsupportedError
-from wgvk.gpu.commands import Launch
+from wgvk.caches import Cache
+from wgvk.errors import DeviceError, Error, OutOfMemoryError, ShaderError, UnsupportedError
 from wgvk.gpu.context import Context, get_context
-from wgvk.gpu.memory import Allocation
 from wgvk.layout.meta import TensorMeta
 from wgvk.layout.symbolic import Symbols
+from wgvk.ops.registry import OperatorCrashError
 from wgvk.tensor.copy import copy_
-from wgvk.tensor.launch import static_launches
 from wgvk.torch.chains import Chain, Link, fuse, unfused
-from wgvk.torch.plans import Kernel, NeedsContiguous, Plan
-from wgvk.torch.pool import Memory, Pool
+from wgvk.torch.eager_executable import EagerExecutable
+from wgvk.torch.memory import Layouts, Memory
+from wgvk.torch.plans import Kernel, NeedsContiguous, Plan, RuntimeFloat
 from wgvk.torch.tensors import new_tensor
-from wgvk.torch.work import Work
 from wgvk.trees import leaves
 
 _KEPT_PLANS = 4096
-_KEPT_LAUNCHES = 16384
-_BATCH = 24  # launches per submit: the GPU works on these while the host queues the next
+_TRACES_BY_FLOATS = 2  # a fixed float can fuse into a chain, and takes less host time
 _NO_SYMBOLS = Symbols()
 _EXACT, _INTEGERS = frozenset([bool, int, type(None)]), frozenset([int])
 Tensor = torch.Tensor
@@ -38,16 +37,21 @@ class Declined(Exception):
 
 
 class Runtime:
-    """The memory pool and the caches for one context."""
+    """The plans for one context."""
 
     def __init__(self, context: Context) -> None:
-        self.context = context
-        self.plans: dict[Hashable, Plan | Exception] = {}
-        self.fused: dict[tuple[Link, ...], Work | None] = {}
-        self.launches: dict[tuple[object, ...], list[Launch]] = {}
-        self.pool = Pool(context, self.launches.clear)
+        self.context, self.layouts = context, Layouts(context)
+        self.plans = Cache[Hashable, Plan | Exception](_KEPT_PLANS)
+        self._fused = Cache[tuple[Link, ...], EagerExecutable | None](_KEPT_PLANS)
+        self._traces_by_floats = Cache[Hashable, int](_KEPT_PLANS)
 
-    def run(self, kernel: Kernel, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def run(
+        self,
+        kernel: Kernel,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        floats: Symbols = _NO_SYMBOLS,
+    ) -> Any:
         key: list[Any] = [id(kernel.op), torch.get_default_dtype(), *kwargs]
         memories: list[Memory] = []
         queue = self.context.queue
@@ -55,21 +59,26 @@ class Runtime:
             _describe((*args, *kwargs.values()) if kwargs else args, key, memories)
             plan = self.plans.get(described := tuple(key))
             if plan is None:
+                if kernel.takes_runtime_floats and (
+                    call := self._generalised(kernel, args, kwargs)
+                ):
+                    return self.run(kernel, *call)
                 plan = self._trace(described, kernel, args, kwargs, memories)
             if not isinstance(plan, Plan):
-                return self._run_otherwise(plan, kernel, args, kwargs)
+                return self._run_otherwise(plan, kernel, args, kwargs, floats)
 
             first = len(memories)
             memories += map(Memory, plan.layouts)
             if plan.leads:
                 # Allocated now, so that running out of memory raises here and not in a later call.
-                reserved = self._own_memories(plan.work, memories)
-                queue.hold_back(Chain(self._launch_chain, plan, memories, reserved))
+                plan.executable.memory(memories)
+                plan.executable.reserve()
+                queue.hold_back(Chain(self._launch_chain, plan, memories))
             else:
                 chain = queue.held_back
                 has_joined = plan.follows and type(chain) is Chain and chain.extend(plan, memories)
                 if not has_joined:
-                    self._launch(plan.work, memories)
+                    plan.executable.enqueue(plan.executable.memory(memories), floats)
             if not kernel.in_place:
                 if plan.is_single:
                     return new_tensor(memories[first], *plan.tensors[0])
@@ -78,13 +87,8 @@ class Runtime:
             if plan.results:
                 args[0].untyped_storage().memory = memories[first]
             else:
-                memories[0].packed = None
+                memories[0].note_write()
             return args[0]
-
-    def forget(self, allocation: Allocation) -> None:
-        """Drops the launches that keep memory alive which has left the pool."""
-        for key in [key for key in self.launches if allocation in key]:
-            del self.launches[key]
 
     @contextmanager
     def contiguous(self, tensor: Tensor, is_written: bool) -> Iterator[Memory]:
@@ -96,7 +100,7 @@ class Runtime:
             if meta.is_contiguous:
                 yield old
                 return
-            new = Memory(self.pool.layout(TensorMeta(meta.sizes, meta.dtype)))
+            new = Memory(self.layouts.of(TensorMeta(meta.sizes, meta.dtype)))
             copy_(new.as_vtensor(), old.as_vtensor())
             try:
                 storage.memory = new
@@ -106,6 +110,22 @@ class Runtime:
             finally:
                 if old.shared:
                     storage.memory = old
+
+    def _generalised(self, kernel: Kernel, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """The call with run-time floats, if they keep changing, as a learning rate does."""
+        given = {str(at): x for at, x in enumerate(args)} | kwargs
+        floats = {f"float_{key}": x for key, x in given.items() if type(x) is float}
+        if not floats or any(x.dtype is not torch.float32 for x in leaves(given, Tensor)):
+            return None
+        general = [RuntimeFloat(f"float_{k}") if type(x) is float else x for k, x in given.items()]
+        _describe(general, key := [id(kernel.op), *kwargs], [])
+        traces = self._traces_by_floats
+        if traces.keep(tuple(key), traces.get(tuple(key), 0) + 1) <= _TRACES_BY_FLOATS:
+            return None
+        with np.errstate(over="ignore"):
+            bits = np.array([*floats.values()], np.float32).view(np.uint32).tolist()
+        named = dict(zip(kwargs, general[len(args) :], strict=True))
+        return general[: len(args)], named, Symbols(dict(zip(floats, bits, strict=True)))
 
     def _trace(
         self,
@@ -120,86 +140,44 @@ class Runtime:
         slots = [allocations.index(storage.memory.allocation) for storage in storages]
         plan: Plan | Exception
         try:
-            plan = Plan(kernel, args, kwargs, slots, self.pool)
-        except (DeviceError, OutOfMemoryError):
+            plan = Plan(kernel, args, kwargs, slots, self.layouts)
+        except (DeviceError, OutOfMemoryError, OperatorCrashError, ShaderError):
             raise
         except (Error, NeedsContiguous) as error:
             plan = type(error)(*error.args)  # without the traceback, which holds tensors
-        if len(self.plans) >= _KEPT_PLANS:
-            self.launches.clear()
-            self.plans.clear()
-        self.plans[key] = plan
-        return plan
+        return self.plans.keep(key, plan)
 
     def _run_otherwise(
-        self, reason: Exception, kernel: Kernel, args: Sequence[Any], kwargs: dict[str, Any]
+        self,
+        reason: Exception,
+        kernel: Kernel,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        floats: Symbols,
     ) -> Any:
         if not isinstance(reason, NeedsContiguous):
             raise Declined(reason)
         (at,) = reason.args
         with self.contiguous(list(leaves((args, kwargs), Tensor))[at], kernel.in_place):
-            return self.run(kernel, args, kwargs)
+            return self.run(kernel, args, kwargs, floats)
 
     def _launch_chain(self, links: tuple[Link, ...], memories: list[Memory]) -> None:
-        if len(links) == 1:
-            return self._launch(links[0][0].work, memories)
-        if work := self.fused.get(links) or self._fuse(links):
-            return self._launch(work, memories)
-        for step in unfused(links, memories):
-            self._launch(*step)
+        whole = (
+            links[0][0].executable
+            if len(links) == 1
+            else self._fused.get(links) or self._fuse(links)
+        )
+        for executable, own in [(whole, memories)] if whole else unfused(links, memories):
+            executable.enqueue(executable.memory(own))
 
-    def _fuse(self, links: tuple[Link, ...]) -> Work | None:
+    def _fuse(self, links: tuple[Link, ...]) -> EagerExecutable | None:
         """None if together they need more than one kernel can bind."""
-        if len(self.fused) >= _KEPT_PLANS:
-            self.fused.clear()
-        if links not in self.fused:
-            try:
-                self.fused[links] = fuse(links, self.pool)
-            except UnsupportedError:
-                self.fused[links] = None
-        return self.fused[links]
-
-    def _launch(self, work: Work, memories: list[Memory]) -> None:
-        slots = len(memories)
-        if work.own_slots:
-            memories = memories + self._own_memories(work, memories)
-        bound = (work, *[memory.allocation for memory in memories])
-        launches = self.launches.get(bound) or self._bind(bound, work, memories, slots)
-        self.context.queue.enqueue(launches, _BATCH)
-
-    def _own_memories(self, work: Work, memories: list[Memory]) -> list[Memory]:
-        """The scratch and the packed weights that come after the inputs and results."""
-        own = [*map(Memory, work.scratch)]
-        for key, layout, dispatches in work.packed:
-            weight = memories[work.weight]
-            weight.packed = weight.packed or {}
-            own.append((known := weight.packed.get(key)) or Memory(layout))
-            if not known:
-                placed = _by_slot(work, memories + own, len(memories))
-                self.context.queue.enqueue(static_launches(self.context, dispatches, placed))
-                weight.packed[key] = own[-1]
-        return own
-
-    def _bind(
-        self, key: tuple[object, ...], work: Work, memories: Sequence[Memory], slots: int
-    ) -> list[Launch]:
-        if len(self.launches) >= _KEPT_LAUNCHES:
-            self.launches.clear()
-        placed = _by_slot(work, memories, slots)
-        launches = [
-            x for launcher in work.launchers for x in launcher.launches(placed, _NO_SYMBOLS)
-        ]
-        for launcher in work.launchers:
-            launcher.unbind()
-        if all(memory.layout.shelf for memory in memories):  # else it would keep others' alive
-            self.launches[key] = launches
-        return launches
-
-
-def _by_slot(work: Work, memories: Sequence[Memory], slots: int) -> dict[int, Allocation]:
-    """The first `slots` memories are the inputs and the results."""
-    numbered = zip([*range(slots), *work.own_slots], memories, strict=False)
-    return {slot: memory.allocation for slot, memory in numbered}
+        if links in self._fused:
+            return self._fused[links]
+        try:
+            return self._fused.keep(links, fuse(links, self.layouts))
+        except UnsupportedError:
+            return self._fused.keep(links, None)
 
 
 def _describe(args: Sequence[Any], key: list[Any], memories: list[Memory]) -> None:

@@ -10,9 +10,8 @@ import torch
 from wgvk.codegen.operands import Operand, Stored
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.layout.dtypes import ScalarType, convert_dtype
-from wgvk.layout.meta import MAX_BUFFER_RANK, TensorMeta
-from wgvk.tensor.vtensor import cached_meta
-from wgvk.torch.pool import Memory
+from wgvk.layout.meta import MAX_BUFFER_RANK, TensorMeta, cached_meta
+from wgvk.torch.memory import Memory
 
 NAME = "wgvk"
 CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)

@@ -23,7 +23,9 @@ from wgvk.compiler.program import Program
 from wgvk.gpu.context import Context
 
 
-def optimise(program: Program, context: Context, precision: str | None = None) -> Program:
+def optimise(
+    program: Program, context: Context, precision: str | None = None, keeps_schedules: bool = False
+) -> Program:
     """Runs the passes. Their result suits any adapter; `context` only evaluates constants."""
     steps: list[Callable[[Program], Program]] = [
         expand_composites,
@@ -34,7 +36,7 @@ def optimise(program: Program, context: Context, precision: str | None = None) -
         fuse_attention,
         skip_unwritten_keys,
         fuse_rms_norm,
-        partial(fold_constants, context=context),
+        partial(fold_constants, context=context, keeps_schedules=keeps_schedules),
         expand_batch_norm,
         partial(fold_into_weights, halves=precision == "fp16"),
         merge_projections,

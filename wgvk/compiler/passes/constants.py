@@ -1,19 +1,18 @@
 """Computes, once, whatever depends on no input."""
 
-import numpy as np
-
+from wgvk.compiler.compiled import CompiledProgram, Download
 from wgvk.compiler.fusion import Kind, kind_of
-from wgvk.compiler.lowering import lower
 from wgvk.compiler.passes.dead_code import remove_dead_code
 from wgvk.compiler.program import Node, Program, Value
-from wgvk.compiler.residents import Residents
+from wgvk.compiler.weights_and_state import WeightsAndState
 from wgvk.gpu.context import Context
+from wgvk.layout.symbolic import Symbols
 
 # A result that outgrows what it is made from by more than this is cheaper to compute than to keep.
 _MOST_GROWTH_BYTES = 1 << 20
 
 
-def fold_constants(program: Program, context: Context) -> Program:
+def fold_constants(program: Program, context: Context, keeps_schedules: bool) -> Program:
     known, computed = set(program.constants), set[Value]()
     folded, kept = list[Node](), list[Node]()
     for node in program.nodes:
@@ -32,12 +31,14 @@ def fold_constants(program: Program, context: Context) -> Program:
     if wanted:
         part = program.rewritten(folded)
         part.parameters, part.result, part.states, part.updates = {}, wanted, {}, {}
+        part.guards, part.readings = [], {}
         part.precision, part.placements, part.strides = None, None, {}
-        graph = lower(remove_dead_code(part), Residents(context)).graph
-        graph.execute()
-        for value, (_, staging) in zip(wanted, graph.outputs(), strict=True):
-            result.constants[value] = np.empty(tuple(map(int, value.sizes)), value.dtype.numpy)
-            graph.get_staging(staging).read(result.constants[value])
+        memory = WeightsAndState(context, keeps_schedules=keeps_schedules)
+        ticket, outputs = CompiledProgram(remove_dead_code(part), memory).start([], Symbols())
+        ticket.wait()
+        for value, output in zip(wanted, outputs, strict=True):
+            assert isinstance(output, Download)
+            result.constants[value] = output.read()
     return result
 
 

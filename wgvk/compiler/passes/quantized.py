@@ -9,10 +9,7 @@ import numpy as np
 from wgvk.compiler.passes.patterns import RESHAPES, Matcher, rewrite
 from wgvk.compiler.program import Node, Program, Value
 from wgvk.layout.dtypes import Array, ScalarType, convert_dtype, is_bitw8
-from wgvk.tensor.host import to_numpy
-
-# Which argument of these is the weight, and whether it is [k, n].
-_WEIGHTS = {"linear": (1, False), "embedding": (0, False), "mm": (1, True), "addmm": (2, True)}
+from wgvk.runtime.host import to_numpy
 
 
 def pack_weights(program: Program) -> Program:
@@ -20,7 +17,8 @@ def pack_weights(program: Program) -> Program:
 
 
 def _replace(done: dict[Any, Value], node: Node, match: Matcher, result: Program) -> Value | None:
-    at, is_transposed = _WEIGHTS.get(node.builtin_name, (None, False))
+    dims = node.properties.weight_dims
+    at, is_transposed = node.properties.weight if dims else None, dims == "kn"
     if at is None or len(node.args[at].sizes) != 2 or node.args[at].dtype.wgsl != "f32":
         return None
     weight = node.args[at]

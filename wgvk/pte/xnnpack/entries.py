@@ -13,7 +13,7 @@ from wgvk.pte.versions import TOO_NEW
 from wgvk.pte.xnnpack import schema
 from wgvk.pte.xnnpack.blob import Blob
 from wgvk.pte.xnnpack.tensors import Affine, Tensor, plain
-from wgvk.tensor.host import to_numpy
+from wgvk.runtime.host import to_numpy
 
 Float = ScalarType.Float
 # Each datatype's number, and how wgvk holds it. Dynamically quantized tensors (9, 11) stay floats.

@@ -1,5 +1,7 @@
-"""The places where PyTorch's Python code assumes that a device has an allocator."""
+"""Every patch of PyTorch: the places that assume a device written in C++, with an allocator."""
 
+import ctypes
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -8,8 +10,23 @@ import torch
 from wgvk.torch import backend
 from wgvk.torch.tensors import NAME, on_device
 
+_caught = threading.local()
+_raise_pending = ctypes.pythonapi.PyErr_Occurred  # ctypes raises what a call leaves pending
+
+
+class Guard(torch._C._acc.DeviceGuard):
+    """The engine calls this while an error unwinds, and aborts if the call fails because of it."""
+
+    def type_(self) -> Any:
+        try:
+            _raise_pending()
+        except BaseException as error:
+            _caught.error = error
+        return torch._C._autograd.DeviceType.PrivateUse1
+
 
 def register(library: torch.library.Library) -> None:
+    _patch_backward()
     _patch_printing()
     _patch_storages()
     _patch_accelerator()
@@ -26,6 +43,26 @@ def _are_both_plain(a: torch.Tensor, b: torch.Tensor) -> bool:
         type(x) in plain and x.layout is torch.strided and x.device.type in ("cpu", "cuda", NAME)
         for x in (a, b)
     )
+
+
+def _patch_backward() -> None:
+    """Keeps autograd's engine from aborting the process."""
+    autograd: Any = torch.autograd
+    run = autograd._engine_run_backward
+
+    def run_backward(*args: Any, **kwargs: Any) -> Any:
+        _caught.error = None
+        try:
+            # The engine's threads know only the devices of its first run, and abort at exit.
+            with torch.autograd.set_multithreading_enabled(False):
+                return run(*args, **kwargs)
+        except SystemError:
+            error, _caught.error = _caught.error, None
+            if error is None:
+                raise
+        raise error
+
+    autograd._engine_run_backward = run_backward
 
 
 def _patch_printing() -> None:
@@ -58,6 +95,7 @@ def _patch_storages() -> None:
         return _on_device(create(kind, *args))
 
     storages.__new__ = staticmethod(allocate)
+    patch("new", lambda storage: storages(device=storage.device))
     patch("_write_file", lambda storage, *args: storage.cpu()._write_file(*args))
     patch("_set_from_file", read_file)
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.gpu.context import Context, context_or_default
-from wgvk.gpu.memory import Allocation
 from wgvk.gpu.resources import Buffer, Texture, check_usable
 from wgvk.layout.dtypes import ScalarType, ScalarTypeLike, convert_dtype
 from wgvk.layout.meta import UNORM_FORMAT, GPUMemoryLayout, StorageType
+from wgvk.runtime.allocation import Allocation
 from wgvk.tensor.vtensor import make_meta, vTensor
 
 

@@ -1,35 +1,48 @@
 """What the methods of one model share on the GPU: its weights and its state."""
 
+import threading
 from collections.abc import Iterable, Sequence
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-from wgvk.codegen.placement import place
-from wgvk.compiler.program import Program
+from wgvk.compiler.lowering import state_meta
+from wgvk.compiler.program import Program, Value
 from wgvk.files import require_unchanged
+from wgvk.gpu.allocator import Allocator
 from wgvk.gpu.context import Context
-from wgvk.gpu.memory import Allocation
-from wgvk.graph.constants import Constants
+from wgvk.gpu.staging import Staging
 from wgvk.layout.dtypes import Array, ScalarType
+from wgvk.runtime.allocation import Allocation
+from wgvk.runtime.host import HostTensor
+from wgvk.runtime.prepack import Prepacked
 from wgvk.tensor.copy import download, upload
-from wgvk.tensor.host import HostTensor
 from wgvk.tensor.vtensor import vTensor
 
 
-class Residents:
-    """A state is known by the array that holds its first contents."""
+class WeightsAndState:
+    """The GPU memory of one model. Hold `lock` while starting a run or changing a state.
 
-    def __init__(self, context: Context) -> None:
-        self.context = context
-        self.constants = Constants(context)
+    A state is known by the array that holds its first contents.
+
+    Args:
+        weights: Prepacked constants to share with other models.
+        keeps_schedules: Whether schedules go through the cache on disk.
+    """
+
+    def __init__(
+        self, context: Context, weights: Prepacked | None = None, keeps_schedules: bool = False
+    ) -> None:
+        self.context, self.keeps_schedules, self.lock = context, keeps_schedules, threading.RLock()
+        self.weights: Prepacked = WeakValueDictionary() if weights is None else weights
+        self.allocator = Allocator(context.queue, context.traits)
+        self.staging = Staging(context.queue.fence)
         self._states: dict[int, tuple[HostTensor, vTensor]] = {}
 
     def state(self, first: Array, dtype: ScalarType) -> vTensor:
         """The tensor that holds a state."""
         if id(first) not in self._states:
-            meta = place(
-                first.shape, dtype, first.ndim - 1 if first.ndim else None, self.context.traits
-            )
+            meta = state_meta(Value(first.shape, dtype), self.context.traits)
             tensor = vTensor.over(Allocation(self.context, meta), meta)
             require_unchanged(first)
             upload(HostTensor(first, dtype), tensor)

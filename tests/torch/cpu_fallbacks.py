@@ -1,0 +1,2 @@
+LISTED_FOR = "2.16."
+ON_THE_CPU = set()

@@ -1,0 +1,1 @@
+"""Runs a Schedule on any memory: the one executor under graphs, models and the device."""
