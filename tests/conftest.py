@@ -84,6 +84,12 @@ def shader_tools():
 
 
 @pytest.fixture(scope="session", autouse=True)
+def empty_cache_folder(tmp_path_factory):
+    """The user's tunings and schedules are neither read nor replaced."""
+    os.environ["WGVK_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
 def every_rendered_shader_passes_naga_cli(tmp_path_factory):
     """Validates each variant of each template that any test renders."""
     sources, finish = set(), Module.finish

@@ -35,11 +35,10 @@ def test_batch_norm_folds_into_convolution_and_linear():
         nn.Linear(20, 7),
         nn.BatchNorm1d(7),
     ]
-    assert ops(compiled(with_statistics(nn.Sequential(*layers)), randn(2, 3, 4, 4))) == [
-        "conv2d",
-        "view",
-        "linear",
-    ]
+    model = compiled(with_statistics(nn.Sequential(*layers)), randn(2, 3, 4, 4))
+    # A shift is not merged with a bias, which would round differently. It runs in the same kernel.
+    assert ops(model) == ["conv2d", "view", "linear", "add"]
+    assert not any("add" in name for name in launches(model))
 
 
 def test_a_result_that_is_used_twice_or_a_shared_weight_is_not_rescaled():

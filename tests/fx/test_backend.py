@@ -1,27 +1,34 @@
 import copy
+import ctypes
+import gc
 import warnings
+import weakref
+from collections import namedtuple
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
-import wgvk
-from tests.support import Function, assert_matches, launches, randn
-from wgvk.fx import weights
+from tests.support import Function, assert_matches, randn
+from wgvk.fx import segments, weights
+
+Built = namedtuple("Built", "inputs precision kernels compiled")
 
 
 @pytest.fixture(autouse=True)
 def models(monkeypatch):
-    """Every Model that the backend builds: each one uploads its weights."""
+    """Each segment that the backend builds."""
     torch.compiler.reset()
-    built, of = [], wgvk.Model.of
+    built, make = [], segments.CompiledProgram
 
-    def build(*args):
-        built.append(of(*args))
-        return built[-1]
+    def build(program, memory):
+        compiled = make(program, memory)
+        names = [x.name for x in compiled.variants[0].lowered.schedule.dispatches]
+        built.append(Built(len(program.inputs), program.precision, names, weakref.ref(compiled)))
+        return compiled
 
-    monkeypatch.setattr(wgvk.Model, "of", build)
+    monkeypatch.setattr(segments, "CompiledProgram", build)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "wgvk leaves")
         yield built
@@ -55,7 +62,7 @@ def test_weights_go_up_once_and_again_when_they_change(models):
         for _ in range(3):
             assert_matches(compiled(x), module(x))
         assert len(models) == count
-    assert len(models[0].program.inputs) == 1
+    assert models[0].inputs == 1
 
 
 @torch.no_grad()
@@ -120,7 +127,7 @@ def test_gradients_through_attention_and_bags(models):
     with warnings.catch_warnings(action="ignore"):
         got = torch.autograd.grad(torch.compile(loss, backend="wgvk")(x), parameters)
     assert_matches(got, torch.autograd.grad(loss(x), parameters), floor=1)
-    assert any("attention" in launches(model) for model in models)
+    assert any("attention" in model.kernels for model in models)
 
 
 @pytest.mark.parametrize("shared", [False, True])
@@ -134,34 +141,78 @@ def test_changes_that_keep_a_sum_of_the_bits_are_seen(shared):
         layer.weight.data.copy_(change(layer.weight))
 
 
+def through_pointer(tensor):
+    floats = (ctypes.c_float * tensor.numel()).from_address(tensor.data_ptr())
+    return np.ctypeslib.as_array(floats).reshape(tensor.shape)
+
+
 @pytest.mark.parametrize(
-    "share", [torch.Tensor.numpy, np.from_dlpack, lambda w: np.from_dlpack(w.data)]
+    "share", [torch.Tensor.numpy, np.from_dlpack, lambda w: np.from_dlpack(w.data), through_pointer]
 )
 @pytest.mark.parametrize("is_loaded", [False, True])
+@pytest.mark.parametrize("is_shared_first", [False, True])
 @torch.no_grad()
-def test_weights_are_hashed_only_while_numpy_has_them(is_loaded, share, tmp_path, monkeypatch):
-    torch._dynamo.reset()
+def test_a_write_from_outside_pytorch_is_seen(is_shared_first, is_loaded, share, tmp_path):
     layer, x = nn.Linear(8, 4).requires_grad_(False), randn(3, 8)
     torch.save(layer, tmp_path / "layer.pt")
     layer = torch.load(tmp_path / "layer.pt", weights_only=False) if is_loaded else layer
-    compiled, hashed = torch.compile(layer, backend="wgvk"), []
+    compiled, early = torch.compile(layer, backend="wgvk"), is_shared_first and share(layer.weight)
     compiled(x)
-    monkeypatch.setattr(weights, "xxh3_64_intdigest", lambda v: hashed.append(v) or hash(bytes(v)))
-    compiled(x)
-    assert not hashed
-    array = share(layer.weight)
+    array = early if is_shared_first else share(layer.weight)
     for step in range(3):
         array[1, 2] = step
         for _ in range(2):
             assert_matches(compiled(x), layer(x))
 
 
-def test_weights_that_need_a_gradient_are_hashed_once(monkeypatch):
+@torch.no_grad()
+def test_frozen_weights_are_not_read_again(monkeypatch):
     layer, x = nn.Linear(8, 4), randn(3, 8)
-    compiled = torch.compile(layer, backend="wgvk")
+    compiled = torch.compile(layer, backend="wgvk", options={"freeze": True})
     compiled(x)
-    monkeypatch.delattr(weights, "xxh3_64_intdigest")
-    assert_matches(compiled(x).detach(), layer(x).detach())
+    with monkeypatch.context() as patch:
+        patch.delattr(weights, "xxh3_128_digest")
+        assert_matches(compiled(x), layer(x))
+    layer.weight = nn.Parameter(randn(4, 8))  # another tensor is still noticed
+    assert_matches(compiled(x), layer(x))
+
+
+def test_an_unknown_option_is_named():
+    with pytest.raises(Exception, match="context, freeze and precision, not frozen"):
+        torch.compile(torch.relu, backend="wgvk", options={"frozen": True})(randn(2))
+
+
+@torch.no_grad()
+def test_weights_are_shared_between_shapes_and_freed_with_the_module(models):
+    layer = nn.Linear(64, 48)
+    compiled = torch.compile(layer, backend="wgvk", dynamic=False)
+    for rows in (40, 41, 42):
+        assert_matches(compiled(randn(rows, 64)), layer(randn(rows, 64)))
+    held = [set(x.compiled().variants[0].executable.weights.values()) for x in models]
+    assert len(held) == 3 and held[0] == held[1] == held[2]
+    memory = list(map(weakref.ref, held[0]))
+    del layer, compiled, held
+    gc.collect()
+    assert not any(x() for x in memory) and not any(x.compiled() for x in models)
+
+
+@torch.no_grad()
+def test_results_keep_pytorchs_strides_and_aliasing():
+    conv = nn.Conv2d(3, 4, 3).to(memory_format=torch.channels_last)
+
+    def function(x):
+        y = conv(x)
+        row = y[1]
+        torch._dynamo.graph_break()
+        y.mul_(2)
+        return y, row, y.transpose(1, 3).sin()
+
+    x = randn(2, 3, 5, 6).contiguous(memory_format=torch.channels_last)
+    with warnings.catch_warnings(action="ignore"):
+        got, want = torch.compile(function, backend="wgvk")(x), function(x)
+    assert_matches(got, want)
+    assert [y.stride() for y in got] == [y.stride() for y in want]
+    assert got[0].untyped_storage().data_ptr() == got[1].untyped_storage().data_ptr()
 
 
 @pytest.mark.parametrize("kind", ["plain", "numpy", "inference"])

@@ -140,6 +140,26 @@ def test_map_keeps_state_in_order(context):
     assert_matches([r["rows"] for r in results], [torch.tensor(TABLE[:1] + n) for n in range(3)])
 
 
+def test_an_abandoned_map_leaves_the_state_at_its_last_result(context):
+    model = lookup(context, counts=True)
+    list(itertools.islice(model.map(itertools.repeat(ids(1))), 3))
+    assert_matches(model(ids(1))["rows"], torch.tensor(TABLE[:1] + 3))
+
+
+def test_each_thread_gets_its_own_errors_and_results(context):
+    model = lookup(context)
+
+    def call(count):
+        if count % 3:
+            return np.array_equal(model(ids(count))["rows"], TABLE[ids(count)])
+        with pytest.raises(IndexError):
+            model(ids(count) + 9)
+        return True
+
+    with ThreadPoolExecutor(6) as pool:
+        assert all(pool.map(call, [*range(1, 40)] * 4))
+
+
 def product(context, m=70):
     program = wgvk.Program()
     y = program.call(

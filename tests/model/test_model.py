@@ -132,6 +132,14 @@ def test_closing_and_dropping_free_the_memory(context):
         gc.enable()
 
 
+def test_a_closed_model_keeps_no_weights_on_the_host(context):
+    model = build(context)
+    arrays = list(map(weakref.ref, model.program.constants.values()))
+    model.close()
+    gc.collect()
+    assert arrays and not any(array() is not None for array in arrays)
+
+
 def test_a_program_without_inputs_and_with_its_own_copy_of_the_weights():
     program, data = wgvk.Program(), np.float32([1, -2])
     program.output(program.call("aten.relu", data))

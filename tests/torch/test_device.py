@@ -18,8 +18,9 @@ from torch import nn
 
 import wgvk
 from tests.support import Function, assert_matches, get_test_context, randn, spoil
+from wgvk.fx.versions import relying_on_torch
 from wgvk.gpu.allocator import Allocator
-from wgvk.gpu.staging import Staging
+from wgvk.gpu.staging import Staging, Transfer
 
 
 def on_both(function, *inputs):
@@ -76,6 +77,32 @@ def test_views_alias_and_are_written_through(any_class):
 def test_an_elementwise_result_keeps_its_input_order():
     got, want = on_both(lambda x: [x.permute(2, 0, 1).sin() + 1], randn(3, 4, 5))
     assert got[0].stride() == want[0].stride()
+
+
+@pytest.mark.parametrize("is_weight_too", [False, True])
+@torch.no_grad()
+def test_channels_last_is_kept_where_pytorch_keeps_it(is_weight_too, any_class):
+    def function(x, weight):
+        y = F.batch_norm(F.conv2d(x, weight), x.new_zeros(6), x.new_ones(6)).relu()
+        pooled = F.max_pool2d(y, 2), F.avg_pool2d(y, 2), F.adaptive_avg_pool2d(y, 2)
+        others = F.interpolate(y, scale_factor=2), torch.cat([y, y], 1), y.softmax(1), y.sum(0)
+        return [y, y.permute(0, 2, 3, 1).view(-1, 6), *pooled, *others]
+
+    x, weight = randn(2, 3, 6, 7).contiguous(memory_format=torch.channels_last), randn(6, 3, 3, 3)
+    if is_weight_too:
+        weight = weight.contiguous(memory_format=torch.channels_last)
+    got, want = on_both(function, x, weight)
+    assert [y.stride() for y in got] == [y.stride() for y in want]
+
+
+def test_views_follow_a_storage_that_grows():
+    def function(x):
+        view = x[:4]
+        x.resize_(16)[2:].fill_(5)
+        return [view, x]
+
+    on_both(function, randn(8))
+    assert torch.ones(4, device="wgvk").untyped_storage().new().nbytes() == 0
 
 
 def test_factories_items_and_out():
@@ -346,8 +373,8 @@ def test_a_model_takes_and_returns_these_tensors(context, monkeypatch):
     model = wgvk.compile(module, (randn(3, 5), randn(5, 2)), context=context)
     x, y = randn(5, 3).to("wgvk").t(), (randn(5, 4).to("wgvk") + 0)[:, ::2]
     with monkeypatch.context() as patch:
-        for method in ("send", "fetch"):
-            patch.delattr(Staging, method)
+        patch.delattr(Staging, "send")
+        patch.delattr(Transfer, "read")
         got = model(x, y)
     host = randn(5, 3).t()
     assert_matches([t.cpu() for t in (*got, x)], [*module(host, randn(5, 4)[:, ::2]), host])
@@ -367,7 +394,7 @@ def queued_kernels(monkeypatch):
     encode = queue._encode
     monkeypatch.setattr(
         queue,
-        "encode",
+        "_encode",
         lambda c: names.extend(x.name for x in c if hasattr(x, "name")) or encode(c),
     )
     return names
@@ -539,3 +566,47 @@ def test_a_bad_mask_changes_no_element_and_a_pending_error_drops_no_write():
         y[torch.tensor([2], device="wgvk")] = 7
         x.cpu()
     assert (x.tolist(), y.tolist()) == ([9, 2, 3, 4], [1, 2, 7, 4])
+
+
+def test_a_bad_index_is_raised_where_its_result_is_read():
+    table, bad = torch.arange(4.0).to("wgvk"), torch.tensor([99]).to("wgvk")
+    with ThreadPoolExecutor(1) as other:
+        y = table[bad]
+        assert other.submit(lambda: (table * 2).tolist()).result() == [0, 2, 4, 6]
+        with pytest.raises(IndexError):
+            y.cpu()
+        y = table[bad] + 1
+        with pytest.raises(IndexError):
+            other.submit(y.cpu).result()
+
+
+def test_changing_floats_trace_nothing_more(monkeypatch):
+    def train(device, steps):
+        weight = nn.Parameter(randn(5, 7).to(device))
+        optimiser = torch.optim.AdamW([weight], lr=0.1)
+        schedule = torch.optim.lr_scheduler.ExponentialLR(optimiser, 0.9)
+        for step in range(steps):
+            weight.grad = randn(5, 7, seed=step).to(device)
+            optimiser.step()
+            schedule.step()
+        return weight.detach().cpu()
+
+    train("wgvk", 6)
+    monkeypatch.delattr("wgvk.torch.runtime.Runtime._trace")
+    assert_matches(train("wgvk", 30), train("cpu", 30))
+
+
+def test_a_bug_in_an_operator_is_not_hidden_by_the_cpu(monkeypatch):
+    torch.wgvk.set_strict(False)
+    monkeypatch.setattr("wgvk.ops.scan.KernelResult", None)
+    with pytest.raises(wgvk.Error, match=r"cumsum.*NoneType"):
+        torch.ones(3, 17, device="wgvk").cumsum(1)
+
+
+@pytest.mark.parametrize(("version", "age"), [("2.99.0", "new"), ("2.4.1+cpu", "old")])
+def test_an_untested_torch_is_named(version, age, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", version)
+    with pytest.warns(UserWarning, match=f"may be too {age}"), relying_on_torch("the device"):
+        pass
+    with pytest.raises(wgvk.Error, match=f"is too {age}"), relying_on_torch("the device"):
+        _ = torch.a_name_that_has_gone

@@ -9,6 +9,7 @@ import os
 import pickle
 import sys
 import zlib
+from enum import Enum
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -21,22 +22,12 @@ from wgvk.compiler.program import Program
 from wgvk.compiler.serial import dump_program
 from wgvk.errors import Error
 from wgvk.files import cache_folder, replacing
-from wgvk.layout.symbolic import Symbols
+from wgvk.layout.symbolic import Expr, Symbols
 from wgvk.ops.registry import get_operator
 from wgvk.ops.tracing import Tracer
 
 _KEPT_FILES = 256
-_DATA = {"Lowered", "Step", "Fused", "_Slot", "Schedule", "Dispatch", "Window", "Cost", "Shader"}
-_DATA |= {
-    "BindingType",
-    "Fault",
-    "TensorMeta",
-    "StorageType",
-    "ScalarType",
-    "Expr",
-    "Atom",
-    "range",
-}
+_DATA = (tuple, range, Enum, Expr, Error)  # and dataclasses
 
 
 def lower_or_recall(program: Program, tracer: Tracer, symbols: Symbols) -> Lowered:
@@ -83,6 +74,8 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         is_ours = module.startswith("wgvk.") or module == "builtins"
         found = getattr(sys.modules.get(module), name, None) if is_ours else None
-        if isinstance(found, type) and (name in _DATA or issubclass(found, Error)):
+        if isinstance(found, type) and (
+            issubclass(found, _DATA) or dataclasses.is_dataclass(found)
+        ):
             return found
         raise pickle.UnpicklingError(f"{module}.{name} is no part of a schedule")

@@ -15,6 +15,7 @@ from wgvk.layout.dtypes import ScalarType, convert_dtype
 from wgvk.layout.meta import MAX_BUFFER_RANK
 from wgvk.layout.symbolic import symbol
 from wgvk.ops.promotion import rounded
+from wgvk.torch.dim_orders import dim_orders
 from wgvk.torch.eager_executable import EagerExecutable
 from wgvk.torch.memory import Layout, Layouts
 from wgvk.torch.tensors import (
@@ -109,11 +110,12 @@ class Plan:
         self.is_single = isinstance(returned, Operand)
         self.results: list[Result | None] = []
         values = returned if isinstance(returned, tuple | list) else [returned]
+        orders = [] if kernel.in_place else dim_orders(kernel.op, args, kwargs, values)
         self.executable = EagerExecutable(
             layouts,
             len(self.inputs) + len(values),
             next((x.slot for x in self.inputs if x.is_constant), 0),
-            lambda builder: self._build(builder, first, values),
+            lambda builder: self._build(builder, first, values, orders),
         )
         made = [result for result in self.results if result]
         self.tensors, self.layouts = [x[1:] for x in made], [x.layout for x in made]
@@ -158,17 +160,18 @@ class Plan:
         if {y.dtype for y in leaves(returned, Operand)} & ({ScalarType.Float} - known):
             raise ArgumentTypeError("wgvk promotes integers to float32, which is not the default")
 
-    def _build(self, builder: Builder, first: Any, values: Sequence[Any]) -> None:
+    def _build(
+        self, builder: Builder, first: Any, values: Sequence[Any], orders: Sequence[Sequence[int]]
+    ) -> None:
         self.results = []
         if self._kernel.in_place:
             return self._store_in_place(builder, first, values[0], self.name)
-        like = self._tensors if torch.Tag.pointwise in self._kernel.op.tags else []
         pairs = []
-        for value in values:
+        for value, order in zip(values, orders, strict=True):
             if value is None:
                 self.results.append(None)
             else:
-                pairs.append(self._add_result(value, _order_like(value, like)))
+                pairs.append(self._add_result(value, order))
         builder.assign_all(pairs, set(), self.name)
 
     def _add_result(self, value: Operand, order: Sequence[int]) -> tuple[Stored, Operand]:
@@ -206,12 +209,3 @@ class Plan:
             builder.assign_all([(base, value.permute(*order).reshape(*base.sizes))], {0}, name)
         else:  # no kernel can read and write one buffer, and a new one spares a copy back
             builder.assign_all([self._add_result(value.to(dest.dtype), order)], set(), name)
-
-
-def _order_like(value: Operand, inputs: Sequence[torch.Tensor]) -> Sequence[int]:
-    """An elementwise result's dims lie in the order of its first input's, as `view` may expect."""
-    for x in inputs:
-        if x.shape == value.sizes and 0 not in x.stride():
-            like = torch.empty_like(torch.empty_strided(x.shape, x.stride(), device="meta"))
-            return memory_order(like.shape, like.stride()) or range(value.rank)
-    return range(value.rank)
