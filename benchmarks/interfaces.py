@@ -27,7 +27,9 @@ def main():
     want, static = module(ids), wgvk.compile(module, (ids,))
     time_call("compile, 128 tokens, NumPy", static, ids.numpy(), want)
     time_call("compile, 128 tokens, torch", static, ids, want)
-    time_call("torch.compile, 128 tokens", torch.compile(module, backend="wgvk"), ids, want)
+    for label, options in ("torch.compile", {}), ("torch.compile, frozen", {"freeze": True}):
+        compiled = torch.compile(module, backend="wgvk", options=options)
+        time_call(f"{label}, 128 tokens", compiled, ids, want)
 
     sizes = (torch.export.Dim("batch", max=32), torch.export.Dim("length", max=512))
     dynamic = wgvk.compile(module, (ids,), dynamic_shapes=(sizes,))

@@ -23,6 +23,7 @@ from benchmarks.timing import median_ms, relative_error
 MODELS = ["mobilenet_v2", "resnet50", "resnet50_b32", "vit_b16", "minilm"]
 DEFAULT_WORKLOADS = [*MODELS, *(f"{name}:fp16" for name in MODELS), "add_4kb", "add_64mb"]
 DEFAULT_WORKLOADS += ["matmul_x1", "matmul_x17", "resnet50:cold"]
+CACHE_VARIABLES = ["__GL_SHADER_DISK_CACHE_PATH", "MESA_SHADER_CACHE_DIR", "WGVK_CACHE"]
 PEERS = ["onnxruntime", "ncnn"]
 LARGEST_ERROR = 2e-2  # beyond this a result is wrong, whatever the precision
 
@@ -69,7 +70,7 @@ def rows_for(folder, runtimes):
     if not folder.name.endswith(":cold"):
         yield folder.name, {name: in_own_process("measure", folder, name) for name in runtimes}
         return
-    caches = dict.fromkeys(["__GL_SHADER_DISK_CACHE_PATH", "MESA_SHADER_CACHE_DIR"], str(folder))
+    caches = dict.fromkeys(CACHE_VARIABLES, str(folder))
     for state in ("empty", "filled"):
         results = {name: in_own_process("measure", folder, name, **caches) for name in runtimes}
         yield f"{folder.name}, cache {state}", results

@@ -47,31 +47,30 @@ def convert_torch(module, inputs, folder, half):
     torch.save(module, folder / "module.pt")
 
 
-def load_torch(way, folder, inputs, half):
-    """Through `torch.compile`, on wgvk's device, or as a CUDA graph without TF32."""
+def load_torch(device, folder, inputs, half, options=None):
+    """Eagerly on wgvk's device, through `torch.compile` if it has `options`, or as a CUDA graph."""
     import torch
 
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)  # idle threads of PyTorch's would spin beside the measurement
     module = torch.load(folder / "module.pt", weights_only=False)
-    if way == "compile":
-        module = torch.compile(
-            module, backend="wgvk", options={"precision": "fp16" if half else None}
-        )
-        return lambda *arrays: module(*map(torch.from_numpy, arrays)).numpy()
-    if way == "wgvk":
+    if device == "wgvk":
         import wgvk.torch  # noqa: F401
+    if options is not None:
+        options = options | {"precision": "fp16" if half else None}
+        module = torch.compile(module.to(device), backend="wgvk", options=options)
+        return lambda *xs: module(*(torch.from_numpy(x).to(device) for x in xs)).cpu().numpy()
     dtype = torch.half if half else torch.float
-    module.to(way, dtype)
+    module.to(device, dtype)
 
     def run(*tensors):
         return module(*(x.to(dtype) if x.is_floating_point() else x for x in tensors)).float()
 
     @torch.inference_mode()
     def run_eagerly(*arrays):
-        return run(*(torch.from_numpy(x).to(way) for x in arrays)).cpu().numpy()
+        return run(*(torch.from_numpy(x).to(device) for x in arrays)).cpu().numpy()
 
-    if way == "wgvk":
+    if device == "wgvk":
         return run_eagerly
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
     if half:
@@ -183,7 +182,9 @@ RUNTIMES = {
     "wgvk": (convert_wgvk, partial(load_file, "model.wgvk")),
     "wgvk-out": (convert_wgvk, load_with_out),
     "wgvk-pte": (convert_pte, partial(load_file, "model.pte")),
-    "wgvk-torch.compile": (convert_torch, partial(load_torch, "compile")),
+    "wgvk-torch.compile": (convert_torch, partial(load_torch, "cpu", options={})),
+    "wgvk-frozen": (convert_torch, partial(load_torch, "cpu", options={"freeze": True})),
+    "wgvk-device-compile": (convert_torch, partial(load_torch, "wgvk", options={})),
     "wgvk-eager": (convert_torch, partial(load_torch, "wgvk")),
     "onnxruntime": (convert_onnxruntime, load_onnxruntime),
     "onnxruntime-run": (convert_onnxruntime, partial(load_onnxruntime, captured=False)),

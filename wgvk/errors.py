@@ -1,5 +1,7 @@
 """Every error that wgvk raises on purpose. Each is also the built-in that fits."""
 
+from collections.abc import Iterable
+
 
 class Error(Exception):
     """Base class of wgvk's errors."""
@@ -29,6 +31,14 @@ class OutOfMemoryError(Error, MemoryError):
 
 class UnsupportedError(Error, NotImplementedError):
     """The request is valid, and wgvk or the adapter cannot carry it out."""
+
+
+class DynamicSizeError(UnsupportedError):
+    """A size is dynamic where it has to be fixed. `symbols` names what it depends on."""
+
+    def __init__(self, message: str, symbols: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.symbols = sorted(symbols)
 
 
 class Float64Error(UnsupportedError):

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeAlias, overload
 
-from wgvk.errors import UnsupportedError
+from wgvk.errors import DynamicSizeError
 
 _Terms: TypeAlias = "dict[tuple[Atom, ...], int]"
 
@@ -124,7 +124,7 @@ class Expr:
         return self > 0 or self < 0
 
     def __index__(self) -> int:
-        raise UnsupportedError(f"the size {self} is dynamic, and a fixed one is needed here")
+        raise too_dynamic(f"the size {self} is dynamic, and a fixed one is needed here", self)
 
     @cached_property
     def _text(self) -> str:
@@ -207,6 +207,11 @@ def symbols_in(size: Size) -> set[Atom]:
     return {a for a in atoms if a.kind == "symbol"}.union(
         *(symbols_in(arg) for atom in atoms for arg in atom.args)
     )
+
+
+def too_dynamic(message: str, *sizes: Size) -> DynamicSizeError:
+    """The error for what cannot be done unless one of these sizes is fixed."""
+    return DynamicSizeError(message, {x.text for size in sizes for x in symbols_in(size)})
 
 
 def surely_less(a: Size, b: Size) -> bool:
@@ -315,7 +320,7 @@ def _decide_less(a: Size, b: Size) -> bool:
         return True
     if surely_less(b, a + 1):
         return False
-    raise UnsupportedError(f"whether {a} < {b} depends on a dynamic size; narrow its range")
+    raise too_dynamic(f"whether {a} < {b} depends on a dynamic size; narrow its range", a, b)
 
 
 def _largest(size: Size) -> Size:

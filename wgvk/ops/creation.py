@@ -10,7 +10,7 @@ from wgvk.codegen.operands import IndexValue, Operand
 from wgvk.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_at_most
-from wgvk.layout.symbolic import Expr, Size, bounds, ceil_div
+from wgvk.layout.symbolic import Expr, Size, bounds, ceil_div, too_dynamic
 from wgvk.ops.pointwise import add, ge, le, mul, where
 from wgvk.ops.promotion import (
     OperandLike,
@@ -133,8 +133,8 @@ def _count_steps(start: Scalar, end: Scalar, step: Scalar) -> Size:
         span = last - first if stride > 0 else first - last
         require_at_most(0, span, message)
         return ceil_div(span, stride if stride > 0 else -stride)
-    if any(isinstance(number, Expr) for number in numbers):
-        raise UnsupportedError(f"{message}: with a dynamic size, all three must be whole numbers")
+    if sizes := [number for number in numbers if isinstance(number, Expr)]:
+        raise too_dynamic(f"{message}: with a dynamic size, all three must be whole", *sizes)
     if (steps := (float(end) - float(start)) / float(step)) < 0:
         raise ArgumentError(message)
     return math.ceil(steps)

@@ -82,7 +82,8 @@ class Operator:
         try:
             return self.function(*args)
         except Error as error:
-            raise type(error)(f"{self.name}: {error}") from None
+            error.args = (f"{self.name}: {error}",)
+            raise
         except (TypeError, AttributeError) as error:
             given = ", ".join(map("{}={!r}".format, self.signature.parameters, args))
             raise OperatorCrashError(f"{self.name} cannot take ({given}): {error}") from error

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from wgvk.compiler.program import LARGEST_READING, Program, Reading, Value
-from wgvk.errors import FileError, UnsupportedError
+from wgvk.errors import DynamicSizeError, FileError, UnsupportedError
 from wgvk.layout.dtypes import Array, ScalarType, dtype_numbered
 from wgvk.layout.symbolic import Expr, Size, symbols_in
 from wgvk.ops.executorch.caches import positions
@@ -53,8 +53,8 @@ class Calls:
         known = len(self.program.guards)
         try:
             result = self.program.call(name, *args, source=self.source)
-        except UnsupportedError as error:
-            self.dims.fix_any_in(str(error))
+        except DynamicSizeError as error:
+            self.dims.fix_one_of(error.symbols)
             raise
         self.dims.learn_from(self.program.guards[known:])
         base = self.program.nodes[-1].base_name

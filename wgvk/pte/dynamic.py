@@ -4,7 +4,6 @@ A file marks whole tensors as dynamic. So each dim starts as a symbol of its own
 starts again whenever an operator shows that one is fixed, or equal to another.
 """
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations, product
 
@@ -66,10 +65,10 @@ class Dims:
             self._known |= facts
             raise Restart
 
-    def fix_any_in(self, message: str) -> None:
-        """Fixes a size that an operator has complained of."""
-        for name in (word for word in re.findall(r"\w+", message) if word in self._bounds):
-            if name not in self._known:
+    def fix_one_of(self, names: Iterable[str]) -> None:
+        """Fixes a size that an operator cannot take as a dynamic one."""
+        for name in names:
+            if name in self._bounds and name not in self._known:
                 self._known[name] = self._bounds[name]
                 raise Restart
 
