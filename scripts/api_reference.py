@@ -74,7 +74,8 @@ def table(owner):
 
 
 def errors():
-    kinds = (x for x in vars(wgvk.errors).values() if inspect.isclass(x) and x is not wgvk.Error)
+    kinds = (x for x in vars(wgvk.errors).values() if inspect.isclass(x))
+    kinds = (x for x in kinds if issubclass(x, wgvk.Error) and x is not wgvk.Error)
     rows = (
         f"| `{x.__name__}` | `{next(b for b in x.__mro__ if not is_ours(b)).__name__}` "
         f"| {summary(x)} |\n"

@@ -35,9 +35,9 @@ if [ "$extra" = test ]; then
     command -v glslangValidator >/dev/null || apt_install glslang-tools
     [ -e /usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json ] ||
         apt_install vulkan-validationlayers
-    if [ ! -x "$2/bin/naga" ]; then
-        echo "Building naga-cli 29 into $2"
-        if ! cargo install -q naga-cli --version '^29' --locked --root "$2"; then
+    if ! "$2/bin/naga" --version 2>/dev/null | grep -q '^30\.'; then
+        echo "Building naga-cli 30 into $2"
+        if ! cargo install -q naga-cli --version '^30' --locked --root "$2"; then
             echo "naga-cli could not be built, so the tests that need it will be skipped" >&2
             [ -z "${CI:-}" ]
         fi

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import platformdirs
@@ -16,7 +16,7 @@ import platformdirs
 from wgvk.errors import AccessError, ArgumentTypeError, FileError, MissingFileError
 from wgvk.layout.dtypes import Array
 
-FilePath: TypeAlias = str | os.PathLike[str]
+type FilePath = str | os.PathLike[str]
 
 
 class _Mapping(mmap.mmap):

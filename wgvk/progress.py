@@ -3,13 +3,11 @@
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
-_Item = TypeVar("_Item")
 _QUIET_SECONDS = 2.0
 
 
-def tracked(items: Sequence[_Item], description: str) -> Iterator[_Item]:
+def tracked[Item](items: Sequence[Item], description: str) -> Iterator[Item]:
     """The items. Once they have taken a while, the rest get a bar, which goes when it is done."""
     start = time.monotonic()
     for done, item in enumerate(items):

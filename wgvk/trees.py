@@ -3,9 +3,7 @@
 from collections import namedtuple
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any, TypeVar
-
-_Leaf = TypeVar("_Leaf")
+from typing import Any
 
 
 class Fields(dict[str, Any]):
@@ -49,7 +47,7 @@ def flat(tree: Any) -> Iterator[Any]:
         yield tree
 
 
-def leaves(tree: Any, kind: type[_Leaf]) -> Iterator[_Leaf]:
+def leaves[Leaf](tree: Any, kind: type[Leaf]) -> Iterator[Leaf]:
     """The leaves of type `kind`, in order."""
     if isinstance(tree, kind):
         yield tree
@@ -58,7 +56,7 @@ def leaves(tree: Any, kind: type[_Leaf]) -> Iterator[_Leaf]:
             yield from leaves(child, kind)
 
 
-def map_leaves(function: Callable[[_Leaf], Any], tree: Any, kind: type[_Leaf]) -> Any:
+def map_leaves[Leaf](function: Callable[[Leaf], Any], tree: Any, kind: type[Leaf]) -> Any:
     """The same nest with `function` applied to each leaf of type `kind`."""
     if isinstance(tree, kind):
         return function(tree)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from wgvk.codegen import int64_emulation, templates
 from wgvk.codegen.access import define_loads, define_stores, moves_whole_groups
@@ -31,7 +31,6 @@ from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.meta import MAX_BUFFER_RANK, TensorMeta
 from wgvk.layout.symbolic import Size, Symbols, bounds, ceil_div, is_less, surely_less
 
-_Schedule = TypeVar("_Schedule", bound=tuple[int, ...])
 _MANY = 32  # what a schedule for many rows is tuned to, if the example has fewer
 
 
@@ -119,7 +118,7 @@ class Builder:
             )
             self.assign(target, temporary)
 
-    def choose(self, problem: str, schedules: Sequence[_Schedule]) -> _Schedule:
+    def choose[T: tuple[int, ...]](self, problem: str, schedules: Sequence[T]) -> T:
         """The first of `schedules`, unless `wgvk tune` has found another to be faster."""
         self.schedule.choices[problem] = schedules
         tuned = self.traits.tunings.get(problem)

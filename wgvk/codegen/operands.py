@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from wgvk.errors import ArgumentError
 from wgvk.layout.dtypes import ScalarType
@@ -30,8 +30,8 @@ from wgvk.layout.symbolic import (
 if TYPE_CHECKING:
     from wgvk.codegen.builder import Builder
 
-Number: TypeAlias = bool | int | float
-IndexMap: TypeAlias = Callable[[Sizes], Sequence[Size]]
+type Number = bool | int | float
+type IndexMap = Callable[[Sizes], Sequence[Size]]
 
 
 class Operand:

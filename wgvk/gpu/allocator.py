@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from heapq import heappop, heappush
-from typing import ClassVar, NamedTuple, Protocol, TypeVar
+from typing import ClassVar, NamedTuple, Protocol
 
 from wgvk.errors import OutOfMemoryError
 from wgvk.gpu.adapter import Traits
@@ -18,7 +18,6 @@ from wgvk.gpu.resources import Buffer, Texture, create_buffer, create_texture
 from wgvk.layout.meta import StorageType, TensorMeta
 from wgvk.layout.symbolic import Symbols
 
-_Key = TypeVar("_Key")
 _MAX_ELEMENTS = 1 << 31  # kernels index in 32 bits
 _SPARE_BYTES = 256 << 20
 _SPARE_FACTOR = 3  # times the most that has been in use
@@ -75,7 +74,7 @@ def check_limits(meta: TensorMeta, traits: Traits) -> Room:
     raise OutOfMemoryError(f"a {meta.dtype} tensor of sizes {list(meta.sizes)} {problem}")
 
 
-def best_fit(free: Iterable[tuple[_Key, Room]], need: Room) -> _Key | None:
+def best_fit[Key](free: Iterable[tuple[Key, Room]], need: Room) -> Key | None:
     """The room that a tensor adds least to, unless memory of its own would cost less."""
     best, least = None, (need.nbytes, 0)
     for key, room in free:

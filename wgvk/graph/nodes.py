@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from wgvk.codegen.schedule import Schedule
 from wgvk.graph.tensors import Graph
@@ -17,7 +17,7 @@ from wgvk.tensor.vtensor import vTensor
 from wgvk.trees import leaves, map_leaves
 
 _Tensor: Any = vTensor | TensorRef
-ResizeFunction: TypeAlias = Callable[[Any, Sequence[Any], Sequence[ValueRef]], None]
+type ResizeFunction = Callable[[Any, Sequence[Any], Sequence[ValueRef]], None]
 
 
 class ExecuteNode:

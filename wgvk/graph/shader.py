@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -23,8 +23,8 @@ from wgvk.layout.dtypes import Array, ScalarType
 from wgvk.layout.meta import MAX_BUFFER_RANK, TensorMeta
 from wgvk.runtime.allocation import Allocation
 
-Parameters: TypeAlias = bytes | Array
-Argument: TypeAlias = "ValueRef | Parameters | Callable[[Graph], Parameters]"
+type Parameters = bytes | Array
+type Argument = ValueRef | Parameters | Callable[[Graph], Parameters]
 
 
 class ShaderNode(ExecuteNode):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable
 from enum import IntEnum
-from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 
@@ -18,9 +18,8 @@ from wgvk.runtime.prepack import TensorRef
 from wgvk.tensor.staging_buffer import StagingBuffer
 from wgvk.tensor.vtensor import vTensor
 
-ValueRef: TypeAlias = int
+ValueRef = int
 kDummyValueRef: ValueRef = -1
-_T = TypeVar("_T")
 _INT32 = range(-(1 << 31), 1 << 31)
 
 
@@ -61,10 +60,10 @@ def _python_scalar(value: Any) -> tuple[type, Any]:
     raise ArgumentTypeError(f"a scalar is an int, a float or a bool, not {value!r}")
 
 
-_Method: TypeAlias = "Callable[[ValueTable, ValueRef], _T]"
+type _Method[T] = Callable[[ValueTable, ValueRef], T]
 
 
-def _documented(method: _Method[_T], doc: str) -> _Method[_T]:
+def _documented[T](method: _Method[T], doc: str) -> _Method[T]:
     method.__doc__ = doc
     return method
 

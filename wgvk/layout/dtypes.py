@@ -1,7 +1,7 @@
 """Element types, and how each is stored."""
 
 from enum import IntEnum
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -89,7 +89,7 @@ _BY_NUMPY = {row.numpy: dtype for dtype, row in _FORMATS.items() if row.numpy.na
 _BY_NUMBER = dict(enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32"]))
 _BY_NUMBER |= {7: "float64", 11: "bool", 12: "int8", 13: "uint8", 14: "int32", 15: "bfloat16"}
 
-ScalarTypeLike: TypeAlias = Any  # a ScalarType, a NumPy or torch dtype, or a name
+type ScalarTypeLike = Any  # a ScalarType, a NumPy or torch dtype, or a name
 
 
 def convert_dtype(dtype: ScalarTypeLike) -> ScalarType:

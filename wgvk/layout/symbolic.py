@@ -10,11 +10,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
-from typing import NamedTuple, TypeAlias, overload
+from typing import NamedTuple, overload
 
 from wgvk.errors import DynamicSizeError
 
-_Terms: TypeAlias = "dict[tuple[Atom, ...], int]"
+type _Terms = dict[tuple[Atom, ...], int]
 
 
 class Atom(NamedTuple):
@@ -140,8 +140,8 @@ class Expr:
         return self._text
 
 
-Size: TypeAlias = int | Expr
-Sizes: TypeAlias = tuple[Size, ...]
+type Size = int | Expr
+type Sizes = tuple[Size, ...]
 
 
 class Symbols:

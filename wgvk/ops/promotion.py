@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import TypeAlias
 
 import numpy as np
 
@@ -12,8 +11,8 @@ from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_at_most, require_equal
 from wgvk.layout.symbolic import Expr, Size, Sizes, bounds, substitute, symbol, symbols_in
 
-Scalar: TypeAlias = Number | Expr
-OperandLike: TypeAlias = Operand | Scalar
+type Scalar = Number | Expr
+type OperandLike = Operand | Scalar
 _DIGIT = 1 << 24  # which a float32 holds exactly
 
 

@@ -1,7 +1,6 @@
 """Sums, products, means, extremes and truth along dims."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 from wgvk.codegen.operands import IndexValue, Operand
 from wgvk.errors import ArgumentError, OutOfRangeError
@@ -13,7 +12,7 @@ from wgvk.ops.pointwise import div, eq, isnan, where
 from wgvk.ops.promotion import pointwise, require_floats, widened
 from wgvk.ops.registry import operator
 
-Dims: TypeAlias = Sequence[int] | int | None
+type Dims = Sequence[int] | int | None
 
 
 def reduced_dims(x: Operand, dim: Dims) -> list[int]:

@@ -10,14 +10,13 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from wgvk.codegen.operands import Operand
 from wgvk.errors import ArgumentError, ArgumentTypeError, Error, UnsupportedError
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-Call: TypeAlias = Callable[..., Any]  # `call(name, *arguments)` applies an operator
-Tensor: TypeAlias = Any  # in a composite: an operand or a Program's value, with `sizes` and `dtype`
+type Call = Callable[..., Any]  # `call(name, *arguments)` applies an operator
+type Tensor = Any  # in a composite: an operand or a Program's value, with `sizes` and `dtype`
 
 
 class OperatorCrashError(ArgumentTypeError):
@@ -92,26 +91,28 @@ class Operator:
 _OPERATORS: dict[str, Operator] = {}
 
 
-def operator(*names: str, **properties: Any) -> Callable[[_Function], _Function]:
+def operator[Function: Callable[..., Any]](
+    *names: str, **properties: Any
+) -> Callable[[Function], Function]:
     """Registers the decorated function under each name, such as "aten.add.Tensor".
 
     The keywords are optional hints, which "Adding an operator" lists.
     """
 
-    def register(function: _Function) -> _Function:
+    def register(function: Function) -> Function:
         _register(names, function, None, Properties(**properties))
         return function
 
     return register
 
 
-def composite(*names: str) -> Callable[[_Function], _Function]:
+def composite[Function: Callable[..., Any]](*names: str) -> Callable[[Function], Function]:
     """Registers `function(call, ...)`, which only calls other operators.
 
     The compiler puts those calls in its place, so that the passes see them.
     """
 
-    def register(function: _Function) -> _Function:
+    def register(function: Function) -> Function:
         _register(names, partial(function, _call_on_operands), function)
         return function
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from flatbuffers.table import Table as Reader
@@ -12,8 +12,6 @@ from flatbuffers.table import Table as Reader
 from wgvk.errors import FileError
 from wgvk.layout.dtypes import Array
 
-_T = TypeVar("_T")
-_Table = TypeVar("_Table", bound="Table")
 _LONGEST_NAME = 1 << 24
 
 
@@ -57,16 +55,16 @@ class Table:
         return start, part(self._raw, start, count * itemsize, "a list")
 
 
-class Field(Generic[_T]):
+class Field[T]:
     """Read on first use."""
 
-    def __init__(self, read: Callable[[Table], _T]) -> None:
+    def __init__(self, read: Callable[[Table], T]) -> None:
         self._read = read
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, table: Table, owner: type) -> _T:
+    def __get__(self, table: Table, owner: type) -> T:
         value = table.__dict__[self._name] = self._read(table)
         return value
 
@@ -92,16 +90,16 @@ def text(slot: int) -> Field[str]:
     return Field(lambda t: t._vector(slot, 1)[1][:_LONGEST_NAME].tobytes().decode(errors="replace"))
 
 
-def child(slot: int, kind: type[_Table]) -> Field[_Table | None]:
-    def read(table: Table) -> _Table | None:
+def child[T: Table](slot: int, kind: type[T]) -> Field[T | None]:
+    def read(table: Table) -> T | None:
         position = table._find(slot)
         return None if position is None else kind(table._raw, table._follow(position))
 
     return Field(read)
 
 
-def children(slot: int, kind: type[_Table]) -> Field[Sequence[_Table]]:
-    def read(table: Table) -> list[_Table]:
+def children[T: Table](slot: int, kind: type[T]) -> Field[Sequence[T]]:
+    def read(table: Table) -> list[T]:
         start, offsets = table._vector(slot, 4)
         places = range(start, start + offsets.size, 4)
         return [kind(table._raw, table._follow(place)) for place in places]
@@ -124,7 +122,7 @@ def union(slot: int, *members: type[Table]) -> Field[Table]:
     return Field(read)
 
 
-def item(items: Sequence[_T], index: int, what: str) -> _T:
+def item[T](items: Sequence[T], index: int, what: str) -> T:
     """`items[index]`, for an index that a file gives."""
     if not 0 <= index < len(items):
         raise FileError(f"it is damaged: it refers to {what} {index}, and has {len(items)}")

@@ -1,7 +1,7 @@
 """ATen's copies between the host and a vTensor, and between vTensors."""
 
 from enum import IntEnum
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +13,6 @@ from wgvk.runtime import copies
 from wgvk.runtime.allocation import Allocation
 from wgvk.runtime.host import HostTensor, as_host
 from wgvk.tensor.vtensor import make_meta, require_vtensor, vTensor
-
-_Tensor = TypeVar("_Tensor")
 
 
 class MemoryFormat(IntEnum):
@@ -65,7 +63,7 @@ def from_vulkan(v_src: vTensor) -> Array:
     return np.asarray(v_src)
 
 
-def copy_(dst: _Tensor, src: Any) -> _Tensor:
+def copy_[Tensor](dst: Tensor, src: Any) -> Tensor:
     """Copies to, from or within the GPU, converting the dtype, and returns `dst`."""
     if isinstance(dst, vTensor) and isinstance(src, vTensor):
         if dst.context is not src.context:

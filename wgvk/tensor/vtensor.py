@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from enum import IntEnum
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from wgvk.runtime.allocation import Allocation
 from wgvk.runtime.copies import download
 from wgvk.runtime.host import HostTensor, to_numpy
 
-_Enum = TypeVar("_Enum", bound=IntEnum)
 _serial_numbers = itertools.count()
 
 
@@ -32,7 +31,7 @@ def make_meta(
     return cached_meta(as_sizes(sizes), convert_dtype(dtype), storage, int(layout))
 
 
-def _member(enum: type[_Enum], value: int) -> _Enum:
+def _member[Enum: IntEnum](enum: type[Enum], value: int) -> Enum:
     is_foreign = isinstance(value, IntEnum) and not isinstance(value, enum)
     if is_foreign or value not in enum.__members__.values():
         raise ArgumentTypeError(f"expected a {enum.__name__}, not {value!r}")

@@ -1,7 +1,6 @@
 """One kernel for softmax and the norms: reductions whose results go back into every element."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 from wgvk.codegen.builder import Builder, KernelArgument
 from wgvk.codegen.operands import KernelResult, Operand, Variable
@@ -10,8 +9,8 @@ from wgvk.layout.symbolic import ceil_div, product, round_up
 from wgvk.ops.kernels.reduce import Monoid, monoid, reduce
 
 # `over_row(term, "sum")` or `over_row(term, "max")`, which broadcasts against the row.
-OverRow: TypeAlias = Callable[[Operand, str], Operand]
-RowFunction: TypeAlias = Callable[[Operand, OverRow], Operand]
+type OverRow = Callable[[Operand, str], Operand]
+type RowFunction = Callable[[Operand, OverRow], Operand]
 
 _MOST_STAGES = 3
 

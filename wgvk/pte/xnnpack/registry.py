@@ -1,13 +1,12 @@
 """The table of functions that turn each kind of XNNPACK node into calls."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from wgvk.pte.xnnpack.tensors import Tensor
 from wgvk.pte.xnnpack.values import Values
 
 KEEP_DIMS = 0x40  # the exporter also sets it on pooling nodes, where it means nothing
-_Function = TypeVar("_Function", bound=Callable[..., Tensor])
 
 
 class Translation(NamedTuple):
@@ -20,10 +19,12 @@ class Translation(NamedTuple):
 TRANSLATIONS: dict[str, Translation] = {}
 
 
-def translates(kind: str, flags: int = 0) -> Callable[[_Function], _Function]:
+def translates[Function: Callable[..., Tensor]](
+    kind: str, flags: int = 0
+) -> Callable[[Function], Function]:
     """Registers the decorated function for a kind of node."""
 
-    def register(function: _Function) -> _Function:
+    def register(function: Function) -> Function:
         TRANSLATIONS[kind] = Translation(function, flags)
         return function
 
