@@ -6,15 +6,19 @@ import transformers
 from torch import nn
 
 
-def cnn(name, batch):
-    module = torchvision.models.get_model(name)
+def calibrated(module, sample=(4, 3, 224, 224)):
     for norm in module.modules():
-        if isinstance(norm, nn.BatchNorm2d):  # small gains keep a deep random net well conditioned
+        # Small gains keep a deep random net well conditioned.
+        if isinstance(norm, nn.modules.batchnorm._BatchNorm):
             norm.momentum = 1
             nn.init.uniform_(norm.weight, 0.2, 0.6)
             nn.init.normal_(norm.bias, 0.4, 0.1)
-    module(torch.randn(4, 3, 224, 224))  # sets the running statistics
-    return module, torch.randn(batch, 3, 224, 224)
+    module(torch.randn(sample))  # sets the running statistics
+    return module
+
+
+def cnn(name, batch):
+    return calibrated(torchvision.models.get_model(name)), torch.randn(batch, 3, 224, 224)
 
 
 class ViT(nn.Module):
@@ -26,16 +30,60 @@ class ViT(nn.Module):
         return self.model(pixels).logits
 
 
-class MiniLM(nn.Module):
-    """Token ids to hidden states at all-MiniLM-L6-v2's size, without a padding mask."""
+MINILM = transformers.BertConfig(hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
 
-    def __init__(self):
+
+class Part(nn.Module):
+    """A function of a module and its inputs, which picks one result."""
+
+    def __init__(self, model, function):
         super().__init__()
-        sizes = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
-        self.model = transformers.BertModel(transformers.BertConfig(**sizes))
+        self.model, self.function = model, function
 
-    def forward(self, ids):
-        return self.model.encoder(self.model.embeddings(ids)).last_hidden_state
+    def forward(self, *inputs):
+        return self.function(self.model, *inputs)
+
+
+def first_result(model, *inputs):
+    return model(*inputs)[0]
+
+
+def encode_tokens(model, ids):
+    """Without a padding mask."""
+    return model.encoder(model.embeddings(ids))[0]
+
+
+def segment(model, image):
+    return model(image)["out"]
+
+
+def denoise(model, latents, step, text):
+    return model(latents, step, text, return_dict=False)[0]
+
+
+def whisper_encoder():
+    sizes = {"d_model": 768, "encoder_layers": 12, "encoder_ffn_dim": 3072}
+    config = transformers.WhisperConfig(**sizes, encoder_attention_heads=12)
+    encoder = transformers.models.whisper.modeling_whisper.WhisperEncoder(config)
+    return Part(encoder, first_result), torch.randn(1, 80, 3000)
+
+
+def stable_diffusion_unet():
+    import diffusers
+
+    unet = diffusers.UNet2DConditionModel(sample_size=64, cross_attention_dim=768)
+    step, text = torch.full((2,), 20.0), torch.randn(2, 77, 768)
+    return Part(unet, denoise), torch.randn(2, 4, 64, 64), step, text
+
+
+def bert(config, *sizes):
+    ids = torch.randint(config.vocab_size, sizes, dtype=torch.int32)
+    return Part(transformers.BertModel(config), encode_tokens), ids
+
+
+def deeplab():
+    module = torchvision.models.segmentation.deeplabv3_resnet50(weights_backbone=None)
+    return Part(calibrated(module), segment), torch.randn(1, 3, 520, 520)
 
 
 class Add(nn.Module):
@@ -54,7 +102,11 @@ WORKLOADS = {
     "resnet50": lambda: cnn("resnet50", 1),
     "resnet50_b32": lambda: cnn("resnet50", 32),
     "vit_b16": lambda: (ViT(), torch.randn(1, 3, 224, 224)),
-    "minilm": lambda: (MiniLM(), torch.randint(30522, (1, 128), dtype=torch.int32)),
+    "minilm": lambda: bert(MINILM, 1, 128),
+    "whisper_small": whisper_encoder,
+    "sd15_unet": stable_diffusion_unet,
+    "bert_b32": lambda: bert(transformers.BertConfig(), 32, 128),
+    "deeplabv3": deeplab,
     "add_4kb": lambda: (Add(), *torch.randn(2, 32, 32).unbind()),
     "add_64mb": lambda: (Add(), *torch.randn(2, 4096, 4096).unbind()),
     "matmul_x1": lambda: products(1),

@@ -1,6 +1,7 @@
 """Writes docs/api.md from the docstrings: python scripts/api_reference.py"""
 
 import enum
+import functools
 import inspect
 import re
 from pathlib import Path
@@ -27,6 +28,7 @@ INTERNAL = """
     note_run of over pipeline place_scratch queue redeclare remember_plan rewritten send_command
     start_compiling transfers unpack unsent_bytes value
 """
+PROPERTY = property | functools.cached_property
 
 
 def is_ours(thing):
@@ -41,7 +43,7 @@ def members(owner):
     return [
         (name, x)
         for name, x in found
-        if is_ours(x) and (inspect.isroutine(x) or isinstance(x, property))
+        if is_ours(x) and (inspect.isroutine(x) or isinstance(x, PROPERTY))
     ]
 
 
@@ -51,7 +53,7 @@ def classes():
 
 
 def call(name, thing):
-    if isinstance(thing, property | enum.EnumType) or thing in (wgvk.Error, wgvk.Program):
+    if isinstance(thing, PROPERTY | enum.EnumType) or thing in (wgvk.Error, wgvk.Program):
         return name
     parameters = [
         p.replace(annotation=p.empty)

@@ -12,6 +12,10 @@ $$ if has_status
 @group(0) @binding({{ next_binding + 1 }}) var<storage, read_write> wgvk_status: atomic<u32>;
 $$ endif
 var<private> wgvk_zero: u32;
+$$ if has_subgroups
+var<private> wgvk_subgroup: u32;
+var<private> wgvk_subgroups: u32;
+$$ endif
 
 $$ include "access/conversions.wgsl"
 
@@ -21,7 +25,15 @@ fn main(
     @builtin(workgroup_id) id: vec3u,
     @builtin(num_workgroups) grid: vec3u,
     @builtin(local_invocation_index) local: u32,
+$$ if has_subgroups
+    @builtin(subgroup_id) subgroup: u32,
+    @builtin(num_subgroups) subgroups: u32,
+$$ endif
 ) {
+$$ if has_subgroups
+    wgvk_subgroup = subgroup;
+    wgvk_subgroups = subgroups;
+$$ endif
     wgvk_zero = grid.z - 1u; // which only the host knows
 $$ set entry = "run" if trusted else "wgvk_checked_run"
 $$ set start = first_group ~ " + " if first_group else ""

@@ -29,7 +29,8 @@ def differences(got: Array, want: Array) -> Array:
     with np.errstate(all="ignore"):
         is_same = (got == want) | ((got != got) & (want != want))
         errors = np.abs(got.astype(np.float64) - want)
-    return np.where(is_same, 0, np.where(np.isnan(errors), math.inf, errors))
+    errors = np.where(np.isnan(errors), math.inf, errors)
+    return np.asarray(np.where(is_same, 0, errors))
 
 
 def relative_error(got: Array, want: Array) -> float:

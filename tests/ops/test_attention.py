@@ -11,9 +11,11 @@ from tests.support import (
     get_test_context,
     launches,
     randn,
+    run_program,
     smallest_context,
 )
-from wgvk.ops import attention
+from wgvk.ops.kernels import attention
+from wgvk.ops.kernels.attention_tiling import Team, Tile
 
 SDPA = "aten.scaled_dot_product_attention"
 sdpa = torch.nn.functional.scaled_dot_product_attention
@@ -24,14 +26,35 @@ def qkv(queries, keys, depth=16, width=None, heads=(2, 3)):
     return [randn(*heads, *shape, seed=seed) for seed, shape in enumerate(shapes)]
 
 
-@pytest.mark.parametrize(
-    "team", [(1, 1, 8), (8, 1, 3), (8, 4, 2), (16, 1, 8), (16, 2, 4), (16, 8, 1)], ids=str
-)
+TEAMS = [(1, 1, 8), (8, 1, 3), (8, 4, 2), (16, 1, 8), (16, 2, 4), (16, 8, 1), (16, 2, 1, 3)]
+TILES = [(4, 18, 1, 2, 1, 1), (8, 9, 2, 4, 2, 2), (16, 5, 1, 6, 4, 4, 2), (4, 10, 2, 2, 2, 5, 16)]
+SCHEDULES = [Team(*team) for team in TEAMS] + [Tile(*tile) for tile in TILES]
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES, ids=str)
 @pytest.mark.parametrize("is_causal", [False, True])
-def test_every_schedule(team, is_causal, monkeypatch):
-    monkeypatch.setattr(attention, "choose_team", lambda *_: attention.Team(*team))
-    query, key, value = qkv(139, 550, 6, 70, heads=(2,))
+def test_every_schedule(schedule, is_causal, monkeypatch):
+    monkeypatch.setattr(attention, "rank_schedules", lambda *_: [schedule])
+    query, key, value = qkv(139, 550, 6 if isinstance(schedule, Team) else 22, 70, heads=(2,))
     check_op(SDPA, 5 * query, key, value, None, 0.0, is_causal)
+
+
+@pytest.mark.parametrize("depth", [1, 32, 40, 80, 129, 512])
+def test_tiles_for_heads_of_any_size(depth):
+    check_op(SDPA, *qkv(37, 150, depth, heads=(1,)), context=get_test_context("discrete"))
+
+
+@pytest.mark.parametrize("schedule", [SCHEDULES[6], *SCHEDULES[-3:]], ids=str)
+def test_hidden_keys_in_tiles_and_parts(schedule, monkeypatch):
+    monkeypatch.setattr(attention, "rank_schedules", lambda *_: [schedule])
+    query, key, value = qkv(40, 300, heads=(2,))
+    counts, bias = (randn(2, 40).abs() * 80).int().clamp(max=280), randn(40, 300)
+    counts[0, 3], bias[5], bias[6], bias[7, :200] = 0, -math.inf, -1e30, -math.inf
+    hidden = torch.where(torch.arange(300) < counts[..., None], bias, -math.inf)
+    want = sdpa(query, key, value, hidden, scale=0.3)
+    key[:, 280:] = value[:, 280:] = math.nan  # as in a cache's unwritten rows
+    got = run_program("wgvk.attention", query, key, value, bias, 0.3, False, True, counts)
+    assert_matches(got, want)
 
 
 def test_masks(either_class):

@@ -94,7 +94,7 @@ def test_few_channels_in_a_group(x, w, groups, busy_invocations, monkeypatch):
     context, names, dispatch = get_test_context("discrete"), set(), Builder.dispatch
     monkeypatch.setattr(Builder, "dispatch", lambda *a, **k: names.add(a[1]) or dispatch(*a, **k))
     check_op_everywhere(OP, *args, placements=placements, context=context)
-    assert ("direct/direct.wgsl" in names) == (busy_invocations == 1 or w[1] <= 4)
+    assert ("convolution/direct.wgsl" in names) == (busy_invocations == 1 or w[1] <= 4)
 
 
 @pytest.mark.parametrize(

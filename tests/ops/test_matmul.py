@@ -2,27 +2,98 @@ import pytest
 import torch
 
 import wgvk
-from tests.support import check_op, check_op_everywhere, get_test_context, randn, smallest_context
+from tests.support import (
+    assert_matches,
+    check_op,
+    check_op_everywhere,
+    get_test_context,
+    launches,
+    randn,
+    relative_error,
+    smallest_context,
+)
 from wgvk.ops.kernels import gemm, gemv
-from wgvk.ops.kernels.tiling import CPU_TILINGS, gpu_tilings
-
-TILINGS = gpu_tilings(4, get_test_context("discrete").traits) + CPU_TILINGS
+from wgvk.ops.kernels.tiling import CPU_TILINGS, Tiling, gpu_tilings
 
 
-@pytest.mark.parametrize("tiling", TILINGS, ids=lambda t: "-".join(map(str, t[:6])))
+def tilings(kind):
+    return gpu_tilings(kind, 4, get_test_context("discrete").traits).schedules
+
+
+def name_of(tiling):
+    return "-".join(map(str, tiling[:6]))
+
+
+@pytest.mark.parametrize("tiling", tilings("direct") + tilings("staged") + CPU_TILINGS, ids=name_of)
 def test_every_tiling(tiling, monkeypatch):
     monkeypatch.setattr(gemm, "rank_tilings", lambda *_: [tiling])
-    m, n, k = tiling.block_rows + 3, 4 * tiling.block_vectors + 5, 2 * tiling.k_per_trip + 7
+    m, n, k = tiling.block_rows + 17, 4 * tiling.block_vectors + 5, 2 * tiling.k_per_trip + 7
     check_op("aten.bmm", randn(2, m, k), randn(2, k, n), context=get_test_context("discrete"))
 
 
+@pytest.mark.parametrize("parts", [2, 3, 64])
+def test_a_product_in_parts(parts, monkeypatch):
+    monkeypatch.setattr(gemm, "rank_tilings", lambda *_: [Tiling(4, 1, 4, 8, 2, 2, parts=parts)])
+    tensors = randn(21, 333), randn(18, 333), randn(18)
+    check_op("aten.linear", *tensors, context=get_test_context("discrete"))
+
+
+def product_in_halves(tiling, a, b, monkeypatch):
+    def only(problem, traits):
+        assert problem.halves
+        return [tiling]
+
+    if "shader-f16" not in (context := get_test_context("discrete")).traits.features:
+        pytest.skip("the adapter has no fp16 arithmetic")
+    monkeypatch.setattr(gemm, "rank_tilings", only)
+    program = wgvk.Program()
+    wide = program.call(
+        "aten._to_copy", program.input("a", a.shape, a.dtype), wgvk.ScalarType.Float
+    )
+    program.output(program.call("aten.mm", wide, b.float()))
+    return wgvk.compile(program, precision="fp16", context=context)(a)
+
+
+@pytest.mark.parametrize("tiling", tilings("halves"), ids=name_of)
+def test_every_tiling_of_halves(tiling, monkeypatch):
+    m, n, k = tiling.block_rows + 17, 4 * tiling.block_vectors + 5, 2 * tiling.k_per_trip + 12
+    # Sums of small integers are exact in fp16.
+    a, b = ((2 * x).round().half() for x in (randn(m, k), randn(k, n)))
+    assert torch.equal(product_in_halves(tiling, a, b, monkeypatch), a.float() @ b.float())
+
+
+@pytest.mark.parametrize("slices", [1, 2])
+def test_halves_give_way_where_their_range_ends(slices, monkeypatch):
+    a, b = randn(70, 300).half(), (randn(300, 40) / 64).half()
+    a[3], a[38], a[39], a[50, 7] = a[3] / 4096, 65000, 0, torch.inf
+    b[:, 5] *= 64
+    got = product_in_halves(Tiling(4, 2, 8, 4, 4, slices, halves=True), a, b, monkeypatch)
+    want = (a.double() @ b.double()).float()
+    for row in (3, 39, 50):
+        assert_matches(got[row], want[row])
+    assert max(relative_error(got[row], want[row]) for row in (0, 38)) < 1e-3
+
+
 @pytest.mark.parametrize(
-    "split", [(32, 1, 1), (8, 4, 8), (4, 8, 2), (2, 128, 1), (8, 32, 4)], ids=str
+    "split",
+    [(32, 1, 1), (8, 4, 8), (4, 8, 2), (2, 128, 1), (8, 32, 4), (8, 16, 2, 2), (4, 16, 8, 7)],
+    ids=str,
 )
 def test_each_kind_of_gemv_schedule(split, monkeypatch):
+    split = gemv.Split(*split)
     monkeypatch.setattr(gemv, "choose_split", lambda *_: split)
-    n, k = 4 * split[0] + 5, 8 * split[1] * split[2] + 7
-    check_op("aten.bmm", randn(2, 1, k), randn(2, k, n), context=get_test_context("discrete"))
+    monkeypatch.setattr(gemv, "_SMALLEST_MATRIX", 0)
+    m, n, k = 2 * split.rows - 1, 4 * split.across + 5, 8 * split.slices * split.run + 7
+    check_op("aten.bmm", randn(2, m, k), randn(2, k, n), context=get_test_context("discrete"))
+
+
+@pytest.mark.parametrize("rows", [(2,), (3, 3), (16,)], ids=str)
+def test_a_few_rows_take_the_gemv_kernel(rows):
+    layer, x = torch.nn.Linear(301, 250), randn(*rows, 301)
+    for context in (get_test_context("discrete"), smallest_context()):
+        model = wgvk.compile(layer, (x,), context=context)
+        assert_matches(model(x), layer(x))
+        assert launches(model)[-1] == "gemv"
 
 
 @pytest.mark.parametrize(

@@ -1,59 +1,76 @@
-{# y[batch, n] = sum over k of a[batch, k] * b[batch, k, n], which is bound by reading b.
+{# y[batch, row, n] = sum over k of a[batch, row, k] * b[batch, k, n], for so few rows that it is
+   bound by reading b.
 
-   `across` invocations each take four columns, `slices` times over. A slice takes `run` vectors
-   of k at a time, so that many loads are in flight, and packed weights share theirs.
-   With `eps`, y is divided by the root mean square of x. #}
+   `across` invocations each take four columns of `rows` rows, `slices` times over. A slice takes
+   `run` vectors of k at a time, so that many loads are in flight, and packed weights share theirs.
+   With `eps`, a row of y is divided by the root mean square of that of x. #}
 $$ from "macros.wgsl" import names, unflatten with context
 $$ set V = "vec4<%s>" % dtype.wgsl
 $$ set normed = eps is not none
 $$ set batch = names("batch", batch_sizes)
-$$ set teams = [slices, 8] | min
-var<workgroup> partial: array<{{ V }}, {{ workgroup }}>;
+$$ set rows = range(t.rows)
+$$ set teams = [t.slices, 8] | min
+var<workgroup> partial: array<{{ V }}, {{ t.rows * workgroup }}>;
 $$ if normed
-var<workgroup> partial_squares: array<f32, {{ workgroup }}>;
+var<workgroup> partial_squares: array<f32, {{ t.rows * workgroup }}>;
 $$ endif
 
 fn run(group: u32, local: u32) {
-    let slice = local / {{ across }}u;
-    let own = group % {{ u(column_blocks) }} * {{ across }}u + local % {{ across }}u;
+    let slice = local / {{ t.across }}u;
+    let first_row = group % {{ u(row_blocks) }} * {{ t.rows }}u;
+    let own = group / {{ u(row_blocks) }} % {{ u(column_blocks) }} * {{ t.across }}u + local % {{ t.across }}u;
     let column = min(own, {{ u(N4 - 1) }});
-{{ unflatten("batch", "group / " ~ u(column_blocks), batch_sizes) }}
-    var sum = {{ V }}();
-    var squares = 0.0;
-    for (var trip = slice; trip < {{ u(trips) }}; trip += {{ slices }}u) {
-$$ for r in range(run)
-        let a{{ r }} = a_load4({{ batch }}{{ run }}u * trip + {{ r }}u);
-$$   if normed
-        let x{{ r }} = x_load4({{ batch }}{{ run }}u * trip + {{ r }}u);
-        squares += dot(x{{ r }}, x{{ r }});
-$$   endif
+{{ unflatten("batch", "group / " ~ u(row_blocks * column_blocks), batch_sizes) }}
+$$ for i in rows
+    let row{{ i }} = min(first_row + {{ i }}u, {{ u(M - 1) }});
+    var sum{{ i }} = {{ V }}();
+    var squares{{ i }} = 0.0;
+$$ endfor
+    for (var trip = slice; trip < {{ u(trips) }}; trip += {{ t.slices }}u) {
+$$ for r in range(t.run)
 $$   for q in range(4)
-        sum += a{{ r }}[{{ q }}] * b_load4({{ batch }}trip, {{ 4 * r + q }}u, column);
+        let b{{ r }}_{{ q }} = b_load4({{ batch }}trip, {{ 4 * r + q }}u, column);
+$$   endfor
+$$   for i in rows
+        let a{{ r }}_{{ i }} = a_load4({{ batch }}row{{ i }}, {{ t.run }}u * trip + {{ r }}u);
+$$     if normed
+        let x{{ r }}_{{ i }} = x_load4({{ batch }}row{{ i }}, {{ t.run }}u * trip + {{ r }}u);
+        squares{{ i }} += dot(x{{ r }}_{{ i }}, x{{ r }}_{{ i }});
+$$     endif
+$$     for q in range(4)
+        sum{{ i }} += a{{ r }}_{{ i }}[{{ q }}] * b{{ r }}_{{ q }};
+$$     endfor
 $$   endfor
 $$ endfor
     }
 
     // The slices add up in two rounds, in a fixed order.
-$$ for count, step in ((slices // teams, teams), (teams, 1)) if count > 1
-    partial[local] = sum;
-$$   if normed
-    partial_squares[local] = squares;
-$$   endif
+$$ for count, step in ((t.slices // teams, teams), (teams, 1)) if count > 1
+$$   for i in rows
+    partial[{{ i * workgroup }}u + local] = sum{{ i }};
+$$     if normed
+    partial_squares[{{ i * workgroup }}u + local] = squares{{ i }};
+$$     endif
+$$   endfor
     workgroupBarrier();
     if slice < {{ step }}u {
-$$   for other in range(1, count)
-        sum += partial[local + {{ other * step * across }}u];
-$$     if normed
-        squares += partial_squares[local + {{ other * step * across }}u];
-$$     endif
+$$   for i in rows
+$$     for other in range(1, count)
+        sum{{ i }} += partial[local + {{ i * workgroup + other * step * t.across }}u];
+$$       if normed
+        squares{{ i }} += partial_squares[local + {{ i * workgroup + other * step * t.across }}u];
+$$       endif
+$$     endfor
 $$   endfor
     }
     workgroupBarrier();
 $$ endfor
-    if slice == 0u && own == column {
-$$ if normed
-        sum *= inverseSqrt(squares / f32({{ u(K) }}) + {{ literal(eps, dtype) }});
-$$ endif
-        y_store4({{ batch }}column, sum);
+$$ for i in rows
+    if slice == 0u && own == column && row{{ i }} == first_row + {{ i }}u {
+$$   if normed
+        sum{{ i }} *= inverseSqrt(squares{{ i }} / f32({{ u(K) }}) + {{ literal(eps, dtype) }});
+$$   endif
+        y_store4({{ batch }}row{{ i }}, column, sum{{ i }});
     }
+$$ endfor
 }

@@ -2,7 +2,7 @@
 
    `slices` invocations share each result. With `by_columns` the four lanes are four results,
    along the last kept dim; otherwise they are four terms of one. #}
-$$ from "macros.wgsl" import names, unflatten with context
+$$ from "macros.wgsl" import names, sum_by_subgroups, unflatten with context
 $$ set V = "vec4<%s>" % dtype.wgsl
 $$ set results = workgroup // slices
 $$ set apart = results if by_columns else 1
@@ -25,7 +25,9 @@ fn run(group: u32, local: u32) {
             total = combine(total, x_load4({{ names("at", counts) }}k));
         }
     }
-$$ if slices > 1
+$$ if by_subgroups
+{{ sum_by_subgroups("total") }}
+$$ elif slices > 1
     partial[local] = total;
 $$   for level in range(slices.bit_length() - 1) | reverse
     workgroupBarrier();

@@ -2,7 +2,7 @@
 
    The loads `termN` and `result` read the earlier results from the variables `totalN`.
    `slices` invocations share a row. #}
-$$ from "macros.wgsl" import names, unflatten with context
+$$ from "macros.wgsl" import names, sum_by_subgroups, unflatten with context
 $$ set V = "vec4<%s>" % dtype.wgsl
 $$ set row = names("at", counts)
 $$ if slices > 1
@@ -30,7 +30,11 @@ $$   set total = "total%d" % n
     }
     {{ total }} = combine{{ n }}({{ total }}, {{ total }}.zwxy);
     {{ total }} = combine{{ n }}({{ total }}, {{ total }}.yxwz).xxxx;
-$$   if slices > 1
+$$   if by_subgroups and stage.name == "sum"
+    var sum{{ n }} = {{ total }}.x;
+{{ sum_by_subgroups("sum%d" % n, n * workgroup) }}
+    {{ total }} = {{ V }}(sum{{ n }});
+$$   elif slices > 1
 $$     set own = "%du + local" % (n * workgroup)
     partial[{{ own }}] = {{ total }}.x;
     workgroupBarrier();

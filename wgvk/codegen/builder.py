@@ -152,6 +152,15 @@ class Builder:
                 return operand
         return self.copy_of(operand, lanes)
 
+    def multiplies_halves(self, *factors: Operand) -> bool:
+        """Whether a product may use fp16 arithmetic: it is asked for, and loses no input bit."""
+        return (
+            self.half_weights
+            and "shader-f16" in self.traits.features
+            and not any(isinstance(x, Pointwise | KernelResult) for x in self._walk(factors))
+            and all(x.dtype is ScalarType.Half for x in self._tensors(factors))
+        )
+
     def assign_all(
         self, pairs: Sequence[tuple[Stored, Operand]], read: set[int], name: str
     ) -> None:
@@ -214,15 +223,17 @@ class Builder:
         workgroup: int,
         trusted: bool = True,
         flops: Size = 0,
+        skips: bool = False,
         **variables: Any,
     ) -> None:
         """Adds a kernel. Its template, a path in wgsl/, defines `run(group: u32, local: u32)`.
 
         Each of `reads` gets a load function, each of `writes` a store function, and each of
         `updates`, a view of a scratch buffer, both. The template also has `u(size)`,
-        `literal(number, dtype)`, `apply(code, dtype, *args)`, `fail(error, message)` and
-        `has_failed()`.
-        A kernel that is not `trusted` has every index checked.
+        `literal(number, dtype)`, `apply(code, dtype, *args)`, `fail(error, message)`,
+        `has_failed()` and `subgroups()`.
+        A kernel that is not `trusted` has every index checked. One that `skips` does as much of
+        its `flops` as its data calls for.
         """
         if groups == 0:
             return
@@ -272,13 +283,14 @@ class Builder:
             **helpers,
             fail=module.fail,
             has_failed=module.has_failed,
+            subgroups=module.subgroups,
             workgroup=workgroup,
             **variables,
         )
         dispatches = self.schedule.dispatches if self._packing is None else self._packing
         reach = [(x.numel, tensor.meta) for x in operands for tensor in self._tensors([x])]
         dispatches.append(
-            module.finish(name, body, groups, workgroup, trusted, Cost(flops, tuple(reach)))
+            module.finish(name, body, groups, workgroup, trusted, Cost(flops, tuple(reach), skips))
         )
         for dest, temporary in detours:
             self.assign(dest, temporary)

@@ -48,6 +48,7 @@ class Cost(NamedTuple):
 
     flops: Size
     reach: tuple[tuple[Size, TensorMeta], ...]
+    is_upper_bound: bool = False  # the data decides how much of it is done
 
     def bytes_moved(self, symbols: Symbols) -> int:
         """Counting each element once at most, as if caches were perfect."""
@@ -105,7 +106,7 @@ class Module:
         self._sizes: list[Size] = []
         self._functions: dict[str, str] = {}
         self._faults: dict[str, Fault] = {}
-        self._reads_status = False
+        self._reads_status = self._has_subgroups = False
 
     def emulates_int64(self, *dtypes: ScalarType) -> bool:
         """Whether one of them is an int64 that has to be held in 32 bits."""
@@ -171,6 +172,11 @@ class Module:
         """The condition that a kernel has already made the run raise an error."""
         self._reads_status = True
         return "(atomicLoad(&wgvk_status) != 0u)"
+
+    def subgroups(self) -> tuple[str, str]:
+        """The number of the invocation's subgroup, and how many its workgroup has."""
+        self._has_subgroups = True
+        return "wgvk_subgroup", "wgvk_subgroups"
 
     def literal(self, value: Number, dtype: ScalarType) -> str:
         """A scalar of `dtype`'s compute type."""
@@ -251,6 +257,7 @@ class Module:
             first_group=first_group,
             size_count=len(self._sizes),
             has_status=has_status,
+            has_subgroups=self._has_subgroups,
             next_binding=first,
         )
         shader = Shader(source, tuple(bindings), trusted)

@@ -100,6 +100,11 @@ class Traits:
         return {"discrete": 1 << 39, "integrated": 1 << 35, "cpu": 1 << 62}[self.adapter_class]
 
     @property
+    def cores(self) -> int:
+        """Roughly how many cores of 128 lanes a GPU of this class has."""
+        return self.busy_invocations // 512
+
+    @property
     def busy_invocations(self) -> int:
         """Roughly how many invocations keep an adapter of this class busy."""
         return {"discrete": 1 << 16, "integrated": 1 << 13, "cpu": 1 << 8}[self.adapter_class]

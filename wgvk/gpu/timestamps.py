@@ -1,12 +1,16 @@
 """The GPU's own clock."""
 
+from collections.abc import Sequence
+from itertools import pairwise
+
 import numpy as np
 import wgpu
 
 from wgvk.errors import UnsupportedError
 from wgvk.gpu import native
-from wgvk.gpu.commands import Timestamp
+from wgvk.gpu.commands import Command, Timestamp
 from wgvk.gpu.context import Context
+from wgvk.gpu.queue import Recording
 from wgvk.gpu.resources import STORAGE, create_buffer
 
 _PER_SET = 4096  # WebGPU's limit
@@ -26,6 +30,14 @@ class Timestamps:
         while len(self._sets) <= number // _PER_SET:
             self._sets += [self._context.device.create_query_set(type="timestamp", count=_PER_SET)]
         return Timestamp(self._sets[number // _PER_SET], number % _PER_SET)
+
+    def time(self, stretches: Sequence[Sequence[Command]]) -> list[float]:
+        """Runs the stretches of commands in turn, and gives each one's microseconds."""
+        commands: list[Command] = [self.command(0)]
+        for number, stretch in enumerate(stretches, 1):
+            commands += [*stretch, self.command(number)]
+        self._context.queue.submit(Recording(commands)).wait()
+        return [(end - start) / 1e3 for start, end in pairwise(self.read(len(stretches) + 1))]
 
     def read(self, count: int) -> list[int]:
         """The first `count` moments, in nanoseconds."""

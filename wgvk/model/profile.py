@@ -7,9 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from wgvk.gpu.commands import Launch
-from wgvk.gpu.queue import Recording
-from wgvk.graph.querypool import QueryPool, Timed
+import numpy as np
+
+from wgvk.gpu.commands import Command, Launch
+from wgvk.gpu.context import Context
+from wgvk.gpu.timestamps import Timestamps
 from wgvk.model.runner import Runner
 from wgvk.terminal import printable
 
@@ -44,7 +46,8 @@ class KernelTime(NamedTuple):
 class Profile:
     """Median times. It prints as a table, the slowest kernels first.
 
-    Timing a kernel keeps it from overlapping its neighbours, so `gpu_ms` can exceed `wall_ms`.
+    The kernels add up to the GPU's time for a run. The rest of `wall_ms` is the host's work, and
+    the transfers. Where the data decides how much a kernel skips, its bytes and flops are 0.
     """
 
     adapter: str
@@ -63,10 +66,10 @@ class Profile:
             f"{'us':>10} {'GB/s':>8} {'GFLOP/s':>8}  kernel (operators) -> results at source",
         ]
         for k in sorted(self.kernels, key=lambda kernel: -kernel.microseconds):
-            rate = f"{k.gflop_per_s:8.1f}" if k.flops else " " * 8
+            rates = (f"{x:8.1f}" if x else " " * 8 for x in (k.gb_per_s, k.gflop_per_s))
             text = k.kernel if k.operators == k.kernel else f"{k.kernel} ({k.operators})"
             text += f" -> {k.results} at {k.source}" if k.source else f" -> {k.results}"
-            lines.append(f"{k.microseconds:10.1f} {k.gb_per_s:8.1f} {rate}  {printable(text)}")
+            lines.append(f"{k.microseconds:10.1f} {' '.join(rates)}  {printable(text)}")
         return "\n".join(lines)
 
     def as_dict(self) -> dict[str, Any]:
@@ -94,7 +97,7 @@ class Profile:
 
 def profile(runner: Runner, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Profile:
     """Calls the runner many times."""
-    compiled, walls, runs = runner.compiled, [], []
+    compiled, walls = runner.compiled, []
     context = compiled.context
     warm = time.perf_counter() + (0 if context.traits.is_cpu else _WARMING_SECONDS)
     while time.perf_counter() < warm:
@@ -106,20 +109,13 @@ def profile(runner: Runner, args: Sequence[Any], kwargs: Mapping[str, Any]) -> P
         walls.append(1e3 * (time.perf_counter() - start))
     inputs, symbols = runner.signature.check(runner.signature.flatten(args, kwargs))
     lowered, executable = compiled.variant(symbols)
-    pool, timed = QueryPool(context, True), list[Timed]()
     with context.queue.lock:
         memory = compiled.stage(inputs, symbols)
         launches = executable.recording(memory, symbols).commands
-    commands = Recording([x for launch in launches for x in pool.instrument(launch, 0, timed)])
-    pool.last_run = timed
-    for _ in range(_RUNS):
-        context.queue.submit(commands).wait()
-        pool.extract_results()
-        runs.append([r.end_time_ns - r.start_time_ns for r in pool.get_shader_timestamp_data()])
     microseconds = defaultdict[int, float](float)  # a long dispatch has several launches
-    for launch, times in zip(launches, zip(*runs, strict=True), strict=True):
+    for launch, own in zip(launches, _time_each(context, launches), strict=True):
         assert isinstance(launch, Launch)
-        microseconds[launch.dispatch] += statistics.median(times) / 1e3
+        microseconds[launch.dispatch] += own
     kernels = []
     for node, step in enumerate(x for x in lowered.steps if not lowered.is_prepack(x)):
         metas = (lowered.tensors[slot].evaluated(symbols) for slot in step.outputs)
@@ -127,5 +123,17 @@ def profile(runner: Runner, args: Sequence[Any], kwargs: Mapping[str, Any]) -> P
         for at in (at for at in step.dispatches if at in microseconds):
             cost = (dispatch := lowered.schedule.dispatches[at]).cost
             counts = cost.bytes_moved(symbols), symbols.evaluate(cost.flops)
+            counts = (0, 0) if cost.is_upper_bound else counts
             kernels.append(KernelTime(dispatch.name, *origin, microseconds[at], *counts))
     return Profile(context.name, statistics.median(walls[2:]), kernels)
+
+
+def _time_each(context: Context, launches: Sequence[Command]) -> list[float]:
+    """Each launch's microseconds, without the stall that a timestamp adds to each alike."""
+    if not launches:
+        return []
+    clock = Timestamps(context)
+    alone = np.median([clock.time([[x] for x in launches]) for _ in range(_RUNS)], axis=0)
+    whole = np.median([clock.time([launches]) for _ in range(_RUNS)])
+    own = np.maximum(alone - max(alone.sum() - whole, 0) / len(launches), alone / 8)
+    return list(map(float, own * whole / max(own.sum(), 1e-9)))

@@ -1,15 +1,14 @@
-"""Scaled dot-product attention, in one kernel that stores no scores."""
+"""Scaled dot-product attention."""
 
 import math
-from typing import NamedTuple
 
-from wgvk.codegen.builder import Builder, KernelArgument
+from wgvk.codegen.builder import Builder
 from wgvk.codegen.operands import Fill, IndexValue, KernelResult, Operand, replaced
 from wgvk.errors import ArgumentError, UnsupportedError
-from wgvk.gpu.adapter import LOOP_BUDGET
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_equal
-from wgvk.layout.symbolic import Expr, Size, ceil_div, is_less, minimum, product
+from wgvk.layout.symbolic import Expr, is_less
+from wgvk.ops.kernels.attention import Attention, emit_attention
 from wgvk.ops.kernels.reduce import reduce
 from wgvk.ops.matmul import matmul
 from wgvk.ops.normalization import safe_softmax, softmax
@@ -22,16 +21,6 @@ from wgvk.ops.promotion import (
     require_one_dtype,
 )
 from wgvk.ops.registry import operator
-
-_LARGEST_HEAD = 256  # beyond this, the sums do not fit in registers
-
-
-class Team(NamedTuple):
-    """The schedule of wgsl/attention/attention.wgsl."""
-
-    across: int
-    slices: int
-    down: int
 
 
 @operator("aten.scaled_dot_product_attention", factors=(0, 1, 2))
@@ -137,54 +126,13 @@ def attention(
         )
 
     def emit(builder: Builder, target: Operand) -> None:
+        masked_row = 0 if zero_if_masked else math.nan
+        call = Attention(query, key, value, bias, counts, scale, is_causal, masked_row)
         for rows in builder.one_or_many(queries):
-            team = choose_team(builder, product(heads), rows, keys, int(width))
-            if builder.at_most(keys, 4 * team.across * team.slices * LOOP_BUDGET):
-                emit_kernel(builder, target, team, minimum(queries, 1) if rows == 1 else queries)
-            else:
+            if not emit_attention(builder, target, call, rows):
                 builder.assign(target, with_stored_scores())
 
-    def emit_kernel(builder: Builder, target: Operand, team: Team, rows: Size) -> None:
-        def first_rows(x: Operand) -> Operand:
-            return x.narrow(len(heads), 0, rows)
-
-        # A single query is read too seldom to be worth storing.
-        q = query if rows == 1 else builder.vectorised(query, query.rank - 1)
-        k, v = (builder.vectorised(x, x.rank - 1) for x in (key, value))
-        q, k, v = (x.expand(*heads, *x.sizes[-2:]) for x in (q, k, v))
-        reads = {
-            n: KernelArgument(x, x.rank - 1)
-            for n, x in zip("qkv", (first_rows(q), k, v), strict=True)
-        }
-        reads |= {
-            n: KernelArgument(first_rows(x)) for n, x in (("bias", bias), ("count", counts)) if x
-        }
-        row_blocks = ceil_div(rows, 4 * team.down)
-        with builder.port_to_rows(target, first_rows, len(heads) + 1) as port:
-            builder.dispatch(
-                "attention/attention.wgsl",
-                "attention",
-                reads=reads,
-                writes={"y": port},
-                groups=product(heads) * row_blocks,
-                workgroup=math.prod(team),
-                flops=2 * product(heads) * rows * keys * (depth + width),
-                **team._asdict(),
-                head_sizes=heads,
-                row_blocks=row_blocks,
-                queries=rows,
-                keys=keys,
-                query_vectors=ceil_div(depth, 4),
-                value_vectors=ceil_div(width, 4),
-                scale=scale,
-                has_bias=bias is not None,
-                has_counts=counts is not None,
-                is_causal=is_causal,
-                masked_row=0 if zero_if_masked else math.nan,
-                dtype=ScalarType.Float,
-            )
-
-    if not all(isinstance(n, int) and 0 < n <= _LARGEST_HEAD for n in (depth, width)):
+    if not all(isinstance(n, int) and n > 0 for n in (depth, width)):
         return with_stored_scores().to(query.dtype)
     return KernelResult((*heads, queries, width), query.dtype, emit, lanes=len(heads) + 1)
 
@@ -194,19 +142,6 @@ def visible_keys(bias: Operand) -> Operand:
     """For each row of an attention's bias, the number of the last key that it lets through."""
     numbers = IndexValue(bias.sizes, lambda index: index[-1] + 1)
     return reduce(where(eq(bias, -math.inf), 0, numbers), [bias.rank - 1], "max")
-
-
-def choose_team(builder: Builder, heads: Size, queries: int, keys: Size, width: int) -> Team:
-    """A CPU's invocations each work alone. A GPU's share the keys until it is busy."""
-    traits, row_groups = builder.traits, ceil_div(queries, 4)
-    if traits.is_cpu:
-        return Team(1, 1, 8)
-    across = 8 if width <= 32 else 16
-    workgroup = min(128, traits.workgroup_size, traits.workgroup_bytes // 80)
-    wanted = traits.busy_invocations // (max(builder.typical(heads), 1) * row_groups * across)
-    blocks = ceil_div(builder.typical(keys), 4 * across)
-    slices = 1 << max(min(wanted, blocks, workgroup // across), 1).bit_length() - 1
-    return Team(across, slices, max(min(workgroup // (across * slices), row_groups), 1))
 
 
 @operator("wgvk.repeat_heads")

@@ -50,10 +50,12 @@ def _multiply(x: Operand, y: Operand, norm: RmsNorm | None = None) -> Operand:
             b = b.expand(*batch, *y.sizes[-2:])
         rows = product(whole[b.rank - 2 : -1])
         for m in builder.one_or_many(rows):
-            is_vector = m == 1 and surely_less(0, rows)
-            if not (is_vector and emit_gemv(builder, target, norm or x.expand(*whole), b)):
-                is_read_once = x.lanes == x.rank - 1 and builder.typical(sizes[-1]) <= _FEW_COLUMNS
-                a = builder.stored(x) if is_read_once else builder.vectorised(x, x.rank - 1)
+            is_vector = m == 1 and surely_less(0, rows)  # read too seldom to be worth storing
+            if is_vector and emit_gemv(builder, target, norm or x.expand(*whole), b, m):
+                continue
+            is_read_once = x.lanes == x.rank - 1 and builder.typical(sizes[-1]) <= _FEW_COLUMNS
+            a = builder.stored(x) if is_read_once else builder.vectorised(x, x.rank - 1)
+            if m == 1 or not emit_gemv(builder, target, a.expand(*whole), b, m):
                 emit_gemm(builder, target, a.expand(*whole), b, "matmul", m)
 
     sizes = (*batch, x.sizes[-2], y.sizes[-1])

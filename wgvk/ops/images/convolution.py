@@ -1,4 +1,4 @@
-"""Convolution in any number of spatial dims: implicit GEMM, or the direct kernel."""
+"""Convolution in any number of spatial dims: implicit GEMM, Winograd or the direct kernel."""
 
 from collections.abc import Sequence
 
@@ -12,6 +12,7 @@ from wgvk.ops.images.spatial import as_kernel, per_dim
 from wgvk.ops.images.windows import Window, make_windows, unfold
 from wgvk.ops.kernels.direct import emit_direct, is_direct
 from wgvk.ops.kernels.gemm import emit_gemm
+from wgvk.ops.kernels.winograd import choose_tile_size, emit_winograd
 from wgvk.ops.normalization import per_channel
 from wgvk.ops.pointwise import add
 from wgvk.ops.promotion import promote_types, require_one_dtype
@@ -68,10 +69,12 @@ def convolve(
 
     def emit(builder: Builder, target: Operand) -> None:
         if is_direct(builder, target, weight, groups):
-            emit_direct(builder, target, x, weight, windows)
+            return emit_direct(builder, target, x, weight, windows)
+        y, pixels = target.move(1, -1), builder.vectorised(x, 1).move(1, -1)
+        if groups == 1 and (size := choose_tile_size(builder, y, pixels, weight, windows)):
+            emit_winograd(builder, y, pixels, weight, windows, size)
         else:
-            pixels = builder.vectorised(x, 1).move(1, -1)
-            _emit_implicit_gemm(builder, target.move(1, -1), pixels, weight, windows, groups)
+            _emit_implicit_gemm(builder, y, pixels, weight, windows, groups)
 
     dtype = promote_types(x.dtype, weight.dtype)
     return KernelResult((x.sizes[0], weight.sizes[0], *counts), dtype, emit, lanes=1)

@@ -68,7 +68,7 @@ def emit_direct(
     }
     workgroup = min(64 if builder.traits.is_cpu else 128, builder.traits.workgroup_size)
     builder.dispatch(
-        "direct/direct.wgsl",
+        "convolution/direct.wgsl",
         "depthwise_convolution" if inputs == 1 else "grouped_convolution",
         reads={
             "x": KernelArgument(x, x.rank - 1),

@@ -1,4 +1,4 @@
-"""The product of a vector and a matrix, on a GPU."""
+"""The product of a vector, or a few, and a matrix, on a GPU."""
 
 from typing import NamedTuple
 
@@ -9,6 +9,17 @@ from wgvk.layout.symbolic import ceil_div, product, round_up
 from wgvk.ops.pointwise import mul
 
 _MOST_TRIPS = 64  # beyond this, the product is better split along k
+_MOST_ROWS, _MOST_ROWS_AT_ONCE = 16, 8
+_SMALLEST_MATRIX = 1 << 16  # for several rows; the GEMM suits a smaller one better
+
+
+class Split(NamedTuple):
+    """The parameters of wgsl/gemm/gemv.wgsl."""
+
+    across: int  # invocations along the columns
+    slices: int  # invocations along k
+    run: int  # vectors of k that an invocation takes at once
+    rows: int = 1  # per invocation
 
 
 class RmsNorm(NamedTuple):
@@ -19,57 +30,63 @@ class RmsNorm(NamedTuple):
     eps: float
 
 
-def emit_gemv(builder: Builder, y: Operand, a: Operand | RmsNorm, b: Operand) -> bool:
-    """`emit_gemm` for a single row, unless that suits the adapter or the sizes better."""
+def emit_gemv(builder: Builder, y: Operand, a: Operand | RmsNorm, b: Operand, m: int) -> bool:
+    """`emit_gemm` for typically `m` rows, unless that suits the adapter or the sizes better.
+
+    If `m` is 1, it stores only the first row.
+    """
     *batch, k, n = b.sizes
-    if builder.traits.is_cpu or k == 0:
+    depth, width = builder.typical(k), builder.typical(n)
+    has_few_rows = m == 1 or (m <= _MOST_ROWS and depth * width >= _SMALLEST_MATRIX)
+    if builder.traits.is_cpu or k == 0 or not has_few_rows:
         return False
-    vectors, depth = (max(builder.typical(size), 1) for size in (product(batch) * n // 4, k))
-    across, slices, run = choose_split(vectors, depth, builder.traits)
-    per_trip = 4 * run * slices
+    vectors = max(builder.typical(product(batch) * n // 4), 1)
+    t = choose_split(m, vectors, max(depth, 1), y.dtype.itemsize, builder.traits)
+    per_trip = 4 * t.run * t.slices
     if depth > per_trip * _MOST_TRIPS or not builder.at_most(k, per_trip * LOOP_BUDGET):
         return False
-    padding, trips = round_up(k, 4 * run) - k, ceil_div(k, 4 * run)
+    padding, trips = round_up(k, 4 * t.run) - k, ceil_div(k, 4 * t.run)
+    rows = 1 if m == 1 else product(y.sizes[len(batch) : -1])
 
-    def only_row(x: Operand) -> Operand:
-        while x.rank > len(batch) + 1:
-            x = x.select(len(batch), 0)
-        return x
+    def as_matrices(x: Operand) -> Operand:
+        for dim in range(len(batch), x.rank - 1 if m == 1 else 0):
+            x = x.narrow(dim, 0, 1)
+        return x.reshape(*batch, rows, x.sizes[-1])
 
-    rows = {"a": mul(a.x, a.gain), "x": a.x} if isinstance(a, RmsNorm) else {"a": a}
-    reads = {name: only_row(x).pad(len(batch), 0, padding) for name, x in rows.items()}
-    reads["b"] = b.pad(len(batch), 0, padding).reshape(*batch, trips, 4 * run, n)
-    with builder.port_to_rows(y, only_row, len(batch)) as port:
+    factors = {"a": mul(a.x, a.gain), "x": a.x} if isinstance(a, RmsNorm) else {"a": a}
+    reads = {name: as_matrices(x).pad(len(batch) + 1, 0, padding) for name, x in factors.items()}
+    reads["b"] = b.pad(len(batch), 0, padding).reshape(*batch, trips, 4 * t.run, n)
+    row_blocks, column_blocks = ceil_div(rows, t.rows), ceil_div(n, 4 * t.across)
+    with builder.port_to_rows(y, as_matrices, len(batch) + 1) as port:
         builder.dispatch(
             "gemm/gemv.wgsl",
             "gemv",
             reads={name: KernelArgument(x, x.rank - 1) for name, x in reads.items()},
             writes={"y": port},
-            groups=product(batch) * ceil_div(n, 4 * across),
-            workgroup=across * slices,
-            flops=2 * b.numel,
+            groups=product(batch) * row_blocks * column_blocks,
+            workgroup=t.across * t.slices,
+            flops=2 * rows * b.numel,
+            t=t,
             dtype=y.dtype,
             eps=a.eps if isinstance(a, RmsNorm) else None,
+            M=rows,
             K=k,
-            batch_sizes=batch,
-            across=across,
-            slices=slices,
-            run=run,
-            trips=trips,
             N4=ceil_div(n, 4),
-            column_blocks=ceil_div(n, 4 * across),
+            batch_sizes=batch,
+            trips=trips,
+            row_blocks=row_blocks,
+            column_blocks=column_blocks,
         )
     return True
 
 
-def choose_split(vectors: int, k: int, traits: Traits) -> tuple[int, int, int]:
-    """Invocations across the columns and along k, and the vectors of k that each takes at once.
-
-    A large matrix is read in long runs. A small one is spread over the adapter, for latency.
-    """
-    cores = traits.busy_invocations // 512
-    across = next((count for count in (8, 4) if vectors >= count * cores // 2), 2)
+def choose_split(m: int, vectors: int, k: int, itemsize: int, traits: Traits) -> Split:
+    """A large matrix is read in long runs. A small one is spread over the adapter, for latency."""
+    rows = ceil_div(m, ceil_div(m, _MOST_ROWS_AT_ONCE))
+    across = next((count for count in (8, 4) if vectors >= count * traits.cores // 2), 2)
     run = next((r for r in (8, 4, 2) if vectors * k >= 2 * r * traits.busy_invocations), 1)
-    workgroup = min(traits.workgroup_size, 512 if run > 2 and vectors < 16 * cores else 256)
+    room = 1 << (traits.workgroup_bytes // (5 * max(itemsize, 4) * rows)).bit_length() - 1
+    most = 512 if run > 2 and vectors < 16 * traits.cores else 256
+    workgroup = min(traits.workgroup_size, room, most)
     slices = min(workgroup // across, 1 << (ceil_div(k, 4 * run) - 1).bit_length())
-    return max(across, 32 // slices), slices, run
+    return Split(max(across, 32 // slices), slices, run, rows)

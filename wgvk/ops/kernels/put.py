@@ -7,6 +7,7 @@ from wgvk.codegen.operands import IndexValue, Operand, Patch
 from wgvk.layout.symbolic import ceil_div, product
 
 _MOST_COMPARED = 2048  # each slice looks for a later one with the same place
+_WORKGROUP = 64
 
 
 def patch(
@@ -32,19 +33,21 @@ def patch(
             may_repeat and not builder.at_most(places.numel, _MOST_COMPARED)
         ):
             return False
-        counts, workgroup = (*value.sizes[:-1], ceil_div(value.sizes[-1], 4)), 64
+        counts = (*value.sizes[:dim], *value.sizes[dim + 1 : -1], ceil_div(value.sizes[-1], 4))
+        blocks = ceil_div(product(counts), _WORKGROUP)
         builder.dispatch(
             "scatter/put.wgsl",
             "put",
             reads={
                 "place": KernelArgument(builder.apart_from(dest, places)),
-                "x": KernelArgument(builder.apart_from(dest, value), last),
+                "x": KernelArgument(builder.apart_from(dest, value).move(dim, 0), last),
             },
-            writes={"y": KernelArgument(dest, last)},
-            groups=ceil_div(product(counts), workgroup),
-            workgroup=workgroup,
+            writes={"y": KernelArgument(dest.move(dim, 0), last)},
+            groups=value.sizes[dim] * blocks,
+            workgroup=_WORKGROUP,
+            slices=value.sizes[dim],
+            blocks=blocks,
             counts=counts,
-            dim=dim,
             length=dest.sizes[dim],
             stops_at_fault=builder.stops_at_fault,
             may_repeat=may_repeat,

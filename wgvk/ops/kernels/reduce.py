@@ -8,7 +8,7 @@ import numpy as np
 
 from wgvk.codegen.builder import Builder, KernelArgument
 from wgvk.codegen.operands import Fill, KernelResult, Number, Operand
-from wgvk.gpu.adapter import LOOP_BUDGET
+from wgvk.gpu.adapter import LOOP_BUDGET, Traits
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.symbolic import ceil_div, product, round_up
 
@@ -41,6 +41,11 @@ def monoid(name: str, dtype: ScalarType) -> Monoid:
         "min": ("{fn.basic.minimum}({0}, {1})", high),
     }[name]
     return Monoid(name, code, identity)
+
+
+def sums_by_subgroups(traits: Traits, x: Operand, slices: int, workgroup: int) -> bool:
+    """Whether subgroups can add up the slices. Only a whole workgroup's are sure to be whole."""
+    return "subgroup" in traits.features and x.dtype.wgsl == "f32" and slices == workgroup
 
 
 def reduce(x: Operand, dims: Collection[int], name: str, keepdim: bool = False) -> Operand:
@@ -130,6 +135,7 @@ def _emit(
         trips=trips,
         slices=slices,
         by_columns=by_columns,
+        by_subgroups=combine.name == "sum" and sums_by_subgroups(traits, x, slices, workgroup),
         dtype=x.dtype,
         code=combine.code,
         identity=combine.identity,

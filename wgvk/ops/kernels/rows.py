@@ -6,7 +6,7 @@ from wgvk.codegen.builder import Builder, KernelArgument
 from wgvk.codegen.operands import KernelResult, Operand, Variable
 from wgvk.gpu.adapter import LOOP_BUDGET
 from wgvk.layout.symbolic import ceil_div, product, round_up
-from wgvk.ops.kernels.reduce import Monoid, monoid, reduce
+from wgvk.ops.kernels.reduce import Monoid, monoid, reduce, sums_by_subgroups
 
 # `over_row(term, "sum")` or `over_row(term, "max")`, which broadcasts against the row.
 type OverRow = Callable[[Operand, str], Operand]
@@ -36,7 +36,7 @@ def rowwise(x: Operand, dims: Sequence[int], function: RowFunction, name: str) -
         traits, trips = builder.traits, ceil_div(length, 4)
         rows, typical = max(builder.typical(product(counts)), 1), max(builder.typical(trips), 1)
         workgroup = min(32 if traits.is_cpu else 256, traits.workgroup_size)
-        wanted = min(max(traits.busy_invocations // rows, 32, typical // 8), typical, workgroup)
+        wanted = min(max(traits.busy_invocations // rows, 64, typical // 8), typical, workgroup)
         slices = 1 if traits.is_cpu else 1 << wanted.bit_length() - 1
         is_idle = rows * slices < traits.busy_invocations
         is_long = typical > slices * (64 if is_idle and slices > 1 else 1024)
@@ -66,6 +66,7 @@ def rowwise(x: Operand, dims: Sequence[int], function: RowFunction, name: str) -
             trips=trips,
             slices=slices,
             stages=stages,
+            by_subgroups=sums_by_subgroups(traits, x, slices, workgroup),
             dtype=x.dtype,
         )
 

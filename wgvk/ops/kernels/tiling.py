@@ -4,7 +4,14 @@ import math
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
 from wgvk.gpu.adapter import Traits
+from wgvk.layout.dtypes import Array
+from wgvk.ops.kernels.cost import RATES, Columns, Work, microseconds, streaming_microseconds
+
+_PARTS = np.array([1, 2, 3, 4, 6, 8, 16, 32, 64, 128, 256])
+_RANKED = 32
 
 
 class Tiling(NamedTuple):
@@ -17,6 +24,8 @@ class Tiling(NamedTuple):
     steps: int = 0  # vectors of k per slice that pass through workgroup memory at a time
     slices: int = 1  # invocations along k
     memory_vectors: int = 1024  # the workgroup memory that there is
+    halves: bool = False  # whether it multiplies pairs of fp16 values
+    parts: int = 1  # workgroups along k, whose sums a second kernel adds up
 
     @property
     def workgroup(self) -> int:
@@ -32,12 +41,16 @@ class Tiling(NamedTuple):
 
     @property
     def k_per_trip(self) -> int:
-        return 4 * self.slices * max(self.steps, 1)
+        return (8 if self.halves else 4) * self.slices * max(self.steps, 1)
+
+    @property
+    def is_paired(self) -> bool:
+        return self.steps > 0 and self.down % 2 == 0
 
     @property
     def a_pitch(self) -> int:
         """Padded, so that the invocations that store one row's vectors hit different banks."""
-        return self.block_rows + max(32 // self.k_per_trip, 1)
+        return self.block_rows + max(8 // (self.slices * max(self.steps, 1)), 1)
 
     @property
     def stage_vectors(self) -> int:
@@ -54,27 +67,44 @@ class Tiling(NamedTuple):
         exchanged = self.rows_per_round * self.vectors * self.workgroup * (self.slices > 1)
         return max(2 * self.stage_vectors, exchanged)
 
+    @property
+    def fetches(self) -> float:
+        """The vectors that a trip takes from memory, for each invocation."""
+        vectors = max(self.steps, 1) * (self.block_rows + 4 * self.block_vectors)
+        return vectors / (self.down * self.across)
+
+    @property
+    def registers(self) -> int:
+        """A guess at how many an invocation needs."""
+        sums = self.rows * self.vectors * (2 if self.halves else 1)
+        operands = self.vectors + math.ceil(self.fetches) if self.steps else 4 * self.vectors
+        return 24 + 4 * (sums + self.rows + operands)
+
 
 # (rows, vectors, down, across, steps): each is the fastest for some shapes of real models.
-_GPU_TILES = (
-    (1, 1, 1, 8, 0),
-    (4, 1, 1, 8, 0),
-    (4, 1, 4, 4, 0),
-    (4, 1, 4, 8, 0),
-    (8, 1, 2, 8, 0),
-    (4, 2, 16, 4, 0),
-    (4, 2, 32, 1, 0),
-    (4, 1, 4, 8, 2),
-    (4, 1, 8, 8, 2),
-    (4, 2, 8, 4, 1),
-    (4, 2, 8, 8, 2),
-    (5, 2, 8, 4, 1),
-    (5, 2, 8, 8, 2),
-    (5, 3, 8, 8, 1),
-    (8, 2, 8, 16, 2),
-    (8, 2, 16, 8, 2),
-)
-
+GPU_TILES = {
+    "direct": [
+        (1, 1, 1, 8, 0),
+        (4, 1, 1, 8, 0),
+        (4, 1, 4, 4, 0),
+        (4, 1, 4, 8, 0),
+        (8, 1, 2, 8, 0),
+        (4, 2, 16, 4, 0),
+        (4, 2, 32, 1, 0),
+    ],
+    "staged": [
+        (4, 1, 4, 8, 2),
+        (4, 1, 8, 8, 2),
+        (4, 2, 8, 4, 1),
+        (4, 2, 8, 8, 2),
+        (5, 2, 8, 4, 1),
+        (5, 2, 8, 8, 2),
+        (5, 3, 8, 8, 1),
+        (8, 2, 8, 16, 2),
+        (8, 2, 16, 8, 2),
+    ],
+    "halves": [(8, 2, 8, 16, 4), (4, 2, 8, 8, 4)],
+}
 
 CPU_TILINGS = [
     Tiling(rows, vectors, down, 8 // down)
@@ -83,25 +113,73 @@ CPU_TILINGS = [
 ]
 
 
+class Problem(NamedTuple):
+    """`batch` products of an m x k and a k x n matrix."""
+
+    batch: int
+    m: int
+    n: int
+    k: int
+    itemsize: int = 4
+    halves: bool = False  # whether it may be multiplied in fp16
+
+
 @lru_cache(maxsize=64)
-def gpu_tilings(itemsize: int, traits: Traits) -> list[Tiling]:
-    """The tilings that fit the adapter."""
-    memory = traits.workgroup_bytes // (4 * max(itemsize, 4))
-    tilings = (Tiling(*tile, 1 << k, memory) for tile in _GPU_TILES for k in range(7))
-    return [
-        t
-        for t in tilings
-        if 32 <= t.workgroup <= min(512 if t.rows * t.vectors < 16 else 256, traits.workgroup_size)
-        and t.shared_vectors <= memory
-    ]
+def gpu_tilings(kind: str, itemsize: int, traits: Traits) -> Columns:
+    """The tilings of one kind that fit the adapter."""
+    memory, halves = traits.workgroup_bytes // (4 * max(itemsize, 4)), kind == "halves"
+    tilings = (Tiling(*x, 1 << k, memory, halves) for x in GPU_TILES[kind] for k in range(7))
+    return Columns(
+        [
+            t
+            for t in tilings
+            if 32 <= t.workgroup <= min(512 if t.registers <= 128 else 256, traits.workgroup_size)
+            and t.shared_vectors <= memory
+        ]
+    )
 
 
-def rank_tilings(batch: int, m: int, n: int, k: int, itemsize: int, traits: Traits) -> list[Tiling]:
-    """The tilings for `batch` products of an m x k and a k x n matrix, the likeliest first."""
+def rank_tilings(problem: Problem, traits: Traits) -> list[Tiling]:
+    """The most promising tilings, the likeliest first."""
     if traits.is_cpu:
-        return list(dict.fromkeys([_cpu_tiling(m, n), *CPU_TILINGS]))
-    cores = traits.busy_invocations // 512
-    return sorted(gpu_tilings(itemsize, traits), key=lambda t: _cycles(t, batch, m, n, k, cores))
+        return list(dict.fromkeys([_cpu_tiling(problem.m, problem.n), *CPU_TILINGS]))
+    return [tiling for _, tiling in timed_tilings(problem, traits)]
+
+
+@lru_cache(maxsize=1024)
+def timed_tilings(problem: Problem, traits: Traits) -> list[tuple[float, Tiling]]:
+    """The most promising tilings for a GPU, each after its estimated microseconds."""
+    batch, m, n, k, itemsize, halves = problem
+    parts, found = _PARTS[max(k // 64, 1) >= _PARTS, None], []
+    adding = (parts > 1) * streaming_microseconds(4.0 * batch * m * n * (parts + 1), traits)
+    for kind in ("direct", "staged", "halves")[: 2 + halves]:
+        if (tilings := gpu_tilings(kind, itemsize, traits)).schedules:
+            work = work_of(tilings, batch * parts, m, n, np.ceil(k / parts))
+            times = microseconds(work, RATES[kind], traits) + adding
+            best = np.unravel_index(np.argsort(times, None, "stable")[:_RANKED], times.shape)
+            found += [
+                (float(times[row, at]), tilings.schedules[at]._replace(parts=int(_PARTS[row])))
+                for row, at in zip(*best, strict=True)
+            ]
+    return sorted(found)[:_RANKED]
+
+
+def work_of(t: Columns, batch: Array | int, m: int, n: int, k: Array | int) -> Work:
+    """What the kernel does with each of the tilings."""
+    trips, steps, sums = np.ceil(k / t.k_per_trip), np.maximum(t.steps, 1), t.rows * t.vectors
+    return Work(
+        workgroups=batch * np.ceil(m / t.block_rows) * np.ceil(n / (4 * t.block_vectors)),
+        workgroup=t.workgroup,
+        shared_bytes=16 * t.shared_vectors,
+        memory_bytes=batch * ((4 - 2 * t.halves) * k * (m + n) + 4 * m * n),
+        registers=t.registers,
+        barriers=trips,
+        products=trips * sums * (16 * steps + 12 * t.halves),
+        shared_loads=trips * steps * (t.rows + 4 * t.vectors),
+        fetches=trips * t.fetches,
+        stores=sums / t.slices,
+        others=sums * (t.slices > 1),
+    )
 
 
 def _cpu_tiling(m: int, n: int) -> Tiling:
@@ -117,25 +195,3 @@ def _cpu_tiling(m: int, n: int) -> Tiling:
             rows, min(range(1, 5), key=lambda v: math.ceil(n / (4 * v)) * (2 * v + 3)), 8, 1
         )
     return Tiling(rows, 2 if n > 32 else 1, down, 8 // down)
-
-
-def _cycles(t: Tiling, batch: int, m: int, n: int, k: int, cores: int) -> float:
-    """A rough time on a GPU whose cores each issue 128 instructions per cycle.
-
-    The constants are a least-squares fit to 12,000 timings of convolutions and matrix products.
-    """
-    workgroups = batch * math.ceil(m / t.block_rows) * math.ceil(n / (4 * t.block_vectors))
-    per_core, trips = math.ceil(workgroups / cores), math.ceil(k / t.k_per_trip)
-    steps, sums = max(t.steps, 1), t.rows * t.vectors
-    loads = steps * (t.rows + 4 * t.vectors)
-    fetches = steps * (t.block_rows + 4 * t.block_vectors) / (t.down * t.across)
-    per_trip = 16 * steps * sums + (3.5 if t.steps else 5) * loads + 74 * fetches
-    instructions = trips * per_trip + sums * (115 / t.slices + 48 * (t.slices > 1))
-
-    live_vectors = sums + (t.rows + t.vectors + math.ceil(fetches) if t.steps else loads)
-    resident = max(65536 // (t.workgroup * (24 + 4 * live_vectors)), 1)
-    waiting = trips * (420 if t.steps else 790) + 0.75 * instructions
-    issuing = per_core * t.workgroup / 128 * instructions
-    if t.rows % 2 and t.rows > 1 and per_core > 2:  # they pay only by filling the cores evenly
-        issuing *= 1.2
-    return math.hypot(issuing, math.ceil(per_core / resident) * waiting)

@@ -1,0 +1,89 @@
+{# What both attention kernels do alike. The lanes of a vector of scores are four queries.
+
+   `parts` workgroups take turns at the blocks of keys. If there are several, each stores its sums
+   undivided, and after them its peak and total, for merge.wgsl. #}
+$$ from "macros.wgsl" import names, unflatten with context
+$$ set head = names("head", head_sizes)
+{# As a first peak, this keeps exp(-inf - peak) from being NaN. #}
+$$ set lowest = "vec4f(-3.4028234663852886e38)"
+
+{# Declares the workgroup's `part`, `block_row` and head, and how many keys its queries can see. #}
+$$ macro find_work()
+    let part = group % {{ t.parts }}u;
+    let row_block = group / {{ t.parts }}u % {{ u(row_blocks) }};
+    // Later queries tend to see more keys, and the longest jobs should start first.
+    let block_row = ({{ u(row_blocks - 1) }} - row_block) * {{ t.block_rows }}u;
+{{ unflatten("head", "group / " ~ u(row_blocks * t.parts), head_sizes) }}
+    var key_count = {{ "min(%s, block_row + %du)" % (u(keys), t.block_rows) if is_causal else u(keys) }};
+$$   if has_counts
+    // The whole workgroup must make the same number of trips.
+    var most = 0;
+    for (var row = block_row; row < min(block_row + {{ t.block_rows }}u, {{ u(queries) }}); row++) {
+        most = max(most, count_load({{ head }}row));
+    }
+    key_count = min(key_count, u32(most));
+$$   endif
+    let last_key = max(key_count, 1u) - 1u;
+$$ endmacro
+
+{# Declares `rowsN`, which repeats the last query past the end, and `seenN`, their counts of keys. #}
+$$ macro find_rows(n, places)
+    let rows{{ n }} = min({{ places }}, vec4({{ u(queries - 1) }}));
+    var seen{{ n }} = {{ "min(vec4(key_count), rows%s + 1u)" % n if is_causal else "vec4(key_count)" }};
+$$   if has_counts
+    seen{{ n }} = min(seen{{ n }}, vec4u(max(vec4i({$ for i in range(4) $}count_load({{ head }}rows{{ n }}[{{ i }}]), {$ endfor $}), vec4i())));
+$$   endif
+$$ endmacro
+
+{# Scales the products in the variable `score`, adds the bias, and hides what must not be seen. #}
+$$ macro mask(score, n, key)
+        {{ score }} *= {{ literal(scale, dtype) }};
+$$   if has_bias
+        {{ score }} = biased({{ score }}, vec4f({$ for i in range(4) $}bias_load({{ head }}rows{{ n }}[{{ i }}], min({{ key }}, last_key)), {$ endfor $}));
+$$   endif
+        {{ score }} = select(vec4(float_from_bits(0xff800000u)), {{ score }}, vec4({{ key }}) < seen{{ n }});
+$$ endmacro
+
+{# Stores four queries' `sum`, a matrix, at a vector of columns. Row i is `first + i * step`. #}
+$$ macro store(first, step, column, sum, peak, total)
+$$   for i in range(4)
+$$     set row = "%s + %du" % (first, i * step)
+    if {{ row }} < {{ u(queries) }} && {{ column }} < {{ value_vectors }}u {
+$$     if t.parts == 1
+        y_store4({{ head }}{{ row }}, {{ column }}, {{ sum }}[{{ i }}] * inverse({{ total }}[{{ i }}]));
+$$     else
+        y_store4(part, {{ head }}{{ row }}, {{ column }}, {{ sum }}[{{ i }}]);
+        if {{ column }} == 0u {
+            y_store4(part, {{ head }}{{ row }}, {{ value_vectors }}u, vec4({{ peak }}[{{ i }}], {{ total }}[{{ i }}], 0.0, 0.0));
+        }
+$$     endif
+    }
+$$   endfor
+$$ endmacro
+
+$$ macro functions()
+// A bias of -inf hides even a key that holds NaN.
+fn biased(score: vec4f, bias: vec4f) -> vec4f {
+    return select(score + bias, bias, bitcast<vec4u>(bias) == vec4(0xff800000u));
+}
+
+// The total is at least 1, unless every key is masked.
+fn inverse(total: f32) -> f32 {
+    return select(1.0 / total, {{ literal(masked_row, dtype) }}, bitcast<u32>(total) == 0u);
+}
+
+fn accumulate(sum: vec4f, q: mat4x4f, k: vec4f) -> vec4f {
+    return fma(q[3], k.wwww, fma(q[2], k.zzzz, fma(q[1], k.yyyy, fma(q[0], k.xxxx, sum))));
+}
+
+fn add_outer(sum: mat4x4f, weight: vec4f, v: vec4f) -> mat4x4f {
+    return mat4x4f(
+        fma(weight.xxxx, v, sum[0]), fma(weight.yyyy, v, sum[1]),
+        fma(weight.zzzz, v, sum[2]), fma(weight.wwww, v, sum[3]),
+    );
+}
+
+fn scaled(sum: mat4x4f, factors: vec4f) -> mat4x4f {
+    return mat4x4f(sum[0] * factors.x, sum[1] * factors.y, sum[2] * factors.z, sum[3] * factors.w);
+}
+$$ endmacro

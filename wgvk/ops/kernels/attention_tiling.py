@@ -1,0 +1,191 @@
+"""How the attention kernels divide queries and keys among invocations."""
+
+import itertools
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from wgvk.gpu.adapter import Traits
+from wgvk.layout.dtypes import Array
+from wgvk.layout.symbolic import ceil_div
+from wgvk.ops.kernels.cost import RATES, Columns, Work, microseconds, streaming_microseconds
+
+_LARGEST_TEAM_HEAD = 256  # beyond this, a team's sums do not fit in registers
+_FEWEST_TILED_QUERIES = 17
+_PARTS = np.array([1, 2, 3, 4, 6, 8, 12, 16])[:, None]
+_MOST_TEAM_PARTS = 32
+_RANKED = 24
+
+
+class Team(NamedTuple):
+    """The parameters of wgsl/attention/teams.wgsl."""
+
+    across: int
+    slices: int
+    down: int
+    parts: int = 1
+
+    @property
+    def workgroup(self) -> int:
+        return self.across * self.slices * self.down
+
+    @property
+    def block_rows(self) -> int:
+        return 4 * self.down
+
+    @property
+    def block_keys(self) -> int:
+        return 4 * self.across * self.slices
+
+
+class Tile(NamedTuple):
+    """The parameters of wgsl/attention/tiles.wgsl. A vector is four neighbours in a head."""
+
+    down: int  # invocations along the queries; even
+    across: int  # invocations along the keys, and along the columns of v
+    quads: int  # fours of queries per invocation
+    keys: int  # per invocation
+    columns: int  # vectors of v per invocation
+    steps: int  # vectors of q and k in a slab
+    parts: int = 1
+
+    @property
+    def workgroup(self) -> int:
+        return self.down * self.across
+
+    @property
+    def block_rows(self) -> int:
+        return 4 * self.quads * self.down
+
+    @property
+    def block_keys(self) -> int:
+        return self.keys * self.across
+
+    # The pitches are padded, so that neighbouring invocations store to different banks.
+
+    @property
+    def q_pitch(self) -> int:
+        return self.block_rows + ceil_div(8, self.steps)
+
+    @property
+    def k_pitch(self) -> int:
+        return self.block_keys + ceil_div(8, self.steps)
+
+    @property
+    def weight_pitch(self) -> int:
+        return self.quads * self.down + 2
+
+    @property
+    def slab_keys(self) -> int:
+        """How many rows of v make a slab that is as long to multiply as one of q and k."""
+        most = max(self.steps * self.keys // self.columns, 2)
+        return next(n for n in range(min(most, 16), 0, -1) if self.block_keys % n == 0)
+
+    @property
+    def stage_vectors(self) -> int:
+        per_member = max(self.slab_keys * self.columns, self.weight_pitch)
+        return max(self.steps * (self.q_pitch + self.k_pitch), self.across * per_member)
+
+    @property
+    def shared_bytes(self) -> int:
+        return 16 * (2 * self.stage_vectors + self.block_keys * self.weight_pitch)
+
+    @property
+    def registers(self) -> int:
+        """A guess at how many an invocation needs."""
+        fetches = ceil_div(self.stage_vectors, self.workgroup) + 1
+        return 32 + 4 * (self.quads * (self.keys + 4 * self.columns + 7) + fetches)
+
+
+class Problem(NamedTuple):
+    """The sizes of an attention. A query and a key are `depth` long, and a value `width`."""
+
+    heads: int
+    queries: int
+    keys: int
+    depth: int
+    width: int
+    is_causal: bool = False
+
+
+def rank_schedules(problem: Problem, traits: Traits) -> list[Team | Tile]:
+    """The most promising schedules, the likeliest first. There is none for too large a head."""
+    fits_team = max(problem.depth, problem.width) <= _LARGEST_TEAM_HEAD
+    teams: list[Team | Tile] = [_team(problem, traits)] * fits_team
+    if traits.is_cpu or (teams and problem.queries < _FEWEST_TILED_QUERIES):
+        return teams
+    return [*_rank_tiles(problem, traits), *teams]
+
+
+def _team(problem: Problem, traits: Traits) -> Team:
+    """A CPU's invocations each work alone. A GPU's share the keys until it is busy."""
+    if traits.is_cpu:
+        return Team(1, 1, 8)
+    row_groups, across = ceil_div(problem.queries, 4), 8 if problem.width <= 32 else 16
+    workgroup = min(128, traits.workgroup_size, traits.workgroup_bytes // 80)
+    wanted = traits.busy_invocations // (problem.heads * row_groups * across)
+    blocks = ceil_div(problem.keys, 4 * across)
+    slices = 1 << max(min(wanted, blocks, workgroup // across), 1).bit_length() - 1
+    down = max(min(workgroup // (across * slices), row_groups), 1)
+    parts = min(wanted // slices, ceil_div(blocks, slices), _MOST_TEAM_PARTS)
+    return Team(across, slices, down, parts if parts > 2 else 1)  # two do not pay for merging
+
+
+@lru_cache(maxsize=64)
+def fitting_tiles(depth: int, width: int, traits: Traits) -> Columns:
+    """The tiles that suit a head and fit the adapter."""
+    vectors = ceil_div(depth, 4)
+    step_counts = sorted({2 if vectors > 1 else 1, *(n for n in (4, 5) if vectors % n == 0)})
+    tiles = (
+        Tile(down, max(ceil_div(width, 4 * columns), 4), quads, keys, columns, steps)
+        for down, quads, keys, columns, steps in itertools.product(
+            (4, 8, 16, 32), (1, 2), (2, 4, 6, 8), (1, 2, 4), step_counts
+        )
+    )
+    return Columns(
+        [
+            t
+            for t in tiles
+            if 32 <= t.workgroup <= min(320, traits.workgroup_size)
+            and t.across <= 32
+            and t.shared_bytes <= traits.workgroup_bytes
+            and t.registers <= min(240, 65536 // t.workgroup)
+        ]
+    )
+
+
+def _rank_tiles(problem: Problem, traits: Traits) -> list[Tile]:
+    tiles = fitting_tiles(problem.depth, problem.width, traits)
+    if not tiles.schedules:
+        return []
+    partial_bytes = 4.0 * problem.heads * problem.queries * problem.width * (_PARTS + 1)
+    times = microseconds(work_of(tiles, problem, _PARTS), RATES["attention"], traits)
+    times += (_PARTS > 1) * streaming_microseconds(partial_bytes, traits)
+    best = np.unravel_index(np.argsort(times, None, "stable")[:_RANKED], times.shape)
+    return [
+        tiles.schedules[at]._replace(parts=int(_PARTS[row, 0]))
+        for row, at in zip(*best, strict=True)
+    ]
+
+
+def work_of(t: Columns, problem: Problem, parts: Array | int) -> Work:
+    """What the tiled kernel does with each of the tiles."""
+    heads, queries, keys, depth, width, is_causal = problem
+    seen = np.minimum(keys, (queries + t.block_rows) / 2) if is_causal else keys
+    blocks, slabs = np.ceil(seen / t.block_keys / parts), np.ceil(depth / 4 / t.steps)
+    steps, v_vectors = slabs * t.steps, t.block_keys * t.columns
+    return Work(
+        workgroups=heads * np.ceil(queries / t.block_rows) * parts,
+        workgroup=t.workgroup,
+        shared_bytes=t.shared_bytes,
+        memory_bytes=4 * heads * (keys * (depth + width) + queries * (depth + width * parts)),
+        registers=t.registers,
+        barriers=blocks * (slabs + 1 + t.block_keys / t.slab_keys),
+        products=blocks * 16 * t.quads * (steps * t.keys + v_vectors),
+        shared_loads=blocks
+        * (steps * (4 * t.quads + t.keys) + t.quads * (t.block_keys + t.across) + v_vectors),
+        fetches=blocks * (steps * (t.block_rows + t.block_keys) / t.workgroup + v_vectors / t.down),
+        stores=4 * t.quads * t.columns,
+        others=blocks * t.quads * (t.keys + t.columns),
+    )
