@@ -99,11 +99,11 @@ def convert_onnxruntime(module, inputs, folder, half):
     program = torch.onnx.export(module, inputs, opset_version=20, verbose=False, **names)
     if any("Attention" in type(layer).__name__ for layer in module.modules()):
         program.model, _ = optimize_for_ort(program.model)  # fused attention
-    model = program.model_proto
-    onnx.save(
-        convert_float_to_float16(model, keep_io_types=True) if half else model,
-        folder / "model.onnx",
-    )
+    if half:
+        narrow = convert_float_to_float16(program.model_proto, keep_io_types=True)
+        onnx.save(narrow, folder / "model.onnx")
+    else:
+        program.save(folder / "model.onnx")  # which keeps weights of over 2 GB apart
 
 
 def load_onnxruntime(folder, inputs, half, captured=True):

@@ -86,6 +86,79 @@ def deeplab():
     return Part(calibrated(module), segment), torch.randn(1, 3, 520, 520)
 
 
+def residual(block, x):
+    return x + block(x)
+
+
+def upscaler(channels=64, blocks=16):
+    """EDSR's baseline, which doubles an image's size."""
+
+    def conv(inputs=channels, outputs=channels):
+        return nn.Conv2d(inputs, outputs, 3, padding=1)
+
+    body = (Part(nn.Sequential(conv(), nn.ReLU(), conv()), residual) for _ in range(blocks))
+    tail = conv(outputs=4 * channels), nn.PixelShuffle(2), conv(outputs=3)
+    module = nn.Sequential(conv(3), Part(nn.Sequential(*body, conv()), residual), *tail)
+    return module, torch.randn(1, 3, 360, 480)
+
+
+def with_skip(inner, x):
+    return torch.cat([x, inner(x)], 1)
+
+
+def unet3d():
+    def block(inputs, outputs):
+        convs = nn.Conv3d(inputs, outputs, 3, padding=1), nn.Conv3d(outputs, outputs, 3, padding=1)
+        norm = nn.InstanceNorm3d(outputs), nn.LeakyReLU()
+        return convs[0], *norm, convs[1], *norm
+
+    def level(inputs, width):
+        if width == 256:
+            return block(inputs, width)
+        up = nn.ConvTranspose3d(2 * width, width, 2, 2)
+        inner = nn.Sequential(nn.MaxPool3d(2), *level(width, 2 * width), up)
+        return *block(inputs, width), Part(inner, with_skip), *block(2 * width, width)
+
+    return nn.Sequential(*level(1, 32), nn.Conv3d(32, 2, 1)), torch.randn(1, 1, 64, 64, 64)
+
+
+def detect(model, image):
+    """Each anchor's box and best score, as they are before non-maximum suppression."""
+    found = model.head(list(model.backbone(image).values()))
+    return torch.cat([found["bbox_regression"], found["cls_logits"].amax(-1, True)], -1)
+
+
+def retinanet():
+    module = torchvision.models.detection.retinanet_resnet50_fpn(weights_backbone=None)
+    return calibrated(Part(module, detect)), torch.randn(1, 3, 800, 800)
+
+
+def decode(model, latents):
+    return model.decode(latents, return_dict=False)[0]
+
+
+def stable_diffusion_decoder():
+    import diffusers
+
+    blocks = ["DownEncoderBlock2D"] * 4, ["UpDecoderBlock2D"] * 4, (128, 256, 512, 512)
+    return Part(diffusers.AutoencoderKL(3, 3, *blocks, 2), decode), torch.randn(1, 4, 64, 64)
+
+
+def transformer(name, *inputs):
+    config = transformers.AutoConfig.for_model(name, use_cache=False)
+    return Part(transformers.AutoModel.from_config(config), first_result), *inputs
+
+
+def video_resnet():
+    module = calibrated(torchvision.models.video.r3d_18(), (2, 3, 8, 64, 64))
+    return module, torch.randn(4, 3, 16, 112, 112)
+
+
+def lstm():
+    module = nn.LSTM(80, 512, 3, bidirectional=True, batch_first=True)
+    return Part(module, first_result), torch.randn(8, 200, 80)
+
+
 class Add(nn.Module):
     def forward(self, a, b):
         return a + b
@@ -118,6 +191,16 @@ WORKLOADS = {
     "resnet18_b5": lambda: cnn("resnet18", 5),
     "convnext_tiny": lambda: cnn("convnext_tiny", 1),
     "regnet_b2": lambda: cnn("regnet_y_800mf", 2),
+    "wav2vec2": lambda: transformer("wav2vec2", torch.randn(1, 320_000)),
+    "r3d18_b4": video_resnet,
+    "videomae": lambda: transformer("videomae", torch.randn(1, 16, 3, 224, 224)),
+    "unet3d": unet3d,
+    "edsr": upscaler,
+    "retinanet": retinanet,
+    "sd15_decoder": stable_diffusion_decoder,
+    "lstm_b8": lstm,
+    "swin_b_b8": lambda: cnn("swin_b", 8),
+    "gpt2_1024": lambda: transformer("gpt2", torch.randint(50257, (1, 1024), dtype=torch.int32)),
 }
 
 

@@ -12,6 +12,9 @@ $$ if has_status
 @group(0) @binding({{ next_binding + 1 }}) var<storage, read_write> wgvk_status: atomic<u32>;
 $$ endif
 var<private> wgvk_zero: u32;
+$$ if turn
+var<private> wgvk_turn: u32;
+$$ endif
 $$ if has_subgroups
 var<private> wgvk_subgroup: u32;
 var<private> wgvk_subgroups: u32;
@@ -33,6 +36,9 @@ $$ endif
 $$ if has_subgroups
     wgvk_subgroup = subgroup;
     wgvk_subgroups = subgroups;
+$$ endif
+$$ if turn
+    wgvk_turn = {{ turn }};
 $$ endif
     wgvk_zero = grid.z - 1u; // which only the host knows
 $$ set entry = "run" if trusted else "wgvk_checked_run"

@@ -132,3 +132,25 @@ def test_a_long_chain_compiles(op):
     program.output(x)
     data = np.arange(15, dtype=np.float32).reshape(3, 5)
     np.testing.assert_array_equal(wgvk.compile(program)(data), data)
+
+
+def test_elementwise_results_that_build_on_each_other_share_a_kernel(either_class):
+    def cell(gates, c):
+        enter, keep, new, leave = gates.chunk(4, 1)
+        c = keep.sigmoid() * c + enter.sigmoid() * new.tanh()
+        h = leave.sigmoid() * c.tanh()
+        return h, c, h > 0, c.sum()
+
+    inputs = randn(3, 28), randn(3, 7)
+    model = wgvk.compile(Function(cell), inputs, context=either_class)
+    assert_matches(model(*inputs), cell(*inputs))
+    assert len(launches(model)) == 2
+
+
+def test_projections_merge_though_one_has_no_bias(either_class):
+    key, value = nn.Linear(6, 8, bias=False), nn.Linear(6, 4)
+    module, x = Function(lambda x: key(x).mT @ value(x)), randn(1, 20, 6)
+    module.layers = nn.ModuleList([key, value])
+    model = wgvk.compile(module, (x,), context=either_class)
+    assert_matches(model(x), module(x))
+    assert [node.base_name for node in model.program.nodes].count("linear") == 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -24,7 +25,7 @@ from wgvk.codegen.operands import (
 )
 from wgvk.codegen.placement import buffer_for, place, working_type
 from wgvk.codegen.schedule import Schedule
-from wgvk.codegen.traversal import traverse
+from wgvk.codegen.traversal import Traversal, traverse
 from wgvk.errors import UnsupportedError
 from wgvk.gpu.adapter import Traits
 from wgvk.layout.dtypes import ScalarType
@@ -179,15 +180,15 @@ class Builder:
         pairs = [_whole_texels(*pair) if _shares_texels(pair[0]) else pair for pair in pairs]
         overlapping = [(dest, value) for dest, value in pairs if dest.slot in read]
         copies = [(dest, self.copy_of(value, value.lanes)) for dest, value in overlapping]
-        for dest, value in [pair for pair in pairs if pair not in overlapping] + copies:
+        apart = [pair for pair in pairs if pair not in overlapping]
+        for dest, value in self._map_together(apart, name) + copies:
             self.assign(dest, value)
 
     def assign(self, dest: Operand, value: Operand, name: str | None = None) -> None:
         """`dest[...] = value`, converted to its dtype. `name` is the kernel's, if one is needed."""
         if dest.numel == 0:
             return
-        if dest.dtype.wgsl != value.dtype.wgsl:  # else the store does the narrowing
-            value = value.to(dest.dtype)
+        value = _for_storing(dest, value)
         while isinstance(dest, View) and dest.undo:
             value, dest = dest.undo(value), dest.source
         if isinstance(dest, Epilogue):
@@ -224,6 +225,7 @@ class Builder:
         trusted: bool = True,
         flops: Size = 0,
         skips: bool = False,
+        turns: Size = 1,
         **variables: Any,
     ) -> None:
         """Adds a kernel. Its template, a path in wgsl/, defines `run(group: u32, local: u32)`.
@@ -233,7 +235,8 @@ class Builder:
         `literal(number, dtype)`, `apply(code, dtype, *args)`, `fail(error, message)`,
         `has_failed()` and `subgroups()`.
         A kernel that is not `trusted` has every index checked. One that `skips` does as much of
-        its `flops` as its data calls for.
+        its `flops` as its data calls for. One with several `turns` is launched so often, and
+        finds the number of each in `turn`.
         """
         if groups == 0:
             return
@@ -285,13 +288,13 @@ class Builder:
             has_failed=module.has_failed,
             subgroups=module.subgroups,
             workgroup=workgroup,
+            turn="0u" if turns == 1 else "wgvk_turn",
             **variables,
         )
         dispatches = self.schedule.dispatches if self._packing is None else self._packing
         reach = [(x.numel, tensor.meta) for x in operands for tensor in self._tensors([x])]
-        dispatches.append(
-            module.finish(name, body, groups, workgroup, trusted, Cost(flops, tuple(reach), skips))
-        )
+        cost = Cost(flops * turns, tuple(reach), skips)
+        dispatches.append(module.finish(name, body, groups, workgroup, trusted, cost, turns))
         for dest, temporary in detours:
             self.assign(dest, temporary)
 
@@ -300,16 +303,36 @@ class Builder:
         is_move = isinstance(source, Stored) and source.dtype is dest.dtype
         if is_move and not self.traits.computes(dest.dtype):
             dest, value = self._as_words(dest), self._as_words(value)
-        plan = traverse(dest, value)
-        workgroup = self._map_workgroup
+        self._dispatch_map([traverse(dest, value)], name)
+
+    def _map_together(
+        self, pairs: list[tuple[Stored, Operand]], name: str
+    ) -> list[tuple[Stored, Operand]]:
+        """Stores like elementwise results with one kernel, and returns the other pairs."""
+        alike = defaultdict[object, list[tuple[Stored, Operand, Traversal]]](list)
+        for dest, value in pairs if len(pairs) > 1 else ():
+            is_computed = isinstance(self._beneath_views(value), Pointwise) and dest.numel != 0
+            if is_computed and not any(isinstance(x, KernelResult) for x in self._walk([value])):
+                plan = traverse(dest, _for_storing(dest, value))
+                alike[plan.dest.sizes, plan[2:]].append((dest, value, plan))
+        for found in alike.values():
+            plans, stored = [plan for *_, plan in found], [pair[:2] for pair in found]
+            if len(plans) > 1 and self._fits(x for plan in plans for x in plan[:2]):
+                self._dispatch_map(plans, name)
+                pairs = [pair for pair in pairs if pair not in stored]
+        return pairs
+
+    def _dispatch_map(self, plans: Sequence[Traversal], name: str) -> None:
+        """The plans differ only in their operands."""
         self.dispatch(
             "elementwise/map.wgsl",
             name,
-            reads={"x": KernelArgument(plan.value, plan.across)},
-            writes={"y": KernelArgument(plan.dest, plan.lanes)},
-            groups=ceil_div(plan.items, workgroup),
-            workgroup=workgroup,
-            plan=plan,
+            reads={f"x{n}": KernelArgument(x.value, x.across) for n, x in enumerate(plans)},
+            writes={f"y{n}": KernelArgument(x.dest, x.lanes) for n, x in enumerate(plans)},
+            groups=ceil_div(plans[0].items, self._map_workgroup),
+            workgroup=self._map_workgroup,
+            plan=plans[0],
+            results=range(len(plans)),
             stops_at_fault=self.maps_stop_at_fault,
         )
 
@@ -454,6 +477,11 @@ def is_patch_of(value: Operand, tensor: Stored) -> bool:
     """Whether `value` is `tensor` with a few elements changed."""
     under = value.under if isinstance(value, Patch) else None
     return isinstance(under, Stored) and (under.slot, under.meta) == (tensor.slot, tensor.meta)
+
+
+def _for_storing(dest: Operand, value: Operand) -> Operand:
+    """`value` in the type that `dest` is computed in. The store does any narrowing."""
+    return value if dest.dtype.wgsl == value.dtype.wgsl else value.to(dest.dtype)
 
 
 def _is_packed(operand: Operand) -> bool:

@@ -69,6 +69,7 @@ class Dispatch:
     faults: tuple[Fault, ...]
     cost: Cost
     is_divisible: bool  # the last size stands for the first of the groups that a launch runs
+    turns: Size = 1  # launches, one after another. If not 1, the last size stands for the turn
 
     @property
     def written(self) -> set[int]:
@@ -226,14 +227,22 @@ class Module:
         return text if text.isidentifier() else f"({text})"
 
     def finish(
-        self, name: str, body: str, groups: Size, workgroup: int, trusted: bool, cost: Cost
+        self,
+        name: str,
+        body: str,
+        groups: Size,
+        workgroup: int,
+        trusted: bool,
+        cost: Cost,
+        turns: Size,
     ) -> Dispatch:
         """Wraps `body`, which defines `run(group, local)`, into a whole kernel."""
         folds = self._generic or bounds(groups)[1] > self.traits.workgroups_per_axis
         group_count = self.u32(groups) if folds else None
         is_long = bounds(cost.flops)[1] > self.traits.work_per_submit
-        is_divisible = is_long or (self._generic and cost.flops != 0)
+        is_divisible = turns == 1 and (is_long or (self._generic and cost.flops != 0))
         first_group = self._uniform(0, always=True) if is_divisible else None
+        turn = self._uniform(0, always=True) if turns != 1 else None
         bindings, windows, declarations = list[BindingType](), list[Window](), list[str]()
         for tensor in self._tensors.values():
             numbers = range(len(bindings), len(bindings) + tensor.windows)
@@ -255,6 +264,7 @@ class Module:
             workgroup=workgroup,
             group_count=group_count,
             first_group=first_group,
+            turn=turn,
             size_count=len(self._sizes),
             has_status=has_status,
             has_subgroups=self._has_subgroups,
@@ -263,7 +273,16 @@ class Module:
         shader = Shader(source, tuple(bindings), trusted)
         sizes, faults = tuple(self._sizes), tuple(self._faults.values())
         return Dispatch(
-            name, shader, tuple(windows), groups, workgroup, sizes, faults, cost, is_divisible
+            name,
+            shader,
+            tuple(windows),
+            groups,
+            workgroup,
+            sizes,
+            faults,
+            cost,
+            is_divisible,
+            turns,
         )
 
     def _declare(self, tensor: _Tensor, numbers: Sequence[int]) -> str:

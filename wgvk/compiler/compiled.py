@@ -13,7 +13,7 @@ from wgvk.compiler.schedule_cache import lower_or_recall
 from wgvk.compiler.weights_and_state import WeightsAndState
 from wgvk.errors import ArgumentError
 from wgvk.gpu.context import Context
-from wgvk.gpu.staging import Transfer
+from wgvk.gpu.staging import Transfer, prefault
 from wgvk.gpu.tickets import Ticket
 from wgvk.layout.dtypes import Array
 from wgvk.layout.meta import TensorMeta, cached_meta
@@ -48,6 +48,7 @@ class Download(NamedTuple):
         """Waits for it, and fills `into` or a new array."""
         if into is None:
             into = np.empty(tuple(map(int, self.meta.sizes)), self.meta.dtype.numpy)
+            prefault(into)  # while the GPU works
         if self.transfer:
             self.transfer.read(into)
         return into
@@ -55,6 +56,7 @@ class Download(NamedTuple):
     def as_torch(self) -> Any:
         """Waits for it, and gives a new torch tensor."""
         tensor, elements = new_torch_tensor([*map(int, self.meta.sizes)], self.meta.dtype)
+        prefault(elements)
         self.read(elements)
         return tensor
 
@@ -107,10 +109,13 @@ class CompiledProgram:
     ) -> Run:
         """Submits a run. Its outputs are downloaded, unless `allocate` gives them GPU memory."""
         context, staging = self.context, self.memory.staging
+        arrays = {
+            at: x.array for at, x in enumerate(inputs) if isinstance(x, HostTensor) and x.array.size
+        }
         sends = {
-            at: staging.send(x.array)
-            for at, x in enumerate(inputs)
-            if isinstance(x, HostTensor) and x.array.size
+            at: staging.send(x)
+            for at, x in arrays.items()
+            if not context.transfers.pays_in_chunks(x)
         }
         metas = [_evaluated(meta, symbols) for meta in self._metas]
         results = metas[len(inputs) :]
@@ -123,6 +128,8 @@ class CompiledProgram:
                     self._staged(at, metas[at]) for at in range(len(inputs), len(metas))
                 ]
                 uploads = [transfer.to(memory[at].buffer) for at, transfer in sends.items()]
+                for at in arrays.keys() - sends.keys():
+                    context.transfers.upload(memory[at].buffer, arrays[at])
                 placed = list(zip(memory[len(inputs) :], results, strict=True))
                 outputs: Sequence[Download | vTensor]
                 if allocate:

@@ -2,6 +2,7 @@
 
 A group is at most one operator that has a kernel of its own, the elementwise operators around it,
 and any views. Traced as one function, it becomes that kernel with the rest in its loads and stores.
+A group without such an operator may store several results of one size.
 """
 
 from __future__ import annotations
@@ -57,7 +58,7 @@ def _classify(node: Node) -> Kind:
 
 @dataclass(eq=False)
 class Group:
-    """Nodes that run as one. `outputs` are the results of the last that something else reads."""
+    """Nodes that run as one. `outputs` are the results that something else reads."""
 
     nodes: list[Node]
     outputs: list[Value]
@@ -125,7 +126,29 @@ def fuse(program: Program) -> list[Group]:
             )
     for group in groups:
         group.nodes.reverse()
-    return groups[::-1]
+    return _with_shared_kernels(groups[::-1], program)
+
+
+def _with_shared_kernels(groups: list[Group], program: Program) -> list[Group]:
+    """Lets an elementwise group's first reader, if that is one too, store its result as well."""
+    updates, waiting, merged = set(program.updates.values()), dict[Value, Group](), set[Group]()
+
+    def is_elementwise(group: Group) -> bool:
+        computes = kind_of(group.nodes[-1]) is Kind.ELEMENTWISE and bool(group.outputs)
+        return computes and not group.has_kernel and updates.isdisjoint(group.outputs)
+
+    for group in groups:
+        for earlier in dict.fromkeys(waiting[x] for x in group.inputs if x in waiting):
+            for value in earlier.outputs:
+                del waiting[value]
+            nodes = list(dict.fromkeys([*earlier.nodes, *group.nodes]))
+            is_alike = len({value.sizes for value in (*earlier.outputs, *group.outputs)}) == 1
+            if is_elementwise(group) and is_alike and len(nodes) <= _MOST_NODES:
+                group.nodes, group.outputs = nodes, earlier.outputs + group.outputs
+                merged.add(earlier)
+        if is_elementwise(group):
+            waiting |= dict.fromkeys(group.outputs, group)
+    return [group for group in groups if group not in merged]
 
 
 def keep_apart(program: Program) -> list[Group]:

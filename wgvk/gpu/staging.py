@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import mmap
 import threading
 import weakref
 from collections import defaultdict
@@ -98,7 +99,17 @@ class Staging:
 
 def copy_array(dst: Array, src: Array) -> None:
     """`dst[...] = src`, on several threads if it is large: one cannot fill a PCIe link."""
-    threads = min(dst.nbytes // _BYTES_PER_THREAD, THREADS)
+    _copy(dst, src, min(dst.nbytes // _BYTES_PER_THREAD, THREADS))
+
+
+def prefault(array: Array) -> None:
+    """Has the system map a large new array's pages, which would slow the first write to each."""
+    if array.nbytes >= 2 * _BYTES_PER_THREAD:
+        pages = array.reshape(-1).view(np.uint8)[:: mmap.PAGESIZE]
+        _copy(pages, np.zeros_like(pages), min(array.nbytes // _BYTES_PER_THREAD, THREADS))
+
+
+def _copy(dst: Array, src: Array, threads: int) -> None:
     if threads < 2:
         dst[...] = src
         return

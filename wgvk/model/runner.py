@@ -28,6 +28,7 @@ class Runner:
         self.program, self.signature = program, Signature(program)
         self.compiled = CompiledProgram(program, memory)
         self._updated = [program.inputs.index(x) for x in program.updates if x in program.inputs]
+        self._result_count = sum(1 for _ in leaves(program.result, Value))
         self._returns_sizes = any(True for _ in leaves(program.result, Expr))
 
     @cached_property
@@ -54,14 +55,15 @@ class Runner:
         ticket, outputs = compiled.start(inputs, symbols, allocate)
 
         def finish() -> Any:
-            queue = compiled.context.queue
+            queue, rest = compiled.context.queue, iter(outputs)
+            # New arrays are made ready during the run. The caller's own wait for its success.
+            fresh = [] if places else [take(next(rest)) for _ in range(self._result_count)]
             if ticket.faults or not allocate:
                 ticket.wait()
                 if queue.deferred:
                     on_gpu = (x for x in inputs if isinstance(x, vTensor))
                     queue.raise_faults({y for x in on_gpu for y in x.allocation.tickets})
-            rest = iter(outputs)
-            results = (_write(x, next(rest)) for x, _ in places) if places else map(take, rest)
+            results = iter(fresh or [_write(x, next(rest)) for x, _ in places])
             result = map_leaves(
                 lambda _: without_gradient(next(results), recorded), self.program.result, Value
             )

@@ -166,31 +166,36 @@ class Executable:
         return _Template(launches, unbound, self._scratch)
 
     def _launches(self, at: int, symbols: Symbols) -> list[Launch]:
-        """Those of one dispatch: none if it is empty, and several if it would run for too long."""
+        """Those of one dispatch: none if it is empty, and several if it is long or has turns."""
         dispatch, evaluate = self.schedule.dispatches[at], symbols.evaluate
-        if not (groups := evaluate(dispatch.groups)):
+        groups, turns = evaluate(dispatch.groups), evaluate(dispatch.turns)
+        if not groups * turns:
             return []
         limit = self._traits.workgroups_per_axis
         rows = ceil_div(groups, limit)
         if rows > limit or groups * dispatch.workgroup > 1 << 32:
             raise UnsupportedError(f"the kernel {dispatch.name!r} needs {groups:,} workgroups")
         values = [evaluate(size) & 0xFFFFFFFF for size in dispatch.sizes]
-        work = evaluate(dispatch.cost.flops) + _WORK_PER_INVOCATION * groups * dispatch.workgroup
+        work = evaluate(dispatch.cost.flops) // turns
+        work += _WORK_PER_INVOCATION * groups * dispatch.workgroup
         group = None if self._is_unbound[at] else self._bind_group(at, {}, self._scratch)
 
-        def launch(grid: tuple[int, int, int], work: int) -> Launch:
-            sizes, workgroup = struct.pack(f"{len(values)}I", *values), (dispatch.workgroup, 1, 1)
-            kernel = dispatch.name, self._pipelines[at], group
-            return Launch(*kernel, grid, workgroup, sizes, dispatch.faults, work, at)
+        def launch(grid: tuple[int, int, int], work: int, *last: int) -> Launch:
+            sizes = struct.pack(f"{len(values)}I", *values[: len(values) - len(last)], *last)
+            kernel, workgroup = (dispatch.name, self._pipelines[at], group), dispatch.workgroup
+            return Launch(*kernel, grid, (workgroup, 1, 1), sizes, dispatch.faults, work, at)
 
-        most = groups * self._traits.work_per_submit // work
+        whole, most = (
+            (ceil_div(groups, rows), rows, 1),
+            groups * self._traits.work_per_submit // work,
+        )
+        if dispatch.turns != 1:
+            return [launch(whole, work, turn) for turn in range(turns)]
         if most >= groups or not dispatch.is_divisible:
-            return [launch((ceil_div(groups, rows), rows, 1), work)]
-        parts, step = [], min(max(most, 1), limit)
-        for first in range(0, groups, step):
-            values[-1], count = first, min(step, groups - first)
-            parts.append(launch((count, 1, 1), work * count // groups))
-        return parts
+            return [launch(whole, work)]
+        step = min(max(most, 1), limit)
+        counts = {first: min(step, groups - first) for first in range(0, groups, step)}
+        return [launch((n, 1, 1), work * n // groups, first) for first, n in counts.items()]
 
     def _bind_group(
         self, at: int, given: Mapping[int, Block], scratch: Mapping[int, weakref.ref[Block]]

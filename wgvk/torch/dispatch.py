@@ -16,6 +16,7 @@ from wgvk.torch.cpu_fallback import run_on_cpu
 from wgvk.torch.plans import Kernel
 from wgvk.torch.runtime import Declined, OnHost, get_runtime
 from wgvk.torch.tensors import NAME, on_device
+from wgvk.trees import leaves
 
 aten: Any = torch.ops.aten
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -84,11 +85,11 @@ def _run_unless_recorded(kernel: Kernel, /, *args: Any, **kwargs: Any) -> Any:
     """For a composite operator, whose parts autograd and tracers must see."""
     wants_gradient = torch.is_grad_enabled()
     is_recorded = forward_ad._current_level >= 0 or torch._C._len_torch_dispatch_stack()
-    for arg in args if wants_gradient or not _USUAL.issuperset(map(type, args)) else ():
-        if isinstance(arg, torch.Tensor):
-            is_recorded = (
-                is_recorded or type(arg) not in _PLAIN or (wants_gradient and arg.requires_grad)
-            )
+    if wants_gradient or not _USUAL.issuperset(map(type, args)):
+        is_recorded = is_recorded or any(
+            type(x) not in _PLAIN or (wants_gradient and x.requires_grad)
+            for x in leaves(args, torch.Tensor)
+        )
     if is_recorded or torch._C._are_functorch_transforms_active():
         return kernel.op._op_dk(_COMPOSITE, *args, **kwargs)
     return _run(kernel, *args, **kwargs)

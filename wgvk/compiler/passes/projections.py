@@ -28,7 +28,7 @@ def merge_projections(program: Program) -> Program:
             is_own = fixed.issuperset(node.inputs[1:]) and match.uses[weight] == 1
             is_plain = len(weight.sizes) == 2 and (bias is None or bias.sizes == weight.sizes[:1])
             if pays and is_own and is_plain and x not in fixed:
-                siblings[x, bias and bias.dtype, weight.dtype, _format(weight, match)].append(node)
+                siblings[x, (bias or x).dtype, weight.dtype, _format(weight, match)].append(node)
     leaders = {found[0]: found[:_MOST_MERGED] for found in siblings.values() if len(found) > 1}
     merged = {node for layers in leaders.values() for node in layers}
 
@@ -39,6 +39,11 @@ def merge_projections(program: Program) -> Program:
         if layers := leaders.get(node):
             call = partial(result.call, source=node.source)
             _, weights, biases = zip(*(layer.args for layer in layers), strict=True)
+            if some := next(filter(None, biases), None):
+                biases = tuple(
+                    bias or call("aten.zeros", weight.sizes[:1], some.dtype)
+                    for weight, bias in zip(weights, biases, strict=True)
+                )
             weight, bias = _joined(weights, match, call), _joined(biases, match, call)
             whole = call("aten.linear", node.args[0], weight, bias)
             parts = call("aten.split_with_sizes", whole, [w.sizes[0] for w in weights], -1)

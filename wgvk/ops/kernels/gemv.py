@@ -1,11 +1,12 @@
 """The product of a vector, or a few, and a matrix, on a GPU."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from wgvk.codegen.builder import Builder, KernelArgument
 from wgvk.codegen.operands import Operand
 from wgvk.gpu.adapter import LOOP_BUDGET, Traits
-from wgvk.layout.symbolic import ceil_div, product, round_up
+from wgvk.layout.symbolic import Size, ceil_div, product, round_up
 from wgvk.ops.pointwise import mul
 
 _MOST_TRIPS = 64  # beyond this, the product is better split along k
@@ -45,7 +46,7 @@ def emit_gemv(builder: Builder, y: Operand, a: Operand | RmsNorm, b: Operand, m:
     per_trip = 4 * t.run * t.slices
     if depth > per_trip * _MOST_TRIPS or not builder.at_most(k, per_trip * LOOP_BUDGET):
         return False
-    padding, trips = round_up(k, 4 * t.run) - k, ceil_div(k, 4 * t.run)
+    padding = round_up(k, 4 * t.run) - k
     rows = 1 if m == 1 else product(y.sizes[len(batch) : -1])
 
     def as_matrices(x: Operand) -> Operand:
@@ -55,34 +56,54 @@ def emit_gemv(builder: Builder, y: Operand, a: Operand | RmsNorm, b: Operand, m:
 
     factors = {"a": mul(a.x, a.gain), "x": a.x} if isinstance(a, RmsNorm) else {"a": a}
     reads = {name: as_matrices(x).pad(len(batch) + 1, 0, padding) for name, x in factors.items()}
-    reads["b"] = b.pad(len(batch), 0, padding).reshape(*batch, trips, 4 * t.run, n)
-    row_blocks, column_blocks = ceil_div(rows, t.rows), ceil_div(n, 4 * t.across)
+    eps = a.eps if isinstance(a, RmsNorm) else None
     with builder.port_to_rows(y, as_matrices, len(batch) + 1) as port:
-        builder.dispatch(
-            "gemm/gemv.wgsl",
-            "gemv",
-            reads={name: KernelArgument(x, x.rank - 1) for name, x in reads.items()},
-            writes={"y": port},
-            groups=product(batch) * row_blocks * column_blocks,
-            workgroup=t.across * t.slices,
-            flops=2 * rows * b.numel,
-            t=t,
-            dtype=y.dtype,
-            eps=a.eps if isinstance(a, RmsNorm) else None,
-            M=rows,
-            K=k,
-            N4=ceil_div(n, 4),
-            batch_sizes=batch,
-            trips=trips,
-            row_blocks=row_blocks,
-            column_blocks=column_blocks,
-        )
+        ports = {name: KernelArgument(x, x.rank - 1) for name, x in reads.items()}
+        dispatch_gemv(builder, "gemm/gemv.wgsl", "gemv", t, rows, b, ports, {"y": port}, eps=eps)
     return True
+
+
+def dispatch_gemv(
+    builder: Builder,
+    template: str,
+    name: str,
+    t: Split,
+    rows: Size,
+    b: Operand,
+    reads: Mapping[str, KernelArgument],
+    writes: Mapping[str, KernelArgument],
+    **others: Any,
+) -> None:
+    """Adds wgsl/gemm/gemv.wgsl, or a kernel that includes it, for so many rows times `b`."""
+    *batch, k, n = b.sizes
+    trips, row_blocks = ceil_div(k, 4 * t.run), ceil_div(rows, t.rows)
+    runs = b.pad(len(batch), 0, 4 * t.run * trips - k).reshape(*batch, trips, 4 * t.run, n)
+    builder.dispatch(
+        template,
+        name,
+        reads={**reads, "b": KernelArgument(runs, runs.rank - 1)},
+        writes=writes,
+        groups=product(batch) * row_blocks * ceil_div(n, 4 * t.across),
+        workgroup=t.across * t.slices,
+        flops=2 * rows * b.numel,
+        t=t,
+        dtype=b.dtype,
+        M=rows,
+        K=k,
+        N4=ceil_div(n, 4),
+        batch_sizes=batch,
+        trips=trips,
+        row_blocks=row_blocks,
+        column_blocks=ceil_div(n, 4 * t.across),
+        **others,
+    )
 
 
 def choose_split(m: int, vectors: int, k: int, itemsize: int, traits: Traits) -> Split:
     """A large matrix is read in long runs. A small one is spread over the adapter, for latency."""
     rows = ceil_div(m, ceil_div(m, _MOST_ROWS_AT_ONCE))
+    if traits.is_cpu:
+        return Split(8, 1, 1, rows)
     across = next((count for count in (8, 4) if vectors >= count * traits.cores // 2), 2)
     run = next((r for r in (8, 4, 2) if vectors * k >= 2 * r * traits.busy_invocations), 1)
     room = 1 << (traits.workgroup_bytes // (5 * max(itemsize, 4) * rows)).bit_length() - 1
