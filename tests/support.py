@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 
 import wgvk
 from wgvk import GPUMemoryLayout, StorageType
+from wgvk.layout.symbolic import Symbols
 
 BUFFER, TEXTURE_3D, TEXTURE_2D = StorageType
 WIDTH, HEIGHT, CHANNELS = GPUMemoryLayout
@@ -115,12 +116,13 @@ def spoil_model(model):
     spoil(model.context, [block.resource for block in activations_of(model)])
 
 
-def commands_of(model):
-    """The launches of a call at the example's sizes."""
+def commands_of(model, size=None):
+    """The launches of a call at the example's sizes, or with `size` for each dynamic one."""
     compiled = compiled_of(model)
     memory = [*compiled.staged, *(state.allocation for state in compiled.states)]
+    sizes = Symbols({name: size or x for name, x in compiled.examples.values.items()})
     with model.context.queue.lock:
-        return compiled.variants[0].executable.record(memory, compiled.examples).commands
+        return compiled.variants[0].executable.record(memory, sizes).commands
 
 
 def randn(*sizes, dtype=torch.float32, seed=0):
@@ -248,6 +250,6 @@ class Function(torch.nn.Module):
         return self.function(*args)
 
 
-def launches(model):
+def launches(model, size=None):
     """The names of the kernels that a call runs."""
-    return [command.name for command in commands_of(model) if hasattr(command, "name")]
+    return [command.name for command in commands_of(model, size) if hasattr(command, "name")]

@@ -33,7 +33,7 @@ def test_a_small_llama(weights, either_class):
     assert either_class.compiled_shaders == compiled
 
     # From the first norm on, a step runs no copy. The tied table is there once, and packed.
-    step = launches(model)
+    step = launches(model, size=1)
     if either_class.traits.is_cpu:  # its products read their left side from memory
         step = [name for name in step if "silu" not in name]
     product = "matmul" if either_class.traits.is_cpu else "gemv"

@@ -95,6 +95,10 @@ REFUSED = {
     "slots": (lambda: Slotted(1), lambda m, x: x * swap(m.held, "value", m.held.value * 2)),
     "array": (lambda: np.zeros(1), lambda m, x: x * float(np.add(m.held, 1, out=m.held)[0])),
     "iterator": (itertools.count, lambda m, x: x * next(m.held)),
+    "iterator_in_tuple": (
+        lambda: (0, (enumerate(itertools.cycle([1, 2])),)),
+        lambda m, x: x * next(m.held[1][0])[1],
+    ),
     "generator": (lambda: random.Random(0), lambda m, x: x * m.held.random()),
     "local": (threading.local, lambda m, x: vars(m.held).setdefault("x", x) + x),
     "closure": (counter, lambda m, x: x * m.held()),

@@ -14,7 +14,7 @@ from torch.utils import _pytree as pytree
 from tests.fx.opinfo_exceptions import DTYPES as SUPPORTED_DTYPES
 from tests.fx.test_opinfo import DTYPES, is_relevant, widen
 from tests.support import BASE, assert_matches, get_test_context
-from tests.torch.cpu_fallbacks import LISTED_FOR
+from tests.torch.cpu_fallbacks import LISTED_FOR, ON_THE_CPU
 
 pytestmark = pytest.mark.slow
 
@@ -138,4 +138,4 @@ def test_samples(info, dtype, request, monkeypatch):
                 raise
     # A sample that falls back compares the CPU with itself, so each must be known.
     if torch.__version__.startswith(LISTED_FOR) and not runs_all and not BASE.get("limits"):
-        open("/tmp/oncpu.txt", "a").write("\n".join(on_cpu) + "\n")  # noqa
+        assert on_cpu <= ON_THE_CPU

@@ -311,7 +311,7 @@ class Builder:
         """Stores like elementwise results with one kernel, and returns the other pairs."""
         alike = defaultdict[object, list[tuple[Stored, Operand, Traversal]]](list)
         for dest, value in pairs if len(pairs) > 1 else ():
-            is_computed = isinstance(self._beneath_views(value), Pointwise) and dest.numel != 0
+            is_computed = not isinstance(self._beneath_views(value), Stored) and dest.numel != 0
             if is_computed and not any(isinstance(x, KernelResult) for x in self._walk([value])):
                 plan = traverse(dest, _for_storing(dest, value))
                 alike[plan.dest.sizes, plan[2:]].append((dest, value, plan))

@@ -52,6 +52,7 @@ class Operand:
 
     @cached_property
     def numel(self) -> Size:
+        """The number of elements."""
         return product(self.sizes)
 
     @cached_property

@@ -21,6 +21,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from wgvk.errors import UnsupportedError
+
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))
 # These keep their state where only pickle finds it.
 _OPAQUE = (
@@ -51,6 +53,7 @@ class Snapshot:
         self._holders: list[tuple[Any, dict[Any, Any]]] = []
         self._contents: dict[int, tuple[Any, bytes]] = {}
         self._caches: list[tuple[Any, int]] = []
+        self._stand_ins: dict[int, object] = {}
         stack, seen = [("", root)], set[int]()
         while stack:
             path, value = stack.pop()
@@ -62,6 +65,8 @@ class Snapshot:
                 self._caches.append((value, value.cache_info().misses))
             elif (contents := _pickled(value)) is not None:
                 self.leaves[path], self._contents[id(value)] = contents, (value, contents)
+            elif _is_sealed(value):
+                self._stand_ins[id(value)] = _SealedIterator(path)
             else:
                 is_named = isinstance(value, type | ModuleType) or not _has_state(value)
                 self.leaves[path] = repr(value) if is_named else type(value)
@@ -71,7 +76,14 @@ class Snapshot:
                     stack += [(_joined(path, value, key), x) for key, x in children.items()]
 
     def __enter__(self) -> None:
-        pass
+        stand_ins = dict(self._stand_ins)
+        for holder, children in reversed(self._holders) if stand_ins else ():
+            if not stand_ins.keys().isdisjoint(map(id, children.values())):
+                wanted = {key: stand_ins.get(id(x), x) for key, x in children.items()}
+                if isinstance(holder, tuple):
+                    stand_ins[id(holder)] = tuple.__new__(type(holder), wanted.values())
+                else:
+                    _put_back(holder, wanted)
 
     def __exit__(self, *_: object) -> None:
         self.restore()
@@ -100,6 +112,22 @@ class Snapshot:
                 _put_back(holder, wanted)
 
 
+class _SealedIterator:
+    """Stands in for an iterator that cannot be inspected or rewound, as those of itertools."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __iter__(self) -> Any:
+        return self
+
+    def __next__(self) -> Any:
+        raise UnsupportedError(
+            f"each call advances the iterator {self._path}, which a compiled model cannot do; "
+            "keep that state in a buffer"
+        )
+
+
 class _Attribute(str):
     """The key of a child that is reached by a dot, and not by brackets."""
 
@@ -107,6 +135,11 @@ class _Attribute(str):
 
 
 _DICT = _Attribute("__dict__")
+
+
+def _is_sealed(value: Any) -> bool:
+    is_built_in = _package_of(type(value)) in ("builtins", "itertools")
+    return is_built_in and isinstance(value, Iterator) and not isinstance(value, GeneratorType)
 
 
 def _has_state(value: Any) -> bool:
