@@ -59,6 +59,7 @@ from wgvk.tensor.staging_buffer import StagingBuffer
 from wgvk.tensor.transfer import transfer_cpu_to_vulkan, transfer_vulkan_to_cpu
 from wgvk.tensor.vtensor import vTensor
 from wgvk.tensor.wgpu_resources import wrap_resource
+from wgvk.text.language_model import LanguageModel
 from wgvk.tuning import tune
 
 __version__ = "0.1.0"
@@ -72,6 +73,7 @@ __all__ = [
     "GPUMemoryLayout",
     "GraphConfig",
     "IOValueRef",
+    "LanguageModel",
     "MemoryAccessType",
     "MemoryFormat",
     "MemoryMap",

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import platformdirs
 
-from wgvk.errors import AccessError, ArgumentTypeError, FileError, MissingFileError
+from wgvk.errors import AccessError, ArgumentTypeError, Error, FileError, MissingFileError
 from wgvk.layout.dtypes import Array
 
 type FilePath = str | os.PathLike[str]
@@ -40,6 +40,22 @@ def accessing(path: FilePath) -> Iterator[None]:
     except OSError as error:
         kind = MissingFileError if isinstance(error, FileNotFoundError) else AccessError
         raise kind(error.errno, error.strerror, name_of(path)) from None
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Names a model's file in errors. Nonsense in it can trip anything that interprets it."""
+    try:
+        yield
+    except AccessError:
+        raise
+    except Error as error:
+        raise type(error)(f"cannot load {name!r}: {error}") from error.__cause__
+    except Exception as error:
+        raise FileError(
+            f"cannot load {name!r}: it is damaged, or holds something that wgvk does not "
+            f"expect ({error!r})"
+        ) from error
 
 
 @contextmanager
@@ -74,6 +90,8 @@ def map_file(path: FilePath) -> Array:
             mapping.name, mapping.descriptor = name, os.dup(file.fileno())
     weakref.finalize(mapping, os.close, mapping.descriptor)
     mapping.version = _version(mapping)
+    if mapping[:32].startswith(b"version https://git-lfs"):
+        raise FileError(f"{name!r} is a Git LFS pointer; fetch the model with `git lfs pull`")
     return np.frombuffer(mapping, np.uint8)
 
 

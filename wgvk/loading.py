@@ -1,16 +1,16 @@
 """Opens a model's file, whichever kind it is."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 
 from wgvk.compiler.passes import optimise
 from wgvk.compiler.passes.dead_code import remove_dead_code
 from wgvk.compiler.program import Program
 from wgvk.compiler.weights_and_state import WeightsAndState
-from wgvk.errors import AccessError, ArgumentError, Error, FileError
-from wgvk.files import FilePath, map_file, name_of
+from wgvk.errors import ArgumentError, FileError
+from wgvk.files import FilePath, blaming, map_file, name_of
 from wgvk.gpu.context import Context, context_or_default
 from wgvk.gpu.workers import workers
 from wgvk.model import archive
@@ -22,7 +22,7 @@ from wgvk.pte.method import import_method
 
 _OTHER_KINDS = {
     b"PK": "it is a zip archive, as torch.save and torch.export.save write; use wgvk.compile",
-    b"version https://git-lfs": "it is a Git LFS pointer; fetch the model with `git lfs pull`",
+    b"GGUF": "it is a GGUF file; open it with wgvk.LanguageModel, or `wgvk chat`",
 }
 
 
@@ -94,17 +94,6 @@ class ModelFile:
             else:
                 self.builders = archive.read(path, raw)
 
-    @contextmanager
-    def blame(self) -> Iterator[None]:
-        """Names the file in errors. Nonsense in it can trip anything that interprets it."""
-        try:
-            yield
-        except AccessError:
-            raise
-        except Error as error:
-            raise type(error)(f"cannot load {self.name!r}: {error}") from error.__cause__
-        except Exception as error:
-            raise FileError(
-                f"cannot load {self.name!r}: it is damaged, or holds something that wgvk does not "
-                f"expect ({error!r})"
-            ) from error
+    def blame(self) -> AbstractContextManager[None]:
+        """Names the file in errors."""
+        return blaming(self.name)

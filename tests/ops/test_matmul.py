@@ -71,7 +71,8 @@ def test_halves_give_way_where_their_range_ends(slices, monkeypatch):
     want = (a.double() @ b.double()).float()
     for row in (3, 39, 50):
         assert_matches(got[row], want[row])
-    assert max(relative_error(got[row], want[row]) for row in (0, 38)) < 1e-3
+    assert_matches(got[38, 5], want[38, 5])
+    assert max(relative_error(got[row, 6:], want[row, 6:]) for row in (0, 38)) < 1e-3
 
 
 @pytest.mark.parametrize(

@@ -270,7 +270,7 @@ class Builder:
                 detour(fused[0])
 
         traits = self.traits if trusted else replace(self.traits, check_bounds=True)
-        module = Module(traits, self._count_windows, self._generic or self._packing is not None)
+        module = Module(traits, self._count_windows, self._generic)
         unchecked = operands[len(reads) :] if trusted else operands
         if (flops != 0 or not trusted) and module.emulates_int64(*(x.dtype for x in unchecked)):
             raise UnsupportedError(int64_emulation.REFUSED)  # its arithmetic is beyond our checks
@@ -459,14 +459,18 @@ class Builder:
     def _store(self, operand: Operand, lanes: int | None) -> None:
         self._replacements[operand] = self.copy_of(operand, lanes)
 
-    def copy_of(self, operand: Operand, lanes: int | None) -> Operand:
-        """`operand` in memory of its own, packed along `lanes`. A constant is copied only once."""
+    def copy_of(self, operand: Operand, lanes: int | None, generic: bool = True) -> Operand:
+        """`operand` in memory of its own, packed along `lanes`.
+
+        A constant is copied only once: by a `generic` kernel, unless its indices are too involved.
+        """
         copy = self.scratch(self._place(operand, lanes))
         if operand.is_constant:
-            outer, self._packing, copy.is_constant = self._packing, [], True
+            outer, copy.is_constant = (self._packing, self._generic), True
+            self._packing, self._generic = [], generic
             self.assign(copy.reshape(*operand.sizes), operand, "prepack")
             self.schedule.packed[copy.slot] = self.schedule.scratch.pop(copy.slot), self._packing
-            self._packing = outer
+            self._packing, self._generic = outer
         else:
             is_move = isinstance(self._beneath_views(operand), Stored)
             self.assign(copy.reshape(*operand.sizes), operand, "copy" if is_move else None)

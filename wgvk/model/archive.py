@@ -15,9 +15,17 @@ from wgvk.compiler.program import Program
 from wgvk.compiler.serial import dump_program, load_program
 from wgvk.errors import FileError, UnsupportedError
 from wgvk.files import FilePath, replacing, require_unchanged
-from wgvk.layout.dtypes import Array, ScalarType
+from wgvk.layout.dtypes import Array, ScalarType, convert_dtype
+from wgvk.runtime.host import HostTensor
 
 VERSION = 1
+_DTYPES = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16)},
+}
 Builders = dict[str, Callable[[], Program]]
 
 
@@ -76,12 +84,7 @@ def is_archive(raw: Array) -> bool:
 
 def read(path: FilePath, raw: Array) -> Builders:
     """The methods of the file that is mapped as `raw`. Their weights stay in it."""
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            header, names = file.metadata() or {}, file.offset_keys()
-            layouts = [(part.get_dtype(), part.get_shape()) for part in map(file.get_slice, names)]
-    except safetensors.SafetensorError as error:
-        raise FileError(f"it is damaged or incomplete: {error}") from None
+    header, tensors = map_tensors(path, raw)
     if header.get("format") != "wgvk":
         raise FileError("it holds weights and no model; load them into a module, and compile that")
     if int(header["version"]) > VERSION:
@@ -89,15 +92,30 @@ def read(path: FilePath, raw: Array) -> Builders:
             f"it has format version {int(header['version'])}, and this wgvk reads up to {VERSION}; "
             "upgrade wgvk"
         )
-    # The library would copy each tensor. It has checked that they lie end to end.
-    arrays, end = dict[str, Array](), raw.size
-    for name, (code, shape) in reversed(list(zip(names, layouts, strict=True))):
-        dtype = np.dtype("?" if code == "BOOL" else f"<{code[0].lower()}{int(code[1:]) // 8}")
-        start = end - math.prod(shape) * dtype.itemsize
-        arrays[name], end = raw[start:end].view(dtype).reshape(shape), start
+    arrays = {name: tensor.array for name, tensor in tensors.items()}
     if _checksum(header["model"], arrays) != header["crc32"]:
         raise FileError("it is damaged: its checksum does not match")
     return decode(header["model"], arrays)
+
+
+def map_tensors(path: FilePath, raw: Array) -> tuple[dict[str, str], dict[str, HostTensor]]:
+    """The header of any safetensors file, and its tensors where they lie in `raw`."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header, names = file.metadata() or {}, file.offset_keys()
+            layouts = [(part.get_dtype(), part.get_shape()) for part in map(file.get_slice, names)]
+    except safetensors.SafetensorError as error:
+        raise FileError(f"it is damaged or incomplete: {error}") from None
+    # The library would copy each tensor. It has checked that they lie end to end.
+    tensors, end = dict[str, HostTensor](), raw.size
+    for name, (code, shape) in reversed(list(zip(names, layouts, strict=True))):
+        if code not in _DTYPES:
+            raise UnsupportedError(f"the tensor {name!r} has the dtype {code}")
+        dtype = convert_dtype(_DTYPES[code])
+        start = end - math.prod(shape) * dtype.itemsize
+        tensors[name] = HostTensor(raw[start:end].view(dtype.numpy).reshape(shape), dtype)
+        end = start
+    return header, tensors
 
 
 def _checksum(text: str, arrays: Mapping[str, Array]) -> str:

@@ -7,6 +7,7 @@ from wgvk.codegen.schedule import Schedule
 from wgvk.files import require_unchanged
 from wgvk.gpu.context import Context
 from wgvk.layout.meta import TensorMeta
+from wgvk.progress import tracked
 from wgvk.runtime.allocation import Allocation
 from wgvk.runtime.executable import Executable
 from wgvk.runtime.host import HostTensor, dense
@@ -56,6 +57,7 @@ class Prepack:
             read = list(dict.fromkeys(w.slot for d in dispatches for w in d.windows))
             form = _forms.setdefault((meta, *((d.shader, d.sizes) for d in dispatches)), _Form())
             self._steps.append((slot, [x for x in read if x != slot], form, meta, dispatches))
+        self._last_reader = {x: slot for slot, read, *_ in self._steps for x in read}
         self._executables: dict[int, Executable] = {}
 
     def __call__(
@@ -66,7 +68,8 @@ class Prepack:
     ) -> dict[int, Allocation]:
         """The memory of each packed slot, and of each TensorRef that kernels read as it is."""
         made, context = dict[int, Allocation](), self._context
-        for slot, read, form, meta, dispatches in self._steps:
+        plain = dict[int, Allocation]()  # uploads that wait for their last reader
+        for slot, read, form, meta, dispatches in tracked(self._steps, "Packing weights"):
             inputs = [made.get(x) or sources[x] for x in read]
             if not (packed := cache.get(key := (form, *inputs))):
                 if slot not in self._executables:
@@ -74,13 +77,20 @@ class Prepack:
                         context, Schedule(dispatches), [slot, *read]
                     )
                 packed = allocate(context, meta)
-                memory = [self._upload(x) if isinstance(x, TensorRef) else x for x in inputs]
+                for x, source in zip(read, inputs, strict=True):
+                    if isinstance(source, TensorRef) and x not in plain:
+                        plain[x] = self._upload(source)
+                memory = [
+                    y if isinstance(y, Allocation) else plain[x]
+                    for x, y in zip(read, inputs, strict=True)
+                ]
                 with context.queue.lock:
                     self._executables[slot].enqueue([packed, *memory])
-                    if memory != inputs:
+                    if plain:
                         context.queue.flush()  # so that the plain copies can go
                 cache[key] = packed
             made[slot] = packed
+            plain = {x: y for x, y in plain.items() if self._last_reader[x] != slot}
         for slot, source in sources.items():
             if isinstance(source, TensorRef) and slot in self._bound:
                 made[slot] = cache[source] = cache.get(source) or self._upload(source)

@@ -13,7 +13,8 @@ from wgvk.ops.kernels.cost import RATES, Columns, Work, microseconds, streaming_
 
 _LARGEST_TEAM_HEAD = 256  # beyond this, a team's sums do not fit in registers
 _FEWEST_TILED_QUERIES = 17
-_PARTS = np.array([1, 2, 3, 4, 6, 8, 12, 16])[:, None]
+_PARTS = np.array([1, 2, 3, 4, 6, 8, 12, 16])
+_FEWEST_KEYS_IN_PART = 96
 _MOST_TEAM_PARTS = 32
 _RANKED = 24
 
@@ -159,13 +160,13 @@ def _rank_tiles(problem: Problem, traits: Traits) -> list[Tile]:
     tiles = fitting_tiles(problem.depth, problem.width, traits)
     if not tiles.schedules:
         return []
-    partial_bytes = 4.0 * problem.heads * problem.queries * problem.width * (_PARTS + 1)
-    times = microseconds(work_of(tiles, problem, _PARTS), RATES["attention"], traits)
-    times += (_PARTS > 1) * streaming_microseconds(partial_bytes, traits)
+    parts = _PARTS[max(problem.keys // _FEWEST_KEYS_IN_PART, 1) >= _PARTS, None]
+    partial_bytes = 4.0 * problem.heads * problem.queries * problem.width * (parts + 1)
+    times = microseconds(work_of(tiles, problem, parts), RATES["attention"], traits)
+    times += (parts > 1) * streaming_microseconds(partial_bytes, traits)
     best = np.unravel_index(np.argsort(times, None, "stable")[:_RANKED], times.shape)
     return [
-        tiles.schedules[at]._replace(parts=int(_PARTS[row, 0]))
-        for row, at in zip(*best, strict=True)
+        tiles.schedules[at]._replace(parts=int(_PARTS[row])) for row, at in zip(*best, strict=True)
     ]
 
 

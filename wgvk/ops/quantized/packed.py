@@ -39,7 +39,7 @@ def dequantize(
     if packing not in _PACKINGS or group_size < 1:
         raise ArgumentError(f"there is no packing {packing!r} in groups of {group_size}")
     bits, unsigned, offset = _unsigned(codes, packing)
-    (n, k), per_word = unsigned.sizes, 32 // bits
+    n, k = unsigned.sizes
     require_floats(*filter(None, [scales]))
     for parameter in filter(None, (scales, zero_points)):
         require_sizes(parameter, (n, ceil_div(k, group_size)))
@@ -52,15 +52,8 @@ def dequantize(
         return levels.retyped(dtype)
 
     def prepare(builder: Builder) -> Operand:
-        """Four neighbours along n take one load: of words that hold several codes along k."""
-        whole = unsigned.pad(1, 0, round_up(k, per_word) - k)
-        parts = [whole.narrow(1, j, ceil_div(k, per_word), per_word) for j in range(per_word)]
-        joined = " | ".join(f"({{{j}}} << vec4({bits * j}u))" for j in range(per_word))
-        words = builder.copy_of(Pointwise(joined, parts, Int).permute(1, 0), 1)
-
-        words = words.view((n, k), lambda index: (index[1] // per_word, index[0]))
-        levels = _extracted(words, bits, offset, is_scaled=scales is not None)
-        return weights(levels, *(x and _by_columns(builder, x) for x in (scales, zero_points)))
+        levels = extracted(in_words(builder, unsigned, bits), bits, offset, scales is not None)
+        return weights(levels, *(x and by_columns(builder, x) for x in (scales, zero_points)))
 
     plain = weights(sub(unsigned, offset).to(Float), scales, zero_points)
     return PackedConstant(plain, prepare) if plain.is_constant else plain
@@ -69,10 +62,23 @@ def dequantize(
 @operator("wgvk.tied_weight")
 def tied_weight(weight: Operand) -> Operand:
     """`weight`, read from the copy that a linear layer has packed."""
-    return PackedConstant(weight, lambda builder: _by_columns(builder, weight))
+    return PackedConstant(weight, lambda builder: by_columns(builder, weight))
 
 
-def _extracted(words: Operand, bits: int, offset: int, is_scaled: bool) -> Operand:
+def in_words(builder: Builder, codes: Operand, bits: int, generic: bool = True) -> Operand:
+    """For each of a matrix's codes, the word of a packed copy that holds it.
+
+    A word holds neighbours along k, and one load gives the words of four neighbours along n.
+    """
+    k, per_word = codes.sizes[1], 32 // bits
+    whole = codes.pad(1, 0, round_up(k, per_word) - k)
+    parts = [whole.narrow(1, j, ceil_div(k, per_word), per_word) for j in range(per_word)]
+    joined = " | ".join(f"({{{j}}} << vec4({bits * j}u))" for j in range(per_word))
+    words = builder.copy_of(Pointwise(joined, parts, Int).permute(1, 0), 1, generic)
+    return words.view(codes.sizes, lambda index: (index[1] // per_word, index[0]))
+
+
+def extracted(words: Operand, bits: int, offset: int, is_scaled: bool) -> Operand:
     """Each code, as a float, from the word that holds it."""
     count = 16 // bits
     half = IndexValue(words.sizes, lambda index: index[1] // count % 2 * 16)
@@ -88,7 +94,7 @@ def _extracted(words: Operand, bits: int, offset: int, is_scaled: bool) -> Opera
     return Pointwise(code, [words, half, place], Float)
 
 
-def _by_columns(builder: Builder, matrix: Operand) -> Operand:
+def by_columns(builder: Builder, matrix: Operand) -> Operand:
     return builder.vectorised(matrix.permute(1, 0), 1).permute(1, 0)
 
 

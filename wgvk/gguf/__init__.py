@@ -1,0 +1,1 @@
+"""Reads GGUF files: their container, their decoders and their vocabularies."""

@@ -1,0 +1,1 @@
+"""Reads Hugging Face folders of language models, without torch or transformers."""

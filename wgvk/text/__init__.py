@@ -1,0 +1,1 @@
+"""Text generation: LanguageModel, its loop, its tokenizers and its chat templates."""
