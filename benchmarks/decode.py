@@ -1,85 +1,155 @@
-"""Times text generation at batch 1, beside PyTorch on CUDA: python -m benchmarks.decode
+"""Times text generation beside llama.cpp, on the same files: python -m benchmarks.decode
 
-The model has the sizes of SmolLM2-135M and seeded random weights. A token costs one call and an
-argmax on the host.
+The files have seeded random weights. llama.cpp's rows need the `llama-bench` of its Vulkan build
+on the PATH. A check compares each model's decoded tokens with the logits of its prompt kernels.
 """
 
 import argparse
-import copy
+import json
+import os
+import shutil
+import subprocess
+import tempfile
 import time
+from pathlib import Path
 
+import gguf
 import numpy as np
-import torch
-import transformers
 
 import wgvk
-from benchmarks.timing import relative_error
-from docs.examples import generate as example
 
-CACHE, PROMPT, TOKENS = 512, 32, 256
-
-
-def build_decoder(weights):
-    torch.manual_seed(0)
-    sizes = {"vocab_size": 49152, "hidden_size": 576, "intermediate_size": 1536}
-    counts = {"num_hidden_layers": 30, "num_attention_heads": 9, "num_key_value_heads": 3}
-    config = transformers.LlamaConfig(**sizes, **counts, tie_word_embeddings=True)
-    llama = transformers.LlamaForCausalLM(config).eval()
-    if weights == "int4":
-        example.quantize(llama)
-    return example.Decoder(llama, CACHE)
+# vocabulary, width, feed-forward width, layers, heads, KV heads, and whether the table is tied
+SIZES = {
+    "135M": (49152, 576, 1536, 30, 9, 3, True),
+    "1B": (128256, 2048, 8192, 16, 32, 8, True),
+    "8B": (128256, 4096, 14336, 32, 32, 8, False),
+}
+# Where a block's fp16 factors lie, and values for them that give weights of about 0.02.
+FACTORS = {"Q4_0": {0: 4e-3}, "Q4_K": {0: 6.2e-5, 2: 4.6e-4}, "Q6_K": {208: 1.5e-5}}
+TOKENS, PROMPT, DEPTH = 128, 512, 4096
 
 
-def on_cuda(decoder, dtype, captured):
-    """PyTorch as a function on arrays. A step of one token may replay a CUDA graph."""
-    decoder = copy.deepcopy(decoder).to("cuda", dtype)
-    inputs = torch.zeros(1, 1, dtype=torch.int64).cuda(), torch.zeros(1, dtype=torch.int64).cuda()
-    graph = torch.cuda.CUDAGraph()
-    decoder(*inputs)
-    with torch.cuda.graph(graph):
-        logits = decoder(*inputs)
-
-    def step(*arrays):
-        if not captured or len(arrays[1]) > 1:
-            return decoder(*(torch.from_numpy(x).cuda() for x in arrays)).float().cpu().numpy()
-        for tensor, array in zip(inputs, arrays, strict=True):
-            tensor.copy_(torch.from_numpy(array))
-        graph.replay()
-        return logits.float().cpu().numpy()
-
-    return step
+def random_matrix(rng, rows, columns, format):
+    if format == "F16":
+        return (0.02 * rng.standard_normal((rows, columns), np.float32)).astype(np.float16)
+    weights, nbytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[format]]
+    blocks = rng.integers(0, 256, (rows * columns // weights, nbytes), np.uint8)
+    for at, value in FACTORS[format].items():
+        blocks[:, at : at + 2] = np.float16([value]).view(np.uint8)
+    return blocks.reshape(rows, -1)
 
 
-def report(label, step, reference, tokens=TOKENS):
-    prompt = np.arange(PROMPT) * 1009
-    for _ in range(2):
-        times, generated = [time.perf_counter()], []
-        for token in example.generate(step, prompt, tokens):
-            times.append(time.perf_counter())
-            generated.append(token)
-    ids = np.concatenate([prompt, generated])
-    want = reference(torch.from_numpy(ids)[None], torch.arange(len(ids)))
-    error = relative_error(step(ids[None, -1:], np.array([len(ids) - 1])), want)
-    assert error < 2e-2, f"{label} is wrong by {error}"
-    rate, first = (tokens - 1) / (times[-1] - times[1]), 1e3 * (times[1] - times[0])
-    print(f"{label:26} {rate:6.0f} tokens/s, prompt {first:6.1f} ms, error {error:.0e}", flush=True)
+def write_model(path, size, quantization):
+    vocabulary, width, hidden, layers, heads, kv_heads, is_tied = SIZES[size]
+    writer, rng = gguf.GGUFWriter(path, "llama"), np.random.default_rng(0)
+    writer.add_block_count(layers)
+    writer.add_context_length(8192)
+    writer.add_embedding_length(width)
+    writer.add_feed_forward_length(hidden)
+    writer.add_head_count(heads)
+    writer.add_head_count_kv(kv_heads)
+    writer.add_layer_norm_rms_eps(1e-5)
+    writer.add_vocab_size(vocabulary)
+    writer.add_tokenizer_model("none")
+
+    def add(name, rows, columns, is_finer=False):
+        format = "Q6_K" if is_finer and quantization != "F16" else quantization.removesuffix("_M")
+        kind = gguf.GGMLQuantizationType[format]
+        writer.add_tensor(
+            f"{name}.weight", random_matrix(rng, rows, columns, format), raw_dtype=kind
+        )
+
+    add("token_embd", vocabulary, width, is_tied)
+    if not is_tied:
+        add("output", vocabulary, width, True)
+    norms = ["output_norm"]
+    for layer in range(layers):
+        is_finer, keys = quantization.endswith("_M") and layer % 2 == 0, width // heads * kv_heads
+        norms += [f"blk.{layer}.attn_norm", f"blk.{layer}.ffn_norm"]
+        for name, rows in (("q", width), ("k", keys), ("v", keys), ("output", width)):
+            add(f"blk.{layer}.attn_{name}", rows, width, is_finer and name == "v")
+        add(f"blk.{layer}.ffn_gate", hidden, width)
+        add(f"blk.{layer}.ffn_up", hidden, width)
+        add(f"blk.{layer}.ffn_down", width, hidden, is_finer)
+    for name in norms:
+        writer.add_tensor(f"{name}.weight", np.ones(width, np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
 
 
-@torch.no_grad()
+def best_seconds(call):
+    times = []
+    for attempt in range(4):
+        start = time.perf_counter()
+        call(attempt)
+        times.append(time.perf_counter() - start)
+    return min(times[1:])
+
+
+def time_wgvk(path, batches=()):
+    """Tokens a second. At depth, the cache keeps the prompt from the first attempt."""
+    with wgvk.LanguageModel(path, max_length=DEPTH + 2 * TOKENS) as llm:
+        tokens = llm.generate([1], 8).tokens
+        logits = llm.logits([1, *tokens[:-1]])
+        assert np.allclose(logits[range(8), tokens], logits.max(1), 1e-3), "the kernels disagree"
+        rates = {
+            "decode": TOKENS / best_seconds(lambda _: llm.generate([1], TOKENS)),
+            "at depth": TOKENS / best_seconds(lambda _: llm.generate(list(range(DEPTH)), TOKENS)),
+            "prompt": PROMPT / best_seconds(lambda n: llm.generate([n + 1] * PROMPT, 1)),
+        }
+        for count in batches:
+            seconds = best_seconds(lambda _, count=count: llm.generate([[1]] * count, TOKENS))
+            rates[f"{count} sequences"] = count * TOKENS / seconds
+    return rates
+
+
+def time_llama_cpp(path):
+    def rate(*arguments, **environment):
+        command = [
+            "llama-bench",
+            "-m",
+            path,
+            "-ngl",
+            99,
+            "-fa",
+            1,
+            "-r",
+            3,
+            "-o",
+            "json",
+            *arguments,
+        ]
+        done = subprocess.run(
+            list(map(str, command)), env=os.environ | environment, capture_output=True, check=True
+        )
+        return max(json.loads(done.stdout)[0]["samples_ts"])
+
+    plain = dict.fromkeys(["GGML_VK_DISABLE_COOPMAT", "GGML_VK_DISABLE_COOPMAT2"], "1")
+    return {
+        "decode": rate("-p", 0, "-n", TOKENS),
+        "at depth": rate("-p", 0, "-n", TOKENS, "-d", DEPTH),
+        "prompt": rate("-p", PROMPT, "-n", 0, **plain),
+        "prompt on tensor cores": rate("-p", PROMPT, "-n", 0),
+    }
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("weights", nargs="*", default=["fp32", "fp16", "int4"])
-    parser.add_argument("--tokens", type=int, default=TOKENS)
-    arguments = parser.parse_args()
+    parser.add_argument(
+        "models", nargs="*", default=["135M:F16", "1B:Q4_0", "1B:Q4_K_M", "8B:Q4_K_M"]
+    )
     print(wgvk.get_context().name)
-    for weights in arguments.weights:
-        decoder, precision = build_decoder(weights), None if weights == "fp32" else "fp16"
-        with wgvk.compile(example.export(decoder), precision=precision) as model:
-            report(f"wgvk {weights}", model, decoder, arguments.tokens)
-        if torch.cuda.is_available() and weights != "int4":
-            for label, captured in (("eager", False), ("graph", True)):
-                step = on_cuda(decoder, torch.half if precision else torch.float, captured)
-                report(f"PyTorch CUDA {label} {weights}", step, decoder, arguments.tokens)
+    for name in parser.parse_args().models:
+        with tempfile.TemporaryDirectory() as folder:
+            write_model(path := Path(folder, "model.gguf"), *name.split(":"))
+            rows = {"wgvk": time_wgvk(path, (8, 32) if name == "1B:Q4_0" else ())}
+            if shutil.which("llama-bench"):
+                rows["llama.cpp"] = time_llama_cpp(path)
+        for runtime, rates in rows.items():
+            cells = " | ".join(f"{label} {rate:,.0f}" for label, rate in rates.items())
+            print(f"{name:10} {runtime:10} {cells}", flush=True)
 
 
 if __name__ == "__main__":

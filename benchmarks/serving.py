@@ -39,7 +39,9 @@ def video(count):
 
 def embeddings(count, threads=8):
     module, ids = build("minilm")
-    model = wgvk.compile(module, (ids,), dynamic_shapes=({1: torch.export.Dim("length", max=512)},))
+    model = wgvk.compile(
+        module, (ids,), dynamic_shapes=[({1: torch.export.Dim("length", max=512)},)]
+    )
     lengths = np.random.default_rng(0).lognormal(4, 0.8, count).clip(1, 512).astype(int)
     text = torch.randint(30522, (1, 512), dtype=torch.int32).numpy()
 

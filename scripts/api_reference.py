@@ -10,6 +10,7 @@ import wgvk
 from wgvk.fx.verify import Verdict
 from wgvk.graph.querypool import QueryPool
 from wgvk.model.profile import KernelTime, Profile
+from wgvk.text.completion import Completion, Stream
 from wgvk.tuning import Tuned
 
 PAGE = Path(__file__).parent.parent / "docs" / "api.md"
@@ -20,7 +21,7 @@ HEAD = """# API reference
 The functions and classes are importable from `wgvk`, except for the last five, which only come as
 results. [The PyTorch device](device.md) lists `wgvk.torch`, and `wgvk --help` the command.
 """
-RESULTS = [Profile, KernelTime, Verdict, Tuned, QueryPool]
+RESULTS = [Completion, Stream, Profile, KernelTime, Verdict, Tuned, QueryPool]
 # Methods through which wgvk's layers reach each other.
 INTERNAL = """
     add_described_tensor add_staged_tensor allocations borrowed check_fits checked_for_half

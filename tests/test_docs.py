@@ -31,7 +31,9 @@ def test_the_code_on_a_page_runs(page, tmp_path, request):
         request.getfixturevalue("shader_tools")
     if "import VulkanPartitioner" in code and not importlib.util.find_spec("executorch"):
         pytest.skip("executorch is not installed")
-    if "from_pretrained" in code and "not network" in request.config.getoption("-m"):
+    if re.search(
+        "from_pretrained|HuggingFaceTB", code
+    ) and "not network" in request.config.getoption("-m"):
         pytest.skip("it downloads a model")
     (tmp_path / "page.py").write_text(code)
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)

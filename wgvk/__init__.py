@@ -1,5 +1,7 @@
 """wgvk runs PyTorch models on any Vulkan GPU, in Python and WGSL."""
 
+from typing import TYPE_CHECKING
+
 from wgvk import ops  # noqa: F401  (registers the operators)
 from wgvk.api import compile, verify
 from wgvk.codegen.custom import kernel
@@ -58,8 +60,10 @@ from wgvk.tensor.staging import ShaderInfo, get_nchw_to_tensor_shader, get_tenso
 from wgvk.tensor.staging_buffer import StagingBuffer
 from wgvk.tensor.transfer import transfer_cpu_to_vulkan, transfer_vulkan_to_cpu
 from wgvk.tensor.vtensor import vTensor
+
+if TYPE_CHECKING:
+    from wgvk.text.language_model import LanguageModel
 from wgvk.tensor.wgpu_resources import wrap_resource
-from wgvk.text.language_model import LanguageModel
 from wgvk.tuning import tune
 
 __version__ = "0.1.0"
@@ -134,3 +138,12 @@ __all__ = [
     "verify",
     "wrap_resource",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """Imports text generation only when it is wanted, since it would slow every start."""
+    if name != "LanguageModel":
+        raise AttributeError(f"module 'wgvk' has no attribute {name!r}")
+    from wgvk.text.language_model import LanguageModel
+
+    return LanguageModel

@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional as F
 
 import wgvk
-from tests.support import BASE, Function, randn
+from tests.support import BASE, Function, assert_matches, randn
 from wgvk.gpu import context as contexts
 
 MAGIC = 12582912.0
@@ -122,3 +122,11 @@ def test_float64_quotients_are_exact_on_any_driver(like_amd):
     b = torch.cat([n, n, randn(1000, seed=1).double(), n.new_tensor([0.75, 2, 0, 0, 2])])
     got = wgvk.compile(Function(torch.div), (a, b), context=like_amd)(a, b)
     torch.testing.assert_close(got, a / b, rtol=0, atol=1e-300, equal_nan=True)
+
+
+def test_a_choice_by_comparison_keeps_nan(either_class):
+    def function(x):
+        return torch.where(x < 0.1, 0.1, x), torch.where(x > 0.5, 0.5, x)
+
+    x = torch.tensor([0.0, 0.3, 1.0, torch.nan])
+    assert_matches(wgvk.compile(Function(function), (x,), context=either_class)(x), function(x))

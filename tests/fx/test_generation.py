@@ -7,7 +7,7 @@ import torch
 import transformers
 
 import wgvk
-from docs.examples import generate as example
+from tests.fx import llama as example
 from tests.support import launches, relative_error
 
 pytestmark = pytest.mark.slow

@@ -99,6 +99,7 @@ REFUSED = {
         lambda: (0, (enumerate(itertools.cycle([1, 2])),)),
         lambda m, x: x * next(m.held[1][0])[1],
     ),
+    "generator_in_tuple": (lambda: (random.Random(0),), lambda m, x: x * m.held[0].random()),
     "generator": (lambda: random.Random(0), lambda m, x: x * m.held.random()),
     "local": (threading.local, lambda m, x: vars(m.held).setdefault("x", x) + x),
     "closure": (counter, lambda m, x: x * m.held()),

@@ -27,7 +27,7 @@ def qkv(queries, keys, depth=16, width=None, heads=(2, 3)):
 
 
 TEAMS = [(1, 1, 8), (8, 1, 3), (8, 4, 2), (16, 1, 8), (16, 2, 4), (16, 8, 1), (16, 2, 1, 3)]
-TILES = [(4, 18, 1, 2, 1, 1), (8, 9, 2, 4, 2, 2), (16, 5, 1, 6, 4, 4, 2), (4, 10, 2, 2, 2, 5, 16)]
+TILES = [(4, 18, 2, 1, 1), (8, 9, 4, 2, 2), (16, 6, 6, 3, 4, 2), (4, 10, 2, 2, 5, 16)]
 SCHEDULES = [Team(*team) for team in TEAMS] + [Tile(*tile) for tile in TILES]
 
 

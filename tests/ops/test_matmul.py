@@ -77,7 +77,17 @@ def test_halves_give_way_where_their_range_ends(slices, monkeypatch):
 
 @pytest.mark.parametrize(
     "split",
-    [(32, 1, 1), (8, 4, 8), (4, 8, 2), (2, 128, 1), (8, 32, 4), (8, 16, 2, 2), (4, 16, 8, 7)],
+    [
+        (32, 1, 1),
+        (8, 4, 8),
+        (4, 8, 2),
+        (2, 128, 1),
+        (8, 32, 4),
+        (8, 16, 2, 2),
+        (4, 16, 8, 7),
+        (4, 8, 8, 1, True),
+        (8, 4, 4, 2, True),
+    ],
     ids=str,
 )
 def test_each_kind_of_gemv_schedule(split, monkeypatch):

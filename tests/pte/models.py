@@ -7,7 +7,7 @@ import torch
 import transformers
 from torch.export import Dim
 
-from docs.examples.generate import Decoder
+from tests.fx.llama import Decoder
 from tests.support import randn
 
 

@@ -151,3 +151,17 @@ def test_mobilenet_v3_in_int8(tmp_path, takes_long):
     with torch.no_grad():
         args = (list(accumulate(stages[:-1], lambda x, stage: stage(x), initial=image)),)
     check_int8(tmp_path, models.Case(Apart(stages).eval(), args, None, [args]), layers_only())
+
+
+def test_the_llama_of_executorch_as_a_language_model(tmp_path):
+    case, tokens = models.executorch_llama(), [3, 1, 4, 1, 5]
+    file = lowered(case.exported(), {"require_dynamic_shapes": True})
+    (path := tmp_path / "model.pte").write_bytes(file.buffer)
+    with pytest.raises(wgvk.Error, match="pass max_length"):
+        wgvk.LanguageModel(path)
+    llm, rows = wgvk.LanguageModel(path, max_length=16), []
+    for at in range(9):
+        rows.append(case.module(torch.tensor([[tokens[at]]]), {"input_pos": torch.tensor([at])}))
+        tokens += [rows[-1].argmax().item()] * (at >= 4)
+    assert llm.generate(tokens[:5], 5).tokens == tokens[5:]
+    assert relative_error(llm.logits(tokens[:9]), torch.cat(rows).reshape(9, -1)) < 1e-5

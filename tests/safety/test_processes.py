@@ -211,3 +211,21 @@ def test_compiling_after_wgpu_has_opened_all_its_back_ends(context):
         print(model(torch.tensor([-1.0, 2.0])).tolist())
     """)
     assert done.stdout == "[0.0, 2.0]\n", done.stderr
+
+
+def test_a_signal_never_leaves_a_lock_held(passes):
+    passes("""
+        import signal
+        from wgvk.locks import Lock
+
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for attempt in range(300):
+            lock = Lock()
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 1e-4 + attempt * 1e-6)
+                while True:
+                    with lock:
+                        pass
+            except KeyboardInterrupt:
+                assert repr(lock).startswith("<unlocked")
+    """)

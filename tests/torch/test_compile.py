@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch import nn
 
+import wgvk
 from tests.fx.test_backend import models, small_cnn  # noqa: F401
 from tests.support import assert_matches, randn
 from wgvk.gpu.resources import Fence
@@ -97,3 +98,53 @@ def test_memory_goes_with_the_module(models):  # noqa: F811
     del compiled
     gc.collect()
     assert torch.wgvk.memory_allocated() == before and not models[0].compiled()
+
+
+@torch.no_grad()
+def test_a_product_that_is_added_to_a_weight_is_seen():
+    layer, x = nn.Linear(4, 4).to("wgvk"), randn(2, 4).to("wgvk")
+    compiled = torch.compile(layer, backend="wgvk")
+    compiled(x)
+    layer.weight += x.T @ x
+    assert_matches(compiled(x).cpu(), layer(x).cpu())
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.Conv2d(4, 6, 3),
+        lambda: nn.ConvTranspose2d(4, 6, 2, groups=2),
+        lambda: nn.BatchNorm2d(4),
+        lambda: nn.GroupNorm(2, 4),
+        lambda: nn.MaxPool2d(2),
+        lambda: nn.AvgPool2d(2),
+        lambda: nn.AdaptiveAvgPool2d(3),
+        lambda: nn.Upsample(scale_factor=2),
+        lambda: nn.Upsample(scale_factor=2, mode="bilinear"),
+        lambda: nn.ReflectionPad2d(1),
+        lambda: nn.ZeroPad2d(1),
+        lambda: nn.PixelShuffle(2),
+    ],
+)
+@torch.no_grad()
+def test_channels_last_results_have_the_strides_of_eager_ones(make):
+    torch.compiler.reset()
+    layer = make().eval().to("wgvk")
+    x = randn(2, 4, 8, 8).to("wgvk", memory_format=torch.channels_last)
+    got, want = torch.compile(lambda x: layer(x), backend="wgvk")(x), layer(x)
+    assert got.stride() == want.stride()
+    assert_matches(got.cpu(), want.cpu())
+
+
+def test_an_earlier_fault_leaves_a_models_state_alone():
+    program = wgvk.Program()
+    total = program.state(torch.zeros(1))
+    program.update(total, new := program.call("aten.add.Tensor", total, program.input("x", [1])))
+    program.output(new)
+    model, index = (
+        wgvk.compile(program, context=torch.wgvk.tensors.context),
+        torch.tensor([9], device="wgvk"),
+    )
+    with pytest.raises(IndexError):
+        model(torch.full([5], 7.0, device="wgvk")[index]).cpu()
+    assert model(torch.ones(1)).item() == 1

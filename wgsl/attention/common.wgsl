@@ -26,35 +26,35 @@ $$   endif
     let last_key = max(key_count, 1u) - 1u;
 $$ endmacro
 
-{# Declares `rowsN`, which repeats the last query past the end, and `seenN`, their counts of keys. #}
-$$ macro find_rows(n, places)
-    let rows{{ n }} = min({{ places }}, vec4({{ u(queries - 1) }}));
-    var seen{{ n }} = {{ "min(vec4(key_count), rows%s + 1u)" % n if is_causal else "vec4(key_count)" }};
+{# Declares `rows`, which repeats the last query past the end, and `seen`, their counts of keys. #}
+$$ macro find_rows(places)
+    let rows = min({{ places }}, vec4({{ u(queries - 1) }}));
+    var seen = {{ "min(vec4(key_count), rows + 1u)" if is_causal else "vec4(key_count)" }};
 $$   if has_counts
-    seen{{ n }} = min(seen{{ n }}, vec4u(max(vec4i({$ for i in range(4) $}count_load({{ head }}rows{{ n }}[{{ i }}]), {$ endfor $}), vec4i())));
+    seen = min(seen, vec4u(max(vec4i({$ for i in range(4) $}count_load({{ head }}rows[{{ i }}]), {$ endfor $}), vec4i())));
 $$   endif
 $$ endmacro
 
 {# Scales the products in the variable `score`, adds the bias, and hides what must not be seen. #}
-$$ macro mask(score, n, key)
+$$ macro mask(score, key)
         {{ score }} *= {{ literal(scale, dtype) }};
 $$   if has_bias
-        {{ score }} = biased({{ score }}, vec4f({$ for i in range(4) $}bias_load({{ head }}rows{{ n }}[{{ i }}], min({{ key }}, last_key)), {$ endfor $}));
+        {{ score }} = biased({{ score }}, vec4f({$ for i in range(4) $}bias_load({{ head }}rows[{{ i }}], min({{ key }}, last_key)), {$ endfor $}));
 $$   endif
-        {{ score }} = select(vec4(float_from_bits(0xff800000u)), {{ score }}, vec4({{ key }}) < seen{{ n }});
+        {{ score }} = select(vec4(float_from_bits(0xff800000u)), {{ score }}, vec4({{ key }}) < seen);
 $$ endmacro
 
 {# Stores four queries' `sum`, a matrix, at a vector of columns. Row i is `first + i * step`. #}
-$$ macro store(first, step, column, sum, peak, total)
+$$ macro store(first, step, column, sum)
 $$   for i in range(4)
 $$     set row = "%s + %du" % (first, i * step)
     if {{ row }} < {{ u(queries) }} && {{ column }} < {{ value_vectors }}u {
 $$     if t.parts == 1
-        y_store4({{ head }}{{ row }}, {{ column }}, {{ sum }}[{{ i }}] * inverse({{ total }}[{{ i }}]));
+        y_store4({{ head }}{{ row }}, {{ column }}, {{ sum }}[{{ i }}] * inverse(total[{{ i }}]));
 $$     else
         y_store4(part, {{ head }}{{ row }}, {{ column }}, {{ sum }}[{{ i }}]);
         if {{ column }} == 0u {
-            y_store4(part, {{ head }}{{ row }}, {{ value_vectors }}u, vec4({{ peak }}[{{ i }}], {{ total }}[{{ i }}], 0.0, 0.0));
+            y_store4(part, {{ head }}{{ row }}, {{ value_vectors }}u, vec4(peak[{{ i }}], total[{{ i }}], 0.0, 0.0));
         }
 $$     endif
     }

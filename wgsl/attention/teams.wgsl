@@ -1,15 +1,14 @@
 {# y = softmax(q k^T * scale + bias) v, a block of keys at a time, straight from memory.
 
-   A team of `across` invocations takes four queries. For the scores each member takes four keys,
-   and for the sums a share of v's columns. `slices` teams share the keys of the same queries, and
-   `down` such sets make a workgroup. #}
+   A team of `across` invocations takes four queries and four keys at a time, and each member a
+   share of their features. `slices` teams share the keys of the same queries, and `down` such
+   sets make a workgroup. #}
 $$ import "attention/common.wgsl" as common with context
 $$ set head, across, slices = common.head, t.across, t.slices
-$$ set block = 4 * across
-$$ set columns = range(-(-value_vectors // across))
+$$ set features, columns = range(-(-query_vectors // across)), range(-(-value_vectors // across))
 $$ if across > 1
 var<workgroup> exchange: array<vec4f, {{ workgroup }}>;
-var<workgroup> weights: array<vec4f, {{ 4 * workgroup }}>;
+var<workgroup> shares: array<vec4f, {{ 4 * workgroup }}>;
 $$ endif
 
 fn run(group: u32, local: u32) {
@@ -18,7 +17,7 @@ fn run(group: u32, local: u32) {
     let slice = local / {{ across }}u % {{ slices }}u;
 {{ common.find_work() }}
     let first_row = block_row + local / {{ across * slices }}u * 4u;
-{{ common.find_rows("", "first_row + vec4u(0u, 1u, 2u, 3u)") }}
+{{ common.find_rows("first_row + vec4u(0u, 1u, 2u, 3u)") }}
     var peak = {{ common.lowest }};
     var total = vec4f();
 $$ for c in columns
@@ -26,61 +25,63 @@ $$ for c in columns
     var sum{{ c }} = mat4x4f();
 $$ endfor
 
-    for (var start = part * {{ t.block_keys }}u; start < key_count; start += {{ t.parts * t.block_keys }}u) {
-        let first_key = start + slice * {{ block }}u;
-$$ for j in range(4)
-        let key{{ j }} = first_key + member + {{ j * across }}u;
-        var score{{ j }} = vec4f();
-$$ endfor
-$$ for d in range(query_vectors)
-        {
-            let q = transpose(mat4x4f({$ for i in range(4) $}q_load4({{ head }}rows[{{ i }}], {{ d }}u), {$ endfor $}));
-$$   for j in range(4)
-            score{{ j }} = accumulate(score{{ j }}, q, k_load4({{ head }}min(key{{ j }}, last_key), {{ d }}u));
-$$   endfor
-        }
-$$ endfor
-$$ for j in range(4)
-{{ common.mask("score%d" % j, "", "key%d" % j) }}
+$$ for d in features
+    let feature{{ d }} = min(member + {{ d * across }}u, {{ query_vectors - 1 }}u);
+    let q{{ d }} = transpose(mat4x4f({$ for i in range(4) $}q_load4({{ head }}rows[{{ i }}], feature{{ d }}), {$ endfor $}));
 $$ endfor
 
-        var highest = max(peak, max(max(score0, score1), max(score2, score3)));
+    for (var start = part * {{ t.block_keys }}u; start < key_count; start += {{ t.parts * t.block_keys }}u) {
+$$ for j in range(4)
+        let key{{ j }} = start + 4u * slice + {{ j }}u;
+        var score{{ j }} = vec4f();
+$$   for d in features
+        score{{ j }} = select(score{{ j }}, accumulate(score{{ j }}, q{{ d }}, k_load4({{ head }}min(key{{ j }}, last_key), feature{{ d }})), {{ "member < %du" % (query_vectors - d * across) if across > 1 else "true" }});
+$$   endfor
+$$   for c in columns if across > 1
+        let v{{ j }}_{{ c }} = v_load4({{ head }}min(key{{ j }}, last_key), column{{ c }});
+$$   endfor
+$$ endfor
 $$ if across > 1
-        exchange[local] = highest;
+        // Four members each add up one key's shares.
+$$   for j in range(4)
+        shares[{{ j * workgroup }}u + local] = score{{ j }};
+$$   endfor
         workgroupBarrier();
+        if member < 4u {
+            var whole = vec4f();
 $$   for other in range(across)
-        highest = max(highest, exchange[team + {{ other }}u]);
+            whole += shares[member * {{ workgroup }}u + team + (member + {{ other }}u) % {{ across }}u];
+$$   endfor
+            exchange[local] = whole;
+        }
+        workgroupBarrier();
+$$   for j in range(4)
+        score{{ j }} = exchange[team + {{ j }}u];
 $$   endfor
 $$ endif
+$$ for j in range(4)
+{{ common.mask("score%d" % j, "key%d" % j) }}
+$$ endfor
+
+        let highest = max(peak, max(max(score0, score1), max(score2, score3)));
         let decay = exp(peak - highest);
         peak = highest;
-$$ for j in range(4)
-        let weight{{ j }} = exp(score{{ j }} - peak);
-$$   if across > 1
-        weights[4u * team + member + {{ j * across }}u] = weight{{ j }};
-$$   endif
-$$ endfor
-        total = total * decay + (weight0 + weight1) + (weight2 + weight3);
+        total *= decay;
 $$ for c in columns
         sum{{ c }} = scaled(sum{{ c }}, decay);
 $$ endfor
-
-$$ if across > 1
-        workgroupBarrier();
-$$ endif
-$$ for j in range(block)
-        {
-            let weight = {{ "weights[4u * team + %du]" % j if across > 1 else "weight%d" % j }};
-            let key = min(first_key + {{ j }}u, last_key);
+$$ for j in range(4)
+        let weight{{ j }} = exp(score{{ j }} - peak);
+        total += weight{{ j }};
 $$   for c in columns
-            sum{{ c }} = add_outer(sum{{ c }}, weight, v_load4({{ head }}key, column{{ c }}));
+$$     set value = "v%d_%d" % (j, c) if across > 1 else "v_load4(%smin(key%d, last_key), column%d)" % (head, j, c)
+        sum{{ c }} = add_outer(sum{{ c }}, weight{{ j }}, {{ value }});
 $$   endfor
-        }
 $$ endfor
     }
 
-$$ if across > 1
-    // Each slice has weighed by a peak of its own, and each member has totalled its own keys.
+$$ if slices > 1
+    // Each slice has weighed by a peak of its own.
     let first = team - slice * {{ across }}u;
     workgroupBarrier();
     exchange[local] = peak;
@@ -91,22 +92,22 @@ $$   for other in range(slices)
 $$   endfor
     let decay = exp(peak - highest);
     peak = highest;
-    weights[local] = total * decay;
+    shares[local] = total * decay;
     workgroupBarrier();
     total = vec4f();
-    for (var other = 0u; other < {{ across * slices }}u; other++) {
-        total += weights[first + other];
-    }
-$$   for c in columns if slices > 1
+$$   for other in range(slices)
+    total += shares[first + {{ other * across }}u];
+$$   endfor
+$$   for c in columns
     workgroupBarrier();
     sum{{ c }} = scaled(sum{{ c }}, decay);
 $$     for i in range(4)
-    weights[{{ i * workgroup }}u + local] = sum{{ c }}[{{ i }}];
+    shares[{{ i * workgroup }}u + local] = sum{{ c }}[{{ i }}];
 $$     endfor
     workgroupBarrier();
     if slice == 0u {
 $$     for other in range(1, slices)
-        sum{{ c }} += mat4x4f({$ for i in range(4) $}weights[{{ i * workgroup + other * across }}u + local], {$ endfor $});
+        sum{{ c }} += mat4x4f({$ for i in range(4) $}shares[{{ i * workgroup + other * across }}u + local], {$ endfor $});
 $$     endfor
     }
 $$   endfor
@@ -114,7 +115,7 @@ $$ endif
 
     if slice == 0u {
 $$ for c in columns
-{{ common.store("first_row", 1, "member + %du" % (c * across), "sum%d" % c, "peak", "total") }}
+{{ common.store("first_row", 1, "member + %du" % (c * across), "sum%d" % c) }}
 $$ endfor
     }
 }

@@ -1,12 +1,12 @@
 {# y = softmax(q k^T * scale + bias) v, a block of keys at a time, tiled as a GEMM is.
 
-   A workgroup is `down` x `across` invocations. Each holds `quads` x 4 queries' scores for `keys`
+   A workgroup is `down` x `across` invocations. Each holds four queries' scores for `keys`
    keys, and their sums for `columns` vectors of v. Slabs of q and k, then of v, pass through two
    alternating stages of workgroup memory, each fetched while the one before is multiplied. #}
 $$ import "attention/common.wgsl" as common with context
 $$ from "macros.wgsl" import place_in_tile with context
 $$ set head = common.head
-$$ set quads, own_keys, columns = range(t.quads), range(t.keys), range(t.columns)
+$$ set own_keys, columns = range(t.keys), range(t.columns)
 $$ set width = t.across * t.columns
 $$ set stride = t.parts * t.block_keys
 $$ set q_items, k_items, v_items = t.block_rows * t.steps, t.block_keys * t.steps, t.slab_keys * width
@@ -36,17 +36,13 @@ $$   call(p, _) each(v_items)
 $$   endcall
 $$ endmacro
 
-{# Combines the variables NAME0, NAME1, ... among the invocations that have the same queries. #}
+{# Combines the variable `name` among the invocations that have the same queries. #}
 $$ macro share(name, combine)
-$$   for n in quads
-        stages[stage + across * {{ t.weight_pitch }}u + {{ n * t.down }}u + down] = {{ name }}{{ n }};
-$$   endfor
+        stages[stage + across * {{ t.weight_pitch }}u + down] = {{ name }};
         workgroupBarrier();
-$$   for n in quads
-$$     for other in range(t.across)
-$$       set theirs = "stages[stage + %du + down]" % (other * t.weight_pitch + n * t.down)
-        {{ name }}{{ n }} = {{ theirs if loop.first else combine % (name ~ n, theirs) }};
-$$     endfor
+$$   for other in range(t.across)
+$$     set theirs = "stages[stage + %du + down]" % (other * t.weight_pitch)
+        {{ name }} = {{ theirs if loop.first else combine % (name, theirs) }};
 $$   endfor
         stage = {{ t.stage_vectors }}u - stage;
 $$ endmacro
@@ -54,14 +50,12 @@ $$ endmacro
 fn run(group: u32, local: u32) {
 {{ place_in_tile(t.down, t.across, true) }}
 {{ common.find_work() }}
-$$ for n in quads
-    let first_row{{ n }} = block_row + down + {{ 4 * n * t.down }}u;
-{{ common.find_rows(n, "first_row%d + vec4u(0u, 1u, 2u, 3u) * %du" % (n, t.down)) }}
-    var peak{{ n }} = {{ common.lowest }};
-    var total{{ n }} = vec4f();
-$$   for c in columns
-    var sum{{ n }}_{{ c }} = mat4x4f();
-$$   endfor
+    let first_row = block_row + down;
+{{ common.find_rows("first_row + vec4u(0u, 1u, 2u, 3u) * %du" % t.down) }}
+    var peak = {{ common.lowest }};
+    var total = vec4f();
+$$ for c in columns
+    var sum{{ c }} = mat4x4f();
 $$ endfor
 $$ for name, items in (("q", q_items), ("k", k_items), ("v", v_items))
 $$   call(p, _) each(items)
@@ -76,10 +70,8 @@ $$ endcall
 
     var stage = 0u;
     for (; start < key_count; start += {{ stride }}u) {
-$$ for n in quads
-$$   for j in own_keys
-        var score{{ n }}_{{ j }} = vec4f();
-$$   endfor
+$$ for j in own_keys
+        var score{{ j }} = vec4f();
 $$ endfor
         for (var d = 0u; d < {{ query_vectors }}u; d += {{ t.steps }}u) {
 $$ call(p, guard) each(q_items)
@@ -95,14 +87,10 @@ $$ endcall
 {{ fetch_q_and_k("", "next_start", "next_d") }}
 $$ for step in range(t.steps)
             {
-$$   for n in quads
-            let q{{ n }} = transpose(mat4x4f({$ for i in range(4) $}stages[stage + down + {{ step * t.q_pitch + (4 * n + i) * t.down }}u], {$ endfor $}));
-$$   endfor
+            let q = transpose(mat4x4f({$ for i in range(4) $}stages[stage + down + {{ step * t.q_pitch + i * t.down }}u], {$ endfor $}));
 $$   for j in own_keys
             let k{{ j }} = stages[stage + across + {{ k_start + step * t.k_pitch + j * t.across }}u];
-$$     for n in quads
-            score{{ n }}_{{ j }} = accumulate(score{{ n }}_{{ j }}, q{{ n }}, k{{ j }});
-$$     endfor
+            score{{ j }} = accumulate(score{{ j }}, q, k{{ j }});
 $$   endfor
             }
 $$ endfor
@@ -110,26 +98,22 @@ $$ endfor
         }
 
 {{ fetch_v("var ", "start") }}
-$$ for n in quads
-        var highest{{ n }} = peak{{ n }};
-$$   for j in own_keys
-{{ common.mask("score%d_%d" % (n, j), n, "start + across + %du" % (j * t.across)) }}
-        highest{{ n }} = max(highest{{ n }}, score{{ n }}_{{ j }});
-$$   endfor
+        var highest = peak;
+$$ for j in own_keys
+{{ common.mask("score%d" % j, "start + across + %du" % (j * t.across)) }}
+        highest = max(highest, score{{ j }});
 $$ endfor
 {{ share("highest", "max(%s, %s)") }}
-$$ for n in quads
-        let decay{{ n }} = exp(peak{{ n }} - highest{{ n }});
-        peak{{ n }} = highest{{ n }};
-        total{{ n }} *= decay{{ n }};
-$$   for j in own_keys
-        let weight{{ n }}_{{ j }} = exp(score{{ n }}_{{ j }} - peak{{ n }});
-        weights[across * {{ t.weight_pitch }}u + down + {{ j * t.across * t.weight_pitch + n * t.down }}u] = weight{{ n }}_{{ j }};
-        total{{ n }} += weight{{ n }}_{{ j }};
-$$   endfor
-$$   for c in columns
-        sum{{ n }}_{{ c }} = scaled(sum{{ n }}_{{ c }}, decay{{ n }});
-$$   endfor
+        let decay = exp(peak - highest);
+        peak = highest;
+        total *= decay;
+$$ for j in own_keys
+        let weight{{ j }} = exp(score{{ j }} - peak);
+        weights[across * {{ t.weight_pitch }}u + down + {{ j * t.across * t.weight_pitch }}u] = weight{{ j }};
+        total += weight{{ j }};
+$$ endfor
+$$ for c in columns
+        sum{{ c }} = scaled(sum{{ c }}, decay);
 $$ endfor
 
         let key_end = min({{ t.block_keys }}u, key_count - start);
@@ -142,14 +126,10 @@ $$ endcall
             let first_weight = key * {{ t.weight_pitch }}u + down;
 $$ for j in range(t.slab_keys)
             {
-$$   for n in quads
-            let weight{{ n }} = weights[first_weight + {{ j * t.weight_pitch + n * t.down }}u];
-$$   endfor
+            let weight = weights[first_weight + {{ j * t.weight_pitch }}u];
 $$   for c in columns
             let v{{ c }} = stages[stage + across + {{ j * width + c * t.across }}u];
-$$     for n in quads
-            sum{{ n }}_{{ c }} = add_outer(sum{{ n }}_{{ c }}, weight{{ n }}, v{{ c }});
-$$     endfor
+            sum{{ c }} = add_outer(sum{{ c }}, weight, v{{ c }});
 $$   endfor
             }
 $$ endfor
@@ -158,10 +138,8 @@ $$ endfor
     }
 
 {{ share("total", "%s + %s") }}
-$$ for n in quads
-$$   for c in columns
-{{ common.store("first_row%d" % n, t.down, "across + %du" % (c * t.across), "sum%d_%d" % (n, c), "peak%d" % n, "total%d" % n) }}
-$$   endfor
+$$ for c in columns
+{{ common.store("first_row", t.down, "across + %du" % (c * t.across), "sum%d" % c) }}
 $$ endfor
 }
 

@@ -244,8 +244,10 @@ class _Body:
             code = int64_emulation.checked(code, dtypes, operand.dtype)
         self.has_arithmetic |= operand.dtype.is_floating_point and not self._is_unpacking
         texts: list[str] = []
-        for arg, dtype in zip(args, dtypes, strict=True):
-            text = self.fenced(arg, dtype)
+        for arg, dtype, source in zip(args, dtypes, operand.inputs, strict=True):
+            # `select(x, c, x < c)` would become `max(x, c)`, which drops a NaN.
+            is_chosen = dtypes[0] is ScalarType.Bool and not isinstance(source, Fill)
+            text = self.fenced(arg._replace(needs_fence=True) if is_chosen else arg, dtype)
             if text in texts:  # `x - x` is not 0 for NaN
                 text = self.fenced(_Value(text, arg.is_splat, True), dtype)
             if (operand.raises or code != operand.code) and not arg.is_splat:

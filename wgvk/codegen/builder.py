@@ -132,9 +132,13 @@ class Builder:
         self.schedule.scratch[tensor.slot] = meta
         return tensor
 
+    def is_stored(self, operand: Operand) -> bool:
+        """Whether it is a view of memory, so that reading it again computes nothing."""
+        return isinstance(self._beneath_views(operand), Stored)
+
     def stored(self, operand: Operand) -> Operand:
-        """`operand` as a view of memory, so that reading it again computes nothing."""
-        if not isinstance(self._beneath_views(operand), Stored):
+        """`operand`, stored if it is not."""
+        if not self.is_stored(operand):
             self._store(operand, operand.lanes)
         return operand
 
@@ -311,7 +315,7 @@ class Builder:
         """Stores like elementwise results with one kernel, and returns the other pairs."""
         alike = defaultdict[object, list[tuple[Stored, Operand, Traversal]]](list)
         for dest, value in pairs if len(pairs) > 1 else ():
-            is_computed = not isinstance(self._beneath_views(value), Stored) and dest.numel != 0
+            is_computed = not self.is_stored(value) and dest.numel != 0
             if is_computed and not any(isinstance(x, KernelResult) for x in self._walk([value])):
                 plan = traverse(dest, _for_storing(dest, value))
                 alike[plan.dest.sizes, plan[2:]].append((dest, value, plan))
@@ -472,7 +476,7 @@ class Builder:
             self.schedule.packed[copy.slot] = self.schedule.scratch.pop(copy.slot), self._packing
             self._packing, self._generic = outer
         else:
-            is_move = isinstance(self._beneath_views(operand), Stored)
+            is_move = self.is_stored(operand)
             self.assign(copy.reshape(*operand.sizes), operand, "copy" if is_move else None)
         return copy.reshape(*operand.sizes).retyped(operand.dtype)
 

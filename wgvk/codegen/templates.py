@@ -25,6 +25,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        cache_size=-1,  # a plain dict: a Ctrl-C can leave the lock of jinja2's own cache held
         bytecode_cache=jinja2.FileSystemBytecodeCache(pattern="wgvk-%s"),
     )
     environment.globals.update(product=product, errors=errors)

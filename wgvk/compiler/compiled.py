@@ -109,13 +109,10 @@ class CompiledProgram:
     ) -> Run:
         """Submits a run. Its outputs are downloaded, unless `allocate` gives them GPU memory."""
         context, staging = self.context, self.memory.staging
-        arrays = {
-            at: x.array for at, x in enumerate(inputs) if isinstance(x, HostTensor) and x.array.size
-        }
         sends = {
-            at: staging.send(x)
-            for at, x in arrays.items()
-            if not context.transfers.pays_in_chunks(x)
+            at: staging.send(x.array)
+            for at, x in enumerate(inputs)
+            if isinstance(x, HostTensor) and x.array.size
         }
         metas = [_evaluated(meta, symbols) for meta in self._metas]
         results = metas[len(inputs) :]
@@ -128,8 +125,6 @@ class CompiledProgram:
                     self._staged(at, metas[at]) for at in range(len(inputs), len(metas))
                 ]
                 uploads = [transfer.to(memory[at].buffer) for at, transfer in sends.items()]
-                for at in arrays.keys() - sends.keys():
-                    context.transfers.upload(memory[at].buffer, arrays[at])
                 placed = list(zip(memory[len(inputs) :], results, strict=True))
                 outputs: Sequence[Download | vTensor]
                 if allocate:

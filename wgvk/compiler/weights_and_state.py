@@ -1,6 +1,5 @@
 """What the methods of one model share on the GPU: its weights and its state."""
 
-import threading
 from collections.abc import Iterable, Sequence
 from weakref import WeakValueDictionary
 
@@ -13,6 +12,7 @@ from wgvk.gpu.allocator import Allocator
 from wgvk.gpu.context import Context
 from wgvk.gpu.staging import Staging
 from wgvk.layout.dtypes import Array, ScalarType
+from wgvk.locks import Lock
 from wgvk.runtime.allocation import Allocation
 from wgvk.runtime.host import HostTensor
 from wgvk.runtime.prepack import Prepacked
@@ -33,7 +33,7 @@ class WeightsAndState:
     def __init__(
         self, context: Context, weights: Prepacked | None = None, keeps_schedules: bool = False
     ) -> None:
-        self.context, self.keeps_schedules, self.lock = context, keeps_schedules, threading.RLock()
+        self.context, self.keeps_schedules, self.lock = context, keeps_schedules, Lock()
         self.weights: Prepacked = WeakValueDictionary() if weights is None else weights
         self.allocator = Allocator(context.queue, context.traits)
         self.staging = Staging(context.queue.fence)

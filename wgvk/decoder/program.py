@@ -58,6 +58,9 @@ class _Writer:
         )
         self._constant, self._turns = cache(self._new_constant), cache(self._new_turns)
         self._mask = cache(self._new_mask)
+        starts = np.arange(job.batch, dtype=np.int32)[:, None] * length
+        rows = self._call("aten.add.Tensor", self._positions, starts) if job.batch > 1 else None
+        self._places = self._view(rows or self._positions, -1)  # in the cache
 
     def write(self, caches: Sequence[Array]) -> Program:
         decoder, call, program = self._decoder, self._call, self._program
@@ -86,7 +89,7 @@ class _Writer:
         program.output(() if self._job.kind == "prompt" else logits)
         return remove_dead_code(program)
 
-    def _attend(self, x: Value, name: str, layer: Layer, first: Array) -> Value:
+    def _attend(self, x: Value, name: str, layer: Layer, first: Array) -> Any:
         decoder, call, batch, tokens = self._decoder, self._call, self._job.batch, self._tokens
         kv_heads, size, sharing = (
             decoder.kv_heads,
@@ -119,11 +122,9 @@ class _Writer:
         call, (batch, tokens, heads, size) = self._call, k.sizes
         dtype = ScalarType.Half if first.dtype == np.float16 else Float
         state = self._program.borrowed(first, dtype, is_state=True)
-        starts = call("aten.mul.Tensor", self._range(batch), self._length)
-        places = call("aten.add.Tensor", self._positions, self._view(starts, batch, 1))
         rows = call("aten.cat", [self._view(y, batch * tokens, heads * size) for y in (k, v)], 1)
         written = call(
-            "aten.index_copy", state, 0, self._view(places, -1), call("aten._to_copy", rows, dtype)
+            "aten.index_copy", state, 0, self._places, call("aten._to_copy", rows, dtype)
         )
         self._program.update(state, written)
         both = self._view(call("aten._to_copy", written, Float), batch, -1, 2 * heads, size)
@@ -173,12 +174,12 @@ class _Writer:
             for op in ("aten.cos", "aten.sin")
         ]
 
-    def _feed_forward(self, x: Value, name: str) -> Value:
+    def _feed_forward(self, x: Value, name: str) -> Any:
         if self._has(name + "ffn_gate_inp"):
             return self._mix_experts(x, name)
         return self._gated(x, name, "")
 
-    def _gated(self, x: Value, name: str, suffix: str) -> Value:
+    def _gated(self, x: Value, name: str, suffix: str) -> Any:
         gate, up = self._project(
             x, name + "ffn_norm", f"{name}ffn_gate{suffix}", f"{name}ffn_up{suffix}"
         )

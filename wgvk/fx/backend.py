@@ -4,7 +4,6 @@ A graph is cut into runs of operators that wgvk has, each a Segment; PyTorch run
 and the backward pass.
 """
 
-import threading
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -25,6 +24,7 @@ from wgvk.fx.export import decompositions
 from wgvk.fx.segments import Segment
 from wgvk.fx.weights import Watch, can_watch
 from wgvk.gpu.context import Context, context_or_default
+from wgvk.locks import Lock
 from wgvk.ops.registry import OperatorCrashError
 from wgvk.tensor.torch_device import device_tensors, is_on_device
 
@@ -90,7 +90,7 @@ class _CompiledGraph:
         self._lost: list[Watch] = []
         self._calls = self._most_builds = 0
         self._last_change: dict[int, int] = {}
-        self._lock, self._has_warned = threading.Lock(), False
+        self._lock, self._has_warned = Lock(), False
 
     def __call__(self, *args: Any) -> Any:
         with self._lock:

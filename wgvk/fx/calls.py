@@ -15,12 +15,11 @@ from wgvk.errors import UnsupportedError
 from wgvk.fx.sizes import SizeConverter
 from wgvk.layout.dtypes import convert_dtype, dtype_numbered
 from wgvk.layout.symbolic import Symbols
-from wgvk.ops.registry import has_operator
+from wgvk.ops.registry import get_operator, has_operator
 
 _TORCH_FOLDER = f"{Path(torch.__file__).parent}{os.sep}"
 # What these assert about sizes is among the guards of the graph's shape environment too.
 _CHECKS = ("aten._assert_tensor_metadata.", "aten.sym_constrain_range", "aten._assert_scalar.")
-_TAKE_DYNAMIC_FLOATS = {f"aten.{name}.Tensor" for name in ("add", "sub", "mul", "div")}
 SYMBOLIC = (torch.SymInt, torch.SymBool, torch.SymFloat)
 
 
@@ -54,7 +53,7 @@ class Calls:
         else:
             _refuse_strided_storage(name, node)
             args = self.argument(list(bound_arguments(node).values()))
-            if name not in _TAKE_DYNAMIC_FLOATS and any(
+            if not get_operator(name).properties.takes_runtime_floats and any(
                 isinstance(x.meta.get("val"), torch.SymFloat) for x in node.all_input_nodes
             ):
                 raise UnsupportedError(f"{name}: a float argument depends on a dynamic size")

@@ -28,7 +28,7 @@ def import_causal_lm(model: Any, length: int, chunk: int) -> Program:
         return import_module(module, example, {}, shapes, keeps_float64=False).program
 
 
-class _Layer(StaticLayer):
+class _Layer(StaticLayer):  # type: ignore[no-untyped-call]
     """Holds every position, so that the model's own masks make any window."""
 
     def __init__(self, owner: "_Cached", number: int, positions: torch.Tensor) -> None:

@@ -1,6 +1,5 @@
 """Runs torch.export on a module, and steps around its traps."""
 
-import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,13 +20,15 @@ from wgvk.fx.snapshots import Snapshot
 from wgvk.fx.state import refuse_hidden_state
 from wgvk.fx.strides import guard_strides
 from wgvk.fx.trials import Trials
+from wgvk.fx.versions import mending_lstm
+from wgvk.locks import Lock
 from wgvk.ops.registry import has_operator
 from wgvk.runtime.host import as_host, to_torch
 
 # Whether this returns a view depends on strides, so PyTorch must resolve it to undo mutations.
 _ALWAYS_DECOMPOSED = {"aten.reshape.default"}
 
-_tracing = threading.RLock()  # export keeps its state in globals, and in the module
+_tracing = Lock()  # export keeps its state in globals, and in the module
 
 
 def import_module(
@@ -149,6 +150,7 @@ def _export(
         _explained("torch.export could not trace the module"),
         Snapshot(module),
         torch.no_grad(),
+        mending_lstm(),
         warnings.catch_warnings(),
         observer.watching(module),
     ):
@@ -194,7 +196,11 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 def decompose(exported: ExportedProgram) -> ExportedProgram:
     """The same program in functional operators, most of which wgvk has."""
     _refuse_training(exported)
-    with _explained("PyTorch could not decompose the module"), warnings.catch_warnings():
+    with (
+        _explained("PyTorch could not decompose the module"),
+        mending_lstm(),
+        warnings.catch_warnings(),
+    ):
         warnings.simplefilter("ignore", FutureWarning)  # about torch's own use of pytree
         decomposed: ExportedProgram = exported.run_decompositions(decompositions())
     return decomposed

@@ -63,10 +63,10 @@ class Snapshot:
                     stack.append((f"{path}.", vars(value)))
             elif isinstance(value, _CACHE):
                 self._caches.append((value, value.cache_info().misses))
-            elif (contents := _pickled(value)) is not None:
-                self.leaves[path], self._contents[id(value)] = contents, (value, contents)
             elif _is_sealed(value):
                 self._stand_ins[id(value)] = _SealedIterator(path)
+            elif (contents := _pickled(value)) is not None:
+                self.leaves[path], self._contents[id(value)] = contents, (value, contents)
             else:
                 is_named = isinstance(value, type | ModuleType) or not _has_state(value)
                 self.leaves[path] = repr(value) if is_named else type(value)
@@ -76,14 +76,8 @@ class Snapshot:
                     stack += [(_joined(path, value, key), x) for key, x in children.items()]
 
     def __enter__(self) -> None:
-        stand_ins = dict(self._stand_ins)
-        for holder, children in reversed(self._holders) if stand_ins else ():
-            if not stand_ins.keys().isdisjoint(map(id, children.values())):
-                wanted = {key: stand_ins.get(id(x), x) for key, x in children.items()}
-                if isinstance(holder, tuple):
-                    stand_ins[id(holder)] = tuple.__new__(type(holder), wanted.values())
-                else:
-                    _put_back(holder, wanted)
+        if self._stand_ins:
+            self._put_all_back(dict(self._stand_ins))
 
     def __exit__(self, *_: object) -> None:
         self.restore()
@@ -106,14 +100,22 @@ class Snapshot:
                     value[...] = pickle.loads(contents)
                 else:
                     renewed[key] = pickle.loads(contents)
-        for holder, children in self._holders:
-            wanted = {key: renewed.get(id(x), x) for key, x in children.items()}
+        self._put_all_back(renewed)
+
+    def _put_all_back(self, substitutes: dict[int, object]) -> None:
+        """With substitutes for some objects, by their ids, and for the tuples that hold those."""
+        for holder, children in reversed(self._holders):
+            wanted = {key: substitutes.get(id(x), x) for key, x in children.items()}
             if not _are_same(_children(holder), wanted):
-                _put_back(holder, wanted)
+                if isinstance(holder, tuple):
+                    items = (x for key, x in wanted.items() if isinstance(key, int))
+                    substitutes[id(holder)] = tuple.__new__(type(holder), items)
+                else:
+                    _put_back(holder, wanted)
 
 
 class _SealedIterator:
-    """Stands in for an iterator that cannot be inspected or rewound, as those of itertools."""
+    """Stands in for a built-in iterator, most of which cannot be inspected or rewound."""
 
     def __init__(self, path: str) -> None:
         self._path = path

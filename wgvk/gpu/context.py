@@ -1,7 +1,6 @@
 """A device with its queue and its compiled kernels."""
 
 import logging
-import threading
 from collections.abc import Hashable, Iterable, Mapping
 from concurrent.futures import Future
 from typing import Any
@@ -19,6 +18,7 @@ from wgvk.gpu.transfer import Transfers
 from wgvk.gpu.triton import isolate_triton
 from wgvk.gpu.tunings import read_tunings
 from wgvk.gpu.workers import workers
+from wgvk.locks import Lock
 
 _USEFUL_FEATURES = (
     "shader-f16",
@@ -140,7 +140,7 @@ class Context:
 
 
 _default: Context | None = None
-_default_lock = threading.Lock()
+_default_lock = Lock()
 
 
 def context_or_default(context: Context | None) -> Context:

@@ -14,6 +14,7 @@ from wgvk.gpu.commands import ClearBuffer, Command, Fault, faults_of
 from wgvk.gpu.resources import Device, Fence, create_buffer
 from wgvk.gpu.staging import Staging, Transfer
 from wgvk.gpu.tickets import Ticket
+from wgvk.locks import Lock
 
 SIZES_BYTES = 1024  # what one launch can see of the buffer of dynamic sizes
 _MOST_UNFINISHED = 256  # submits, each of which holds host memory until the GPU is done with it
@@ -41,7 +42,7 @@ class Queue:
     """
 
     def __init__(self, device: Device, work_per_submit: int) -> None:
-        self.lock = threading.RLock()
+        self.lock = Lock()
         self.submits, self.fence = 0, Fence(device)
         self.staging = Staging(self.fence)
         self.held_back: Callable[[], None] | None = None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import mmap
-import threading
 import weakref
 from collections import defaultdict
 from itertools import pairwise
@@ -15,6 +14,7 @@ from wgvk.gpu.commands import BufferCopy
 from wgvk.gpu.resources import Buffer, Fence, HostBuffer
 from wgvk.gpu.workers import THREADS, workers
 from wgvk.layout.dtypes import Array
+from wgvk.locks import Lock
 
 _BYTES_PER_THREAD = 1 << 20
 _SMALLEST_BYTES = 4 << 10
@@ -57,7 +57,7 @@ class Staging:
     """A pool of host buffers. A program that repeats itself gets the same ones each time."""
 
     def __init__(self, fence: Fence) -> None:
-        self._fence, self._lock = fence, threading.RLock()
+        self._fence, self._lock = fence, Lock()
         # For each direction and size, the buffers and their last borrowers.
         self._pools: dict[tuple[bool, int], dict[HostBuffer, weakref.ref[Transfer]]]
         self._pools = defaultdict(dict)

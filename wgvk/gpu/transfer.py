@@ -10,7 +10,7 @@ from wgvk.gpu.staging import Transfer
 from wgvk.gpu.tickets import Ticket
 from wgvk.layout.dtypes import Array
 
-_CHUNK_BYTES = 8 << 20
+_CHUNK_BYTES = 16 << 20
 _SMALL_BYTES = 64 << 10  # not worth a submit of their own
 
 
@@ -19,15 +19,6 @@ class Transfers:
 
     def __init__(self, device: Device, queue: Queue) -> None:
         self._device, self._queue = device, queue
-
-    def pays_in_chunks(self, data: Array) -> bool:
-        """Whether `upload`, which fills a chunk while the last one travels, beats one transfer.
-
-        Not while the GPU is at work: then the whole array can be staged in the meantime.
-        """
-        if data.nbytes < 2 * _CHUNK_BYTES or not (data.flags.c_contiguous and data.dtype.isnative):
-            return False
-        return self._queue.fence.completed == self._queue.fence.submitted
 
     def upload(self, buffer: Buffer, data: Array) -> None:
         """Fills `buffer` from byte 0 with a contiguous array, without waiting."""

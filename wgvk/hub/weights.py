@@ -59,7 +59,7 @@ def read_weights(folder: Path, is_gemma: bool) -> dict[str, Weight]:
         {x: name for name, x in FLOATS.items()},
         defaultdict[str, dict[int, Weight]](dict),
     )
-    for theirs, (array, dtype) in _tensors(folder):
+    for theirs, (array, dtype, _) in _tensors(folder):
         if dtype not in formats:
             raise UnsupportedError(
                 f"the tensor {theirs!r} is {dtype}; use a GGUF file for quantized weights"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -11,6 +10,7 @@ from wgvk.compiler.program import Program
 from wgvk.compiler.weights_and_state import WeightsAndState
 from wgvk.errors import MissingMethodError, OutOfMemoryError, StateError
 from wgvk.gpu.forks import check_process
+from wgvk.locks import Lock
 from wgvk.model.runner import Runner
 
 
@@ -40,7 +40,7 @@ class Bundle:
         self._memory: WeightsAndState | None = memory
 
     @property
-    def lock(self) -> threading.RLock:
+    def lock(self) -> Lock:
         check_process()  # another thread may have held it at the fork
         return self._lock
 

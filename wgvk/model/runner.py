@@ -52,6 +52,8 @@ class Runner:
         if places or self._updated:
             refuse_writes(recorded + needing_gradients(x for x, _ in places))
         allocate, take = self._kind_of_results(given, inputs, [x for x, _ in places])
+        if self.program.updates:  # an earlier fault must not surface once they have been made
+            self._raise_earlier_faults(inputs)
         ticket, outputs = compiled.start(inputs, symbols, allocate)
 
         def finish() -> Any:
@@ -60,9 +62,7 @@ class Runner:
             fresh = [] if places else [take(next(rest)) for _ in range(self._result_count)]
             if ticket.faults or not allocate:
                 ticket.wait()
-                if queue.deferred:
-                    on_gpu = (x for x in inputs if isinstance(x, vTensor))
-                    queue.raise_faults({y for x in on_gpu for y in x.allocation.tickets})
+                self._raise_earlier_faults(inputs)
             results = iter(fresh or [_write(x, next(rest)) for x, _ in places])
             result = map_leaves(
                 lambda _: without_gradient(next(results), recorded), self.program.result, Value
@@ -74,6 +74,11 @@ class Runner:
             return map_leaves(symbols.evaluate, result, Expr) if self._returns_sizes else result
 
         return finish
+
+    def _raise_earlier_faults(self, inputs: Sequence[HostTensor | vTensor]) -> None:
+        if (queue := self.compiled.context.queue).deferred:
+            on_gpu = (x for x in inputs if isinstance(x, vTensor))
+            queue.raise_faults({y for x in on_gpu for y in x.allocation.tickets})
 
     def _kind_of_results(
         self, given: Sequence[Any], inputs: Sequence[HostTensor | vTensor], places: Sequence[Any]

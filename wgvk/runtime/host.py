@@ -64,24 +64,30 @@ def _from_torch(tensor: Any, role: str, writable: bool) -> HostTensor:
         if tensor.qscheme() != torch.per_tensor_affine:
             raise ArgumentTypeError(f"{role} is {tensor.qscheme()}; a vTensor has one scale")
         quantization = tensor.q_scale(), tensor.q_zero_point()
-    if not (address := tensor.data_ptr()) and tensor.numel():
+    if not tensor.data_ptr() and tensor.numel():
         raise ArgumentTypeError(
             f"{role} is a {type(tensor).__name__} that has no memory of its own"
         )
-    return HostTensor(np.asarray(_TorchMemory(tensor, address, dtype)), dtype, quantization)
+    return HostTensor(memory_of_torch(tensor, dtype), dtype, quantization)
+
+
+def memory_of_torch(tensor: Any, dtype: ScalarType, sizes: Sequence[int] | None = None) -> Array:
+    """A CPU tensor's elements, or with `sizes`, its memory as such a contiguous array."""
+    return np.asarray(_TorchMemory(tensor, dtype, sizes))
 
 
 class _TorchMemory:
-    """Shows NumPy a tensor's elements. `Tensor.numpy` would leave it unable to be resized."""
+    """Shows NumPy a tensor's memory. `Tensor.numpy` would leave it unable to be resized."""
 
-    def __init__(self, tensor: Any, address: int, dtype: ScalarType) -> None:
+    def __init__(self, tensor: Any, dtype: ScalarType, sizes: Sequence[int] | None) -> None:
         self._storage, size = tensor.untyped_storage(), dtype.itemsize
+        is_dense = sizes is not None or tensor.is_contiguous()
         self.__array_interface__ = {
             "version": 3,
-            "data": (address or size, False),
-            "shape": tuple(tensor.shape),
+            "data": (tensor.data_ptr() or size, False),
+            "shape": tuple(tensor.shape if sizes is None else sizes),
             "typestr": dtype.numpy.str,
-            "strides": None if tensor.is_contiguous() else tuple(n * size for n in tensor.stride()),
+            "strides": None if is_dense else tuple(n * size for n in tensor.stride()),
         }
 
 
@@ -111,7 +117,7 @@ def new_torch_tensor(sizes: Sequence[int], dtype: ScalarType) -> tuple[Any, Arra
     torch = sys.modules["torch"]
     kind = dtype.numpy.name if dtype.is_quantized else str(dtype)
     tensor = torch.empty(sizes, dtype=getattr(torch, kind), device="cpu")
-    return tensor, np.asarray(_TorchMemory(tensor, tensor.data_ptr(), dtype))
+    return tensor, memory_of_torch(tensor, dtype)
 
 
 def to_torch(array: Array, dtype: ScalarType) -> Any:

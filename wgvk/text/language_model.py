@@ -2,7 +2,6 @@
 
 import math
 import os
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from numbers import Integral
@@ -22,6 +21,7 @@ from wgvk.errors import (
 from wgvk.files import blaming
 from wgvk.gpu.context import Context, context_or_default
 from wgvk.layout.dtypes import Array
+from wgvk.locks import Lock
 from wgvk.runtime.prepack import Prepacked
 from wgvk.text.completion import Collector, Completion, Limits, Stream
 from wgvk.text.sampling import Sampling, check_number
@@ -58,7 +58,7 @@ class LanguageModel:
         check_precision(precision)
         if max_length is not None:
             check_number("max_length", max_length, 2, math.inf, Integral)
-        self.context, self._lock = context_or_default(context), threading.RLock()
+        self.context, self._lock = context_or_default(context), Lock()
         self._weights: Prepacked = WeakValueDictionary()
         self._sessions: dict[bool, Session] = {}  # for one sequence, and for the latest batch
         own = None if tokenizer is None else Tokenizer.of(tokenizer)
@@ -214,16 +214,12 @@ class LanguageModel:
 
     def _collectors(self, prompts: Sequence[Any], max_tokens: int, stop: Stops) -> list[Collector]:
         check_number("max_tokens", max_tokens, 0, math.inf, Integral)
-        stops = (
-            list(stop) if isinstance(stop, list | tuple | set) else [] if stop is None else [stop]
-        )
-        strings = [x for x in stops if not _is_id(x)]
+        stops: list[Any] = [*stop] if isinstance(stop, list | tuple | set) else [stop]
+        strings = [x for x in stops if not _is_id(x) and x is not None]
         if not all(isinstance(x, str) and x for x in strings):
             raise ArgumentError(f"stop takes ids, and strings that are not empty; not {stop!r}")
-        # A special token has no text to be found in.
-        ids = {*filter(_is_id, stops), *(self._text.backend.token_to_id(x) for x in strings)}
-        special = {x for x in ids if x in stops or (x is not None and not self._text.decode([x]))}
-        limits = Limits(int(max_tokens), self.max_length, self._end_tokens, special, strings)
+        ids = {*filter(_is_id, stops), *(x for text in strings for x in self._text.special(text))}
+        limits = Limits(int(max_tokens), self.max_length, self._end_tokens, ids, strings)
         return [Collector(self._prompt(prompt), limits, self._tokenizer) for prompt in prompts]
 
     def _prompt(self, given: Any) -> list[int]:

@@ -1,6 +1,5 @@
 """Session: the cache of some sequences, and the loop that extends them on the GPU."""
 
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
@@ -11,6 +10,7 @@ from wgvk.compiler.weights_and_state import WeightsAndState
 from wgvk.decoder.program import Job, Kind
 from wgvk.gpu.context import Context
 from wgvk.layout.dtypes import Array, ScalarType
+from wgvk.locks import Lock
 from wgvk.model.runner import Runner
 from wgvk.runtime.prepack import Prepacked
 from wgvk.tensor.copy import copy_
@@ -36,7 +36,7 @@ class Session:
         self._seen = np.zeros((batch, source.vocabulary), bool)
         self._programs: dict[Job, Program] = {}
         self._runners: dict[tuple[int, bool], Runner] = {}
-        self._lock, self._user = threading.RLock(), object()
+        self._lock, self._user = Lock(), object()
         # The first sequence's tokens that are in the cache, and whether as those of a long one.
         self._cached: list[int] = []
         self._is_long = False
@@ -65,7 +65,7 @@ class Session:
         lasts, running = np.array([len(x) - 1 for x in prompts]), deque[Callable[[], Array]]()
         for step in range(len(settings)):
             with self._lock:
-                is_long = self._needs_long(lasts.max() + step + 1)
+                is_long = self._needs_long(int(lasts.max()) + step + 1)
                 if self._user is not me or is_long != self._is_long:
                     running.clear()
                     self._fill_cache(me, sequences, is_long, has_penalty=settings[0, 0, -1] != 1)
@@ -106,8 +106,8 @@ class Session:
             self._cached += part[0].tolist()
         if has_penalty:
             seen = np.zeros_like(self._seen)
-            for row, sequence in zip(seen, sequences, strict=True):
-                row[sequence] = True
+            for number, sequence in enumerate(sequences):
+                seen[number, sequence] = True
             copy_(self._memory.state(self._seen, ScalarType.Bool), seen)
 
     def _start(

@@ -98,6 +98,10 @@ class Tokenizer:
     def decode(self, ids: Sequence[int]) -> str:
         return str(self.backend.decode(list(ids)))
 
+    def special(self, text: str) -> list[int]:
+        """The id of the special token that is spelled so, if there is one."""
+        return [x for x in leaves(self.backend.token_to_id(text), int) if not self.decode([x])]
+
     def encode_chat(
         self, messages: Sequence[Mapping[str, Any]], variables: Mapping[str, Any]
     ) -> list[int]:

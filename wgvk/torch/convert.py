@@ -10,6 +10,7 @@ from wgvk.gpu.context import Context
 from wgvk.layout import dtypes
 from wgvk.layout.meta import MAX_BUFFER_RANK, TensorMeta
 from wgvk.runtime.allocation import Allocation
+from wgvk.tensor.torch_device import is_on_device
 from wgvk.tensor.vtensor import require_vtensor, vTensor
 from wgvk.torch.memory import Memory
 from wgvk.torch.runtime import get_runtime
@@ -18,7 +19,6 @@ from wgvk.torch.tensors import (
     memory_of,
     memory_order,
     new_tensor,
-    on_device,
     torch_dtype,
 )
 
@@ -65,7 +65,7 @@ def _as_torch(tensor: vTensor) -> torch.Tensor:
 
 
 def _as_vtensor(tensor: torch.Tensor) -> vTensor:
-    if not on_device(tensor):
+    if not is_on_device(tensor):
         where = tensor.device if isinstance(tensor, torch.Tensor) else type(tensor).__name__
         raise ArgumentTypeError(f"Vulkan tensor expected! Got {where}")
     runtime = get_runtime()

@@ -8,7 +8,8 @@ import torch
 from torch.utils import _pytree as pytree
 
 from wgvk.errors import UnsupportedError
-from wgvk.torch.tensors import NAME, on_device
+from wgvk.tensor.torch_device import is_on_device
+from wgvk.torch.tensors import NAME
 
 strict = os.environ.get("WGVK_STRICT", "") not in ("", "0")
 _announced: set[str] = set()
@@ -21,9 +22,9 @@ def run_on_cpu(op: Any, args: Any, kwargs: dict[str, Any], reason: Exception | N
     def to_cpu(arg: Any) -> Any:
         if isinstance(arg, torch.device) and arg.type == NAME:
             return torch.device("cpu")
-        if on_device(arg) and id(arg) not in copies:
+        if is_on_device(arg) and id(arg) not in copies:
             copies[id(arg)] = arg, arg.cpu()
-        return copies[id(arg)][1] if on_device(arg) else arg
+        return copies[id(arg)][1] if is_on_device(arg) else arg
 
     host_args, host_kwargs = pytree.tree_map(to_cpu, (args, kwargs))
     results = op(*host_args, **host_kwargs)
@@ -32,7 +33,7 @@ def run_on_cpu(op: Any, args: Any, kwargs: dict[str, Any], reason: Exception | N
     for parameter in op._schema.arguments:
         # Batch norm changes its running statistics, although its schema does not say so.
         if parameter.is_write or parameter.name.startswith("running_"):
-            for tensor in filter(on_device, pytree.tree_leaves(given.get(parameter.name))):
+            for tensor in filter(is_on_device, pytree.tree_leaves(given.get(parameter.name))):
                 tensor.resize_(copies[id(tensor)][1].shape).copy_(copies[id(tensor)][1])
     originals = {id(copy): tensor for tensor, copy in copies.values() if op._schema.is_mutable}
     return pytree.tree_map_only(

@@ -11,11 +11,12 @@ from torch.utils import _pytree as pytree
 
 from wgvk.errors import ArgumentError, ArgumentTypeError, DeviceError, UnsupportedError
 from wgvk.ops.registry import get_operator, has_operator, list_operators
+from wgvk.tensor.torch_device import is_on_device
 from wgvk.torch import adaptors
 from wgvk.torch.cpu_fallback import run_on_cpu
 from wgvk.torch.plans import Kernel
 from wgvk.torch.runtime import Declined, OnHost, get_runtime
-from wgvk.torch.tensors import NAME, on_device
+from wgvk.torch.tensors import NAME
 from wgvk.trees import leaves
 
 aten: Any = torch.ops.aten
@@ -99,7 +100,7 @@ def _uploaded(kernel: Kernel, args: Any, kwargs: Any) -> Any:
     """As on CUDA, a tensor of rank 0 and an index may be on the CPU."""
 
     def upload(is_index: bool, x: torch.Tensor) -> torch.Tensor:
-        if on_device(x):
+        if is_on_device(x):
             return x
         if (
             x.device.type != "cpu"
@@ -138,7 +139,7 @@ def _decompose(op: Any, args: Any, kwargs: Any, reason: Exception | None = None)
 
 def _own_storage(result: Any, inputs: Any) -> Any:
     """A decomposition may return a view, where its operator promises a new tensor."""
-    taken = {x.untyped_storage()._cdata for x in pytree.tree_leaves(inputs) if on_device(x)}
+    taken = {x.untyped_storage()._cdata for x in pytree.tree_leaves(inputs) if is_on_device(x)}
 
     def own(x: torch.Tensor) -> torch.Tensor:
         if x.untyped_storage()._cdata in taken or x.untyped_storage().nbytes() != x.nbytes:

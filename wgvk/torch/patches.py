@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
+from wgvk.tensor.torch_device import is_on_device
 from wgvk.torch import backend
-from wgvk.torch.tensors import NAME, on_device
+from wgvk.torch.tensors import NAME
 
 _caught = threading.local()
 _raise_pending = ctypes.pythonapi.PyErr_Occurred  # ctypes raises what a call leaves pending
@@ -30,6 +31,7 @@ def register(library: torch.library.Library) -> None:
     _patch_printing()
     _patch_storages()
     _patch_accelerator()
+    _patch_traced_convolutions()
     torch.backends.mha.set_fastpath_enabled(False)  # its fused layers would run on the CPU
     torch.serialization.register_package(5, lambda storage: None, _restore)
     # `Module.to` then changes each parameter's data, as for CUDA, and tied weights stay tied.
@@ -69,7 +71,7 @@ def _patch_printing() -> None:
     """Formatting takes dozens of small operators, which are better run on a copy."""
     printing: Any = torch._tensor_str
     original = printing._tensor_str
-    printing._tensor_str = lambda x, indent: original(x.cpu() if on_device(x) else x, indent)
+    printing._tensor_str = lambda x, indent: original(x.cpu() if is_on_device(x) else x, indent)
 
 
 def _patch_storages() -> None:
@@ -106,6 +108,20 @@ def _patch_accelerator() -> None:
         setattr(torch.accelerator, name, getattr(backend, name))
     tensors: Any = torch.Tensor
     tensors.pin_memory = lambda x, *_: x
+
+
+def _patch_traced_convolutions() -> None:
+    """Tracing takes an unknown device's results for contiguous. Ours follow the CPU's rule."""
+    internals: Any = torch._C
+    original = internals._conv_determine_backend_memory_format
+
+    def memory_format(x: torch.Tensor, weight: torch.Tensor, backend: Any) -> Any:
+        if not is_on_device(x):
+            return original(x, weight, backend)
+        formats = map(torch._prims_common.suggest_memory_format, (x, weight))
+        return next((f for f in formats if f != torch.contiguous_format), torch.contiguous_format)
+
+    internals._conv_determine_backend_memory_format = memory_format
 
 
 def _restore(storage: Any, location: str) -> Any:

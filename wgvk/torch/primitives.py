@@ -1,19 +1,18 @@
 """The few operators that make, view and move tensors. PyTorch builds the others on them."""
 
-import ctypes
 import math
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 
 from wgvk.errors import DeviceError, UnsupportedError
 from wgvk.layout.dtypes import convert_dtype
-from wgvk.runtime.host import HostTensor
+from wgvk.runtime.host import HostTensor, memory_of_torch
 from wgvk.tensor.copy import copy_ as copy_vtensor
+from wgvk.tensor.torch_device import is_on_device
 from wgvk.torch.dispatch import run_in_place
 from wgvk.torch.memory import Memory
 from wgvk.torch.runtime import get_runtime
@@ -24,7 +23,6 @@ from wgvk.torch.tensors import (
     memory_of,
     memory_order,
     new_tensor,
-    on_device,
     plain_meta,
 )
 
@@ -93,9 +91,9 @@ def _to_copy(x: Tensor, **options: Any) -> Any:
 def copy_(dst: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
     if not dst.numel():
         return dst
-    if on_device(dst) and on_device(src):
+    if is_on_device(dst) and is_on_device(src):
         run_in_place(aten.copy_.default, aten.copy.default, dst, src)
-    elif on_device(src):
+    elif is_on_device(src):
         _download(dst, src)
     else:
         _upload(dst, src.cpu())
@@ -134,14 +132,9 @@ def _upload_new(src: Tensor) -> Tensor:
 
 
 def _as_stored(host: Tensor, memory: Memory) -> HostTensor:
-    """A dense host tensor's elements, in the shape in which `memory` holds the same.
-
-    Its `numpy()` would leave it unable to be resized.
-    """
-    meta, raw = memory.layout.meta, (ctypes.c_byte * host.nbytes).from_address(host.data_ptr())
-    return HostTensor(
-        np.ndarray(tuple(map(int, meta.sizes)), meta.dtype.numpy, memoryview(raw)), meta.dtype
-    )
+    """A dense host tensor's elements, in the shape in which `memory` holds the same."""
+    meta = memory.layout.meta
+    return HostTensor(memory_of_torch(host, meta.dtype, [*map(int, meta.sizes)]), meta.dtype)
 
 
 def set_(

@@ -84,10 +84,9 @@ class Runtime:
                     return new_tensor(memories[first], *plan.tensors[0])
                 made = map(new_tensor, memories[first:], *zip(*plan.tensors, strict=True))
                 return [result and next(made) for result in plan.results]
+            memories[0].note_write()
             if plan.results:
                 args[0].untyped_storage().memory = memories[first]
-            else:
-                memories[0].note_write()
             return args[0]
 
     @contextmanager
@@ -103,6 +102,7 @@ class Runtime:
             new = Memory(self.layouts.of(TensorMeta(meta.sizes, meta.dtype)))
             copy_(new.as_vtensor(), old.as_vtensor())
             try:
+                old.note_write()  # its watchers would not see what happens to the new one
                 storage.memory = new
                 yield new
                 if old.shared and is_written:

@@ -21,10 +21,6 @@ _device = _C._acc.create_empty_tensor((), torch.uint8).device
 _next_address = 1 << 56  # PyTorch tells storages apart by address; nothing can be read at these
 
 
-def on_device(value: object) -> bool:
-    return isinstance(value, torch.Tensor) and value.device.type == NAME
-
-
 def torch_dtype(dtype: object) -> torch.dtype:
     """The torch dtype for a ScalarType."""
     if not isinstance(dtype, ScalarType):

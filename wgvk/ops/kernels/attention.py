@@ -43,8 +43,8 @@ def emit_attention(builder: Builder, y: Operand, call: Attention, typical_rows: 
     def first_rows(x: Operand) -> Operand:
         return x.narrow(len(heads), 0, minimum(queries, 1) if rows == 1 else queries)
 
-    # A single query is read too seldom to be worth storing.
-    q = call.query if rows == 1 else builder.vectorised(call.query, call.query.rank - 1)
+    # A team reads its queries only once.
+    q = call.query if isinstance(t, Team) else builder.vectorised(call.query, call.query.rank - 1)
     k, v = (builder.vectorised(x, x.rank - 1) for x in (call.key, call.value))
     if isinstance(t, Tile) and (vectors := ceil_div(depth, 4)) % t.steps:
         q, k = (x.pad(x.rank - 1, 0, 4 * round_up(vectors, t.steps) - depth) for x in (q, k))

@@ -16,7 +16,23 @@ _FEWEST_TILED_QUERIES = 17
 _PARTS = np.array([1, 2, 3, 4, 6, 8, 12, 16])
 _FEWEST_KEYS_IN_PART = 96
 _MOST_TEAM_PARTS = 32
+_MOST_UNSPLIT_TRIPS = 6  # fewer do not pay for a kernel that merges
 _RANKED = 24
+# (down, keys, columns): each is the fastest for some sizes, or the only one that fits.
+_TILES = [
+    (4, 2, 4),
+    (4, 4, 1),
+    (4, 4, 2),
+    (4, 6, 1),
+    (4, 6, 2),
+    (4, 6, 4),
+    (8, 4, 1),
+    (8, 4, 4),
+    (8, 6, 1),
+    (8, 6, 4),
+    (8, 8, 1),
+]
+_TILES += [(16, 4, 2), (16, 6, 1), (16, 6, 4), (32, 6, 1), (32, 6, 2), (32, 6, 3), (32, 6, 4)]
 
 
 class Team(NamedTuple):
@@ -37,15 +53,14 @@ class Team(NamedTuple):
 
     @property
     def block_keys(self) -> int:
-        return 4 * self.across * self.slices
+        return 4 * self.slices
 
 
 class Tile(NamedTuple):
     """The parameters of wgsl/attention/tiles.wgsl. A vector is four neighbours in a head."""
 
-    down: int  # invocations along the queries; even
+    down: int  # invocations along the queries, with four each; even
     across: int  # invocations along the keys, and along the columns of v
-    quads: int  # fours of queries per invocation
     keys: int  # per invocation
     columns: int  # vectors of v per invocation
     steps: int  # vectors of q and k in a slab
@@ -57,7 +72,7 @@ class Tile(NamedTuple):
 
     @property
     def block_rows(self) -> int:
-        return 4 * self.quads * self.down
+        return 4 * self.down
 
     @property
     def block_keys(self) -> int:
@@ -75,7 +90,7 @@ class Tile(NamedTuple):
 
     @property
     def weight_pitch(self) -> int:
-        return self.quads * self.down + 2
+        return self.down + 2
 
     @property
     def slab_keys(self) -> int:
@@ -96,7 +111,7 @@ class Tile(NamedTuple):
     def registers(self) -> int:
         """A guess at how many an invocation needs."""
         fetches = ceil_div(self.stage_vectors, self.workgroup) + 1
-        return 32 + 4 * (self.quads * (self.keys + 4 * self.columns + 7) + fetches)
+        return 32 + 4 * (self.keys + 4 * self.columns + 7 + fetches)
 
 
 class Problem(NamedTuple):
@@ -123,14 +138,16 @@ def _team(problem: Problem, traits: Traits) -> Team:
     """A CPU's invocations each work alone. A GPU's share the keys until it is busy."""
     if traits.is_cpu:
         return Team(1, 1, 8)
-    row_groups, across = ceil_div(problem.queries, 4), 8 if problem.width <= 32 else 16
-    workgroup = min(128, traits.workgroup_size, traits.workgroup_bytes // 80)
+    row_groups, vectors = ceil_div(problem.queries, 4), ceil_div(problem.width, 4)
+    across = 16 if vectors > 8 else 8
+    workgroup = min(256, traits.workgroup_size, traits.workgroup_bytes // 80)
     wanted = traits.busy_invocations // (problem.heads * row_groups * across)
-    blocks = ceil_div(problem.keys, 4 * across)
+    blocks = ceil_div(problem.keys, 4)
     slices = 1 << max(min(wanted, blocks, workgroup // across), 1).bit_length() - 1
     down = max(min(workgroup // (across * slices), row_groups), 1)
-    parts = min(wanted // slices, ceil_div(blocks, slices), _MOST_TEAM_PARTS)
-    return Team(across, slices, down, parts if parts > 2 else 1)  # two do not pay for merging
+    trips = ceil_div(blocks, slices)
+    parts = min(wanted // slices, trips, _MOST_TEAM_PARTS) if trips > _MOST_UNSPLIT_TRIPS else 1
+    return Team(across, slices, down, max(parts, 1))
 
 
 @lru_cache(maxsize=64)
@@ -139,10 +156,8 @@ def fitting_tiles(depth: int, width: int, traits: Traits) -> Columns:
     vectors = ceil_div(depth, 4)
     step_counts = sorted({2 if vectors > 1 else 1, *(n for n in (4, 5) if vectors % n == 0)})
     tiles = (
-        Tile(down, max(ceil_div(width, 4 * columns), 4), quads, keys, columns, steps)
-        for down, quads, keys, columns, steps in itertools.product(
-            (4, 8, 16, 32), (1, 2), (2, 4, 6, 8), (1, 2, 4), step_counts
-        )
+        Tile(down, max(2 * ceil_div(width, 8 * columns), 4), keys, columns, steps)
+        for (down, keys, columns), steps in itertools.product(_TILES, step_counts)
     )
     return Columns(
         [
@@ -183,10 +198,9 @@ def work_of(t: Columns, problem: Problem, parts: Array | int) -> Work:
         memory_bytes=4 * heads * (keys * (depth + width) + queries * (depth + width * parts)),
         registers=t.registers,
         barriers=blocks * (slabs + 1 + t.block_keys / t.slab_keys),
-        products=blocks * 16 * t.quads * (steps * t.keys + v_vectors),
-        shared_loads=blocks
-        * (steps * (4 * t.quads + t.keys) + t.quads * (t.block_keys + t.across) + v_vectors),
+        products=blocks * 16 * (steps * t.keys + v_vectors),
+        shared_loads=blocks * (steps * (4 + t.keys) + t.block_keys + t.across + v_vectors),
         fetches=blocks * (steps * (t.block_rows + t.block_keys) / t.workgroup + v_vectors / t.down),
-        stores=4 * t.quads * t.columns,
-        others=blocks * t.quads * (t.keys + t.columns),
+        stores=4 * t.columns,
+        others=blocks * (t.keys + t.columns),
     )

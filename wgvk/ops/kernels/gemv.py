@@ -11,6 +11,7 @@ from wgvk.ops.pointwise import mul
 
 _MOST_TRIPS = 64  # beyond this, the product is better split along k
 _MOST_ROWS, _MOST_ROWS_AT_ONCE = 16, 8
+_SHORTEST_STAGED_RUN = 4  # a smaller product is bound by latency, which barriers add to
 _SMALLEST_MATRIX = 1 << 16  # for several rows; the GEMM suits a smaller one better
 
 
@@ -21,6 +22,7 @@ class Split(NamedTuple):
     slices: int  # invocations along k
     run: int  # vectors of k that an invocation takes at once
     rows: int = 1  # per invocation
+    stages: bool = False
 
 
 class RmsNorm(NamedTuple):
@@ -43,6 +45,11 @@ def emit_gemv(builder: Builder, y: Operand, a: Operand | RmsNorm, b: Operand, m:
         return False
     vectors = max(builder.typical(product(batch) * n // 4), 1)
     t = choose_split(m, vectors, max(depth, 1), y.dtype.itemsize, builder.traits)
+    is_computed = isinstance(a, RmsNorm) or not builder.is_stored(a)
+    if is_computed and t.run >= _SHORTEST_STAGED_RUN:
+        t = t._replace(
+            stages=t.slices * t.run * 8 * y.dtype.itemsize <= builder.traits.workgroup_bytes
+        )
     per_trip = 4 * t.run * t.slices
     if depth > per_trip * _MOST_TRIPS or not builder.at_most(k, per_trip * LOOP_BUDGET):
         return False
@@ -101,11 +108,13 @@ def dispatch_gemv(
 
 def choose_split(m: int, vectors: int, k: int, itemsize: int, traits: Traits) -> Split:
     """A large matrix is read in long runs. A small one is spread over the adapter, for latency."""
-    rows = ceil_div(m, ceil_div(m, _MOST_ROWS_AT_ONCE))
+    is_large = vectors * k >= 8 * traits.busy_invocations
+    rows = ceil_div(m, ceil_div(m, _MOST_ROWS_AT_ONCE if is_large or traits.is_cpu else 4))
     if traits.is_cpu:
         return Split(8, 1, 1, rows)
-    across = next((count for count in (8, 4) if vectors >= count * traits.cores // 2), 2)
     run = next((r for r in (8, 4, 2) if vectors * k >= 2 * r * traits.busy_invocations), 1)
+    workgroups = traits.cores if is_large else traits.cores // 2
+    across = next((count for count in (8, 4) if vectors >= count * workgroups), 2)
     room = 1 << (traits.workgroup_bytes // (5 * max(itemsize, 4) * rows)).bit_length() - 1
     most = 512 if run > 2 and vectors < 16 * traits.cores else 256
     workgroup = min(traits.workgroup_size, room, most)

@@ -81,29 +81,57 @@ class Tiling(NamedTuple):
         return 24 + 4 * (sums + self.rows + operands)
 
 
-# (rows, vectors, down, across, steps): each is the fastest for some shapes of real models.
+# (rows, vectors, down, across, steps), with their counts of slices. Each is the fastest for some
+# shapes of real models, and takes about the time that the cost model expects.
 GPU_TILES = {
-    "direct": [
-        (1, 1, 1, 8, 0),
-        (4, 1, 1, 8, 0),
-        (4, 1, 4, 4, 0),
-        (4, 1, 4, 8, 0),
-        (8, 1, 2, 8, 0),
-        (4, 2, 16, 4, 0),
-        (4, 2, 32, 1, 0),
-    ],
-    "staged": [
-        (4, 1, 4, 8, 2),
-        (4, 1, 8, 8, 2),
-        (4, 2, 8, 4, 1),
-        (4, 2, 8, 8, 2),
-        (5, 2, 8, 4, 1),
-        (5, 2, 8, 8, 2),
-        (5, 3, 8, 8, 1),
-        (8, 2, 8, 16, 2),
-        (8, 2, 16, 8, 2),
-    ],
-    "halves": [(8, 2, 8, 16, 4), (4, 2, 8, 8, 4)],
+    "direct": {
+        (1, 1, 1, 8, 0): [4, 8, 16, 32, 64],
+        (4, 1, 1, 8, 0): [4, 8, 16, 32, 64],
+        (4, 1, 4, 4, 0): [2],
+        (4, 1, 4, 8, 0): [1, 2, 4, 8],
+        (4, 2, 16, 4, 0): [1],
+        (4, 2, 32, 1, 0): [1],
+        (8, 1, 2, 8, 0): [32],
+    },
+    "staged": {
+        (2, 1, 8, 8, 2): [4],
+        (2, 2, 8, 4, 2): [8],
+        (4, 1, 4, 8, 1): [16],
+        (4, 1, 4, 8, 2): [4],
+        (4, 1, 8, 4, 1): [8],
+        (4, 1, 8, 8, 2): [1, 2, 4, 8],
+        (4, 2, 8, 8, 2): [2],
+        (4, 2, 8, 16, 2): [1],
+        (4, 2, 16, 8, 2): [1, 4],
+        (5, 2, 4, 8, 2): [4, 8],
+        (5, 2, 8, 4, 2): [4, 8],
+        (5, 2, 8, 16, 2): [1, 4],
+        (5, 2, 16, 8, 2): [1, 4],
+        (5, 3, 8, 8, 2): [4],
+        (6, 2, 4, 8, 1): [16],
+        (6, 2, 4, 8, 2): [4],
+        (6, 2, 8, 4, 2): [4],
+        (6, 2, 8, 8, 2): [4],
+        (6, 2, 8, 16, 2): [1],
+        (6, 2, 16, 8, 2): [4],
+        (7, 2, 8, 8, 2): [4],
+        (8, 1, 16, 8, 2): [1],
+        (8, 2, 4, 16, 2): [4],
+        (8, 2, 8, 16, 2): [1, 2],
+        (8, 2, 16, 8, 2): [1],
+    },
+    "halves": {
+        (4, 1, 4, 8, 2): [4],
+        (4, 1, 8, 4, 2): [8],
+        (4, 1, 8, 8, 2): [1, 4],
+        (4, 1, 8, 8, 4): [1, 4],
+        (4, 1, 8, 16, 4): [1],
+        (4, 1, 16, 8, 4): [2],
+        (4, 2, 16, 8, 2): [1],
+        (4, 2, 16, 16, 4): [1],
+        (6, 2, 8, 4, 2): [4],
+        (6, 2, 16, 16, 4): [1],
+    },
 }
 
 CPU_TILINGS = [
@@ -128,15 +156,11 @@ class Problem(NamedTuple):
 def gpu_tilings(kind: str, itemsize: int, traits: Traits) -> Columns:
     """The tilings of one kind that fit the adapter."""
     memory, halves = traits.workgroup_bytes // (4 * max(itemsize, 4)), kind == "halves"
-    tilings = (Tiling(*x, 1 << k, memory, halves) for x in GPU_TILES[kind] for k in range(7))
-    return Columns(
-        [
-            t
-            for t in tilings
-            if 32 <= t.workgroup <= min(512 if t.registers <= 128 else 256, traits.workgroup_size)
-            and t.shared_vectors <= memory
-        ]
+    tilings = (
+        Tiling(*x, n, memory, halves) for x, counts in GPU_TILES[kind].items() for n in counts
     )
+    fitting = (t for t in tilings if t.workgroup <= traits.workgroup_size)
+    return Columns([t for t in fitting if t.shared_vectors <= memory])
 
 
 def rank_tilings(problem: Problem, traits: Traits) -> list[Tiling]:

@@ -33,7 +33,7 @@ from wgvk.ops.kernels.tiling import Problem, timed_tilings
 _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
 _MOST_KEPT_BYTES = 16 << 20  # larger filters are transformed in each run, to spare memory
 _MOST_SCRATCH_BYTES = 256 << 20  # a larger image goes in several rounds
-_LEAST_GAIN = 0.9  # of the time, to be worth the rounding error
+_LEAST_GAIN = 0.85  # of the time, to be worth the rounding error
 _WORKGROUP = 128
 
 type _Locate = Callable[[int, int], Sequence[Size]]
