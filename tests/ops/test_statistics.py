@@ -101,3 +101,8 @@ def test_one_bool_decides_a_row_that_many_invocations_share(op, either_class):
     x = torch.eye(131, 130, dtype=torch.bool)
     for rows in (x, ~x):
         check_op(op, rows, 1 if op.endswith("dim") else [1], context=either_class)
+
+
+@pytest.mark.parametrize("order", [2, 1, 0, 3, -1.5, torch.inf, -torch.inf])
+def test_vector_norms(order):
+    check_op("aten.linalg_vector_norm", randn(3, 5, 7).round(decimals=1), order, [0, 2], True)

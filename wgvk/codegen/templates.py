@@ -1,14 +1,17 @@
 """The jinja2 environment for wgsl/. `$$` starts a statement, clear of WGSL's own braces."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
-
-import jinja2
+from typing import TYPE_CHECKING, Any
 
 from wgvk import errors
 from wgvk.layout.symbolic import product
+
+if TYPE_CHECKING:
+    import jinja2
 
 _PACKAGE = Path(__file__).parent.parent
 FOLDERS = (_PACKAGE / "wgsl", _PACKAGE.parent / "wgsl")  # in a wheel, and in a checkout
@@ -16,6 +19,8 @@ FOLDERS = (_PACKAGE / "wgsl", _PACKAGE.parent / "wgsl")  # in a wheel, and in a 
 
 @cache
 def _environment() -> jinja2.Environment:
+    import jinja2  # which a start from cached schedules never needs
+
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(FOLDERS),
         block_start_string="{$",

@@ -3,3 +3,5 @@
 from wgvk.gpu.triton import isolate_triton
 
 isolate_triton()
+
+from wgvk.gpu import patches  # noqa: E402, F401  (before anything imports wgpu's backend)

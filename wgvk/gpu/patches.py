@@ -1,18 +1,45 @@
 """Every patch of wgpu-py, of its C library and of its cffi parser, each with its reason."""
 
+import importlib
 import re
 from functools import partial
 from typing import Any
 
+import cffi.cparser
 import cffi.model
 import wgpu
-from wgpu.backends.wgpu_native import _api
-from wgpu.backends.wgpu_native._ffi import ffi, lib, lib_version_info
 
+from wgvk.disk_cache import recall
 from wgvk.errors import StateError
 
-_CFFI_VERSIONS = {(1, 17), (2, 0), (2, 1)}
-_LEAKS_UNSUBMITTED = lib_version_info == (29, 0, 1, 1)
+_KNOWS_CFFI = cffi.__version_info__[:2] in {(2, 0), (2, 1)}  # its patches only save time
+
+
+def _import_backend() -> Any:
+    """Caches cffi's parse of wgpu's C header, which would take a quarter of each start."""
+    parse = cffi.cparser.Parser.parse
+
+    def parse_once(parser: Any, text: str, **options: Any) -> None:
+        def parsed() -> Any:
+            parse(parser, text, **options)
+            return parser._declarations, parser._int_constants
+
+        if "WGPUDevice" not in text:  # another thread's
+            return parse(parser, text, **options)  # type: ignore[no-any-return]
+        key = f"{cffi.__version__} {text}"
+        found = recall("headers", key, parsed, lambda kind: kind.__module__ == "cffi.model")
+        parser._declarations, parser._int_constants = found
+
+    try:
+        cffi.cparser.Parser.parse = parse_once if _KNOWS_CFFI else parse
+        return importlib.import_module("wgpu.backends.wgpu_native")
+    finally:
+        cffi.cparser.Parser.parse = parse
+
+
+_backend = _import_backend()
+_api, ffi, lib = _backend._api, _backend._ffi.ffi, _backend._ffi.lib
+_LEAKS_UNSUBMITTED = _backend._ffi.lib_version_info == (29, 0, 1, 1)
 _DROP_FLAG = 8 + ffi.sizeof("void *")  # after an id and a pointer
 
 if wgpu.version_info[:2] != (0, 33):
@@ -48,7 +75,7 @@ def abandon_objects() -> None:
 
 
 def _parse_type(slow: Any, declaration: str) -> Any:
-    """For each new type, cffi parses all of wgpu's typedefs again: a quarter of a cold start."""
+    """For each new type, cffi parses all of wgpu's typedefs again, for as long."""
     declaration, parse = declaration.strip().removesuffix(" const"), partial(_parse_type, slow)
     if declaration == "void":
         return cffi.model.void_type
@@ -65,5 +92,5 @@ def _parse_type(slow: Any, declaration: str) -> Any:
     return found[0] if found else slow(declaration)
 
 
-if cffi.__version_info__[:2] in _CFFI_VERSIONS:  # it only saves time
+if _KNOWS_CFFI:
     ffi._parser.parse_type = partial(_parse_type, ffi._parser.parse_type)

@@ -52,6 +52,7 @@ class Queue:
         self._unsent: list[Batch] = []
         self._transfers: list[Transfer] = []  # of both, whose host buffers must not be lent again
         self._collecting: Ticket | None = None  # whose faults the status word holds
+        self._last_run = 0  # its submission
         self._recent: deque[int] = deque(maxlen=_RECENT_RUNS)
         self._ahead: deque[tuple[weakref.ref[Recording], int]] = deque()
         self._sizes = create_buffer(device, SIZES_BYTES * COMMANDS_PER_SUBMIT)
@@ -93,7 +94,7 @@ class Queue:
     ) -> Ticket:
         """Starts a run at once, in one submit with its uploads and downloads, and does not wait."""
         with self.lock:
-            was_idle = self.fence.completed == self.fence.submitted
+            was_idle = self.fence.completed >= self._last_run
             self.flush(with_status=True)
             ticket = Ticket(self.fence, recording.faults)
             before, after = [x.command for x in sends], list[Command](x.command for x in fetches)
@@ -106,6 +107,7 @@ class Queue:
             self._unsent = batches
             self.flush()
             ticket.submission, run = self.fence.submitted, hash((id(recording), key))
+            self._last_run = ticket.submission
             if was_idle and run in self._recent:  # else the GPU's work hides the encoding anyway
                 recording.encoded[key] = self._encode([*before, *recording.commands, *after])
                 self._note_ahead(recording, hash(key))

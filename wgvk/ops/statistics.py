@@ -3,9 +3,12 @@
 import math
 
 from wgvk.codegen.operands import Operand
+from wgvk.layout.dtypes import ScalarType
+from wgvk.layout.guards import require_at_most
 from wgvk.layout.symbolic import product
 from wgvk.ops.kernels.reduce import reduce
-from wgvk.ops.pointwise import div, gt, mul, sqrt, sub, where
+from wgvk.ops.math import power
+from wgvk.ops.pointwise import absolute, div, gt, mul, ne, sqrt, sub, where
 from wgvk.ops.promotion import Scalar, as_operand, require_floats, widened
 from wgvk.ops.reduction import Dims, mean, reduced_dims
 from wgvk.ops.registry import operator
@@ -52,3 +55,23 @@ def std(
 ) -> Operand:
     """Not left to `sqrt(var(x))`, whose float16 variance overflows from a deviation of 256 on."""
     return sqrt(_moments(x, dim, correction, keepdim)[0]).to(x.dtype)
+
+
+@operator("aten.linalg_vector_norm")
+def vector_norm(
+    x: Operand,
+    ord: float = 2,
+    dim: Dims = None,
+    keepdim: bool = False,
+    dtype: ScalarType | None = None,
+) -> Operand:
+    require_floats(x)
+    dtype = x.dtype if dtype is None else dtype
+    sizes, dims = absolute(x.to(dtype).to(widened(dtype))), reduced_dims(x, dim)
+    if ord < 0 or ord == math.inf:
+        require_at_most(1, product(x.sizes[d] for d in dims), f"no elements have a norm of {ord}")
+    if math.isinf(ord):
+        return reduce(sizes, dims, "max" if ord > 0 else "min", keepdim).to(dtype)
+    if ord == 0:
+        return reduce(ne(sizes, 0).to(sizes.dtype), dims, "sum", keepdim).to(dtype)
+    return power(reduce(power(sizes, ord), dims, "sum", keepdim), 1 / ord).to(dtype)
