@@ -38,9 +38,10 @@ def describe(container: Container) -> Decoder:
     if is_gemma:
         local = Layer(Rope.of(settings.get("rope.freq_base_swa", 1e4), features), window)
         pattern = settings.get("attention.sliding_window_pattern", 6)
-        layers = [local if window and _slides(pattern, n) else Layer(rope) for n in range(count)]
+        layers = [local if window and _applies(pattern, n) else Layer(rope) for n in range(count)]
     elif kind == "smollm3":
-        layers = [Layer(rope if (n + 1) % 4 else None) for n in range(count)]
+        turns = settings.get("attention.rope_pattern", 4)
+        layers = [Layer(rope if _applies(turns, n) else None) for n in range(count)]
     elif kind == "phi3":
         weights = split_fused_projections(weights, heads * size, kv_heads * size)
 
@@ -68,8 +69,8 @@ def describe(container: Container) -> Decoder:
     return decoder
 
 
-def _slides(pattern: Any, layer: int) -> bool:
-    """The pattern is the period of the layers that see all keys, or a flag for each layer."""
+def _applies(pattern: Any, layer: int) -> bool:
+    """A pattern is a flag for each layer, or the period of the layers that it leaves out."""
     return bool((layer + 1) % pattern if isinstance(pattern, int) else pattern[layer])
 
 
