@@ -3,6 +3,7 @@ import pytest
 
 import wgvk
 from tests.support import assert_matches, randn, run_program
+from wgvk.ops.kernels import gemv
 from wgvk.ops.quantized.blocks import FORMATS
 
 gguf = pytest.importorskip("gguf")
@@ -21,7 +22,9 @@ def random_blocks(name, rows, blocks):
 
 
 @pytest.mark.parametrize("name", FORMATS)
-def test_a_format_gives_the_values_of_the_gguf_package(name, either_class):
+def test_a_format_gives_the_values_of_the_gguf_package(name, either_class, monkeypatch):
+    # In runs as long as a large matrix gets, a compiler sees more constants, and folds more.
+    monkeypatch.setattr(gemv, "choose_split", lambda *_: gemv.Split(8, 4, 8))
     raw, want = random_blocks(name, 7, 2)
     program, x = wgvk.Program(), randn(1, want.shape[1])
     weight = program.call("wgvk.dequantize_blocks", raw, name)

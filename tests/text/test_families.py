@@ -1,6 +1,7 @@
 """Each family against transformers, past its window and its original context."""
 
 import json
+import sys
 
 import pytest
 import torch
@@ -21,6 +22,7 @@ EXPERTS = {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 
 FAMILIES = {
     "llama": {"rope_parameters": LLAMA3, "attention_bias": True, "mlp_bias": True},
     "mistral": WINDOW | {"head_dim": 12},
+    "ministral": WINDOW | {"head_dim": 8, "layer_types": ["full_attention", "sliding_attention"]},
     "mixtral": WINDOW | {"num_local_experts": 3},
     "qwen2": WINDOW
     | {"use_sliding_window": True, "max_window_layers": 1, "tie_word_embeddings": True},
@@ -80,6 +82,17 @@ def test_sharded_halves_are_computed_in_float32(dtype, tmp_path, either_class):
 def test_a_model_of_transformers(kind, settings, context):
     model = tiny_model(kind, **settings)
     check(wgvk.LanguageModel(model, context=context), model)
+
+
+def test_a_loaded_model_with_longrope_ends_at_its_original_length():
+    with pytest.raises(wgvk.Error, match="context has 16 tokens"):
+        wgvk.LanguageModel(tiny_model("phi3", **FAMILIES["phi3"]), max_length=17)
+
+
+def test_a_hub_name_says_which_extra_it_needs(monkeypatch):
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    with pytest.raises(wgvk.Error, match="extra `text`"):
+        wgvk.LanguageModel("owner/model")
 
 
 def test_a_model_with_another_kind_of_memory_is_refused():

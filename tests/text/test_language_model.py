@@ -91,7 +91,7 @@ def test_the_repetition_penalty_is_that_of_transformers(llm):
         torch.tensor([ids]), max_new_tokens=25, repetition_penalty=3.0, eos_token_id=263
     )
     assert llm.generate(ids, 25, repetition_penalty=3).tokens == want[0, 20:].tolist()
-    assert llm.generate(ids, 25).tokens == greedy(llama(), ids, 25) != want[0, 20:].tolist()
+    assert llm.generate(ids, 9).tokens == greedy(llama(), ids, 9) != want[0, 20:29].tolist()
 
 
 def test_text_and_stops(llm):

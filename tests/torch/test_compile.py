@@ -123,7 +123,7 @@ def test_a_product_that_is_added_to_a_weight_is_seen():
         lambda: nn.Upsample(scale_factor=2, mode="bilinear"),
         lambda: nn.ReflectionPad2d(1),
         lambda: nn.ZeroPad2d(1),
-        lambda: nn.PixelShuffle(2),
+        lambda: nn.Sequential(nn.Conv2d(4, 8, 1), nn.PixelShuffle(2)),
     ],
 )
 @torch.no_grad()

@@ -41,7 +41,7 @@ $$   endfor
 $$ endmacro
 
 fn run(group: u32, local: u32) {
-    let slice = local / {{ t.across }}u;
+    let slice = {{ "local / %du" % t.across if t.slices > 1 else "0u" }}; // a CPU loads uniform values once
     let first_row = group % {{ u(row_blocks) }} * {{ t.rows }}u;
     let own = group / {{ u(row_blocks) }} % {{ u(column_blocks) }} * {{ t.across }}u + local % {{ t.across }}u;
     let column = min(own, {{ u(N4 - 1) }});

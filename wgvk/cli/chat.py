@@ -33,7 +33,7 @@ def run(arguments: argparse.Namespace) -> bool:
                 raise
         except ArgumentError as error:
             print(f"wgvk: {printable(str(error))}; /new starts a new chat", file=sys.stderr)
-            succeeded = False
+            succeeded = sys.stdin.isatty()
         else:
             messages = [*asked, {"role": "assistant", "content": answer.text}]
     return succeeded

@@ -1,8 +1,6 @@
 """CompiledProgram: a Program with its Executables and its weights on the GPU."""
 
 import logging
-import threading
-import time
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -30,7 +28,6 @@ from wgvk.tensor.copy import copy_
 from wgvk.tensor.vtensor import vTensor
 
 _KEPT_VARIANTS = 8
-_RUNS_AHEAD, _PAUSE_SECONDS, _MOST_PAUSES = 2, 3e-4, 8
 Allocate = Callable[[Context, TensorMeta], Allocation]
 
 
@@ -81,7 +78,6 @@ class CompiledProgram:
         self.constants = [TensorRef(HostTensor(y, x.dtype)) for x, y in program.constants.items()]
         self.states = [memory.state(first, x.dtype) for x, first in program.states.items()]
         self.variants: list[Variant] = []
-        self._starting = set[int]()  # threads
         lowering = lower_or_recall if memory.keeps_schedules else lower
         lowered = self._add_variant(
             lowering(program, self._tracer, self.examples), self.examples
@@ -112,27 +108,6 @@ class CompiledProgram:
         is_deferred: bool = False,
     ) -> Run:
         """Submits a run. Its outputs are downloaded, unless `allocate` gives them GPU memory."""
-        try:
-            self._starting.add(threading.get_ident())
-            return self._start(inputs, symbols, allocate, is_deferred)
-        finally:
-            self._starting.discard(threading.get_ident())
-
-    def give_way(self, ticket: Ticket) -> None:
-        """Lets other threads submit first, since none can while one waits for the GPU."""
-        fence = self.context.queue.fence
-        for _ in range(_MOST_PAUSES):
-            if not self._starting or fence.submitted >= ticket.submission + _RUNS_AHEAD:
-                break
-            time.sleep(_PAUSE_SECONDS)
-
-    def _start(
-        self,
-        inputs: Sequence[HostTensor | vTensor],
-        symbols: Symbols,
-        allocate: Allocate | None,
-        is_deferred: bool,
-    ) -> Run:
         context, staging = self.context, self.memory.staging
         sends = {
             at: staging.send(x.array)

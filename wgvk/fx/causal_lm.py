@@ -14,7 +14,12 @@ _CHECKED_TOKENS = 5
 
 
 def trained_length(model: Any) -> int | None:
-    return getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    """LongRoPE changes all keys past its original length, which one Program and cache cannot."""
+    config = model.config.get_text_config()
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope":
+        return int(rope["original_max_position_embeddings"])
+    return getattr(config, "max_position_embeddings", None)
 
 
 def import_causal_lm(model: Any, length: int, chunk: int) -> Program:

@@ -1,17 +1,26 @@
 """Finds a model's files, on disk or on the Hugging Face hub."""
 
+import importlib
 import json
 import re
 from pathlib import Path
 from typing import Any
 
-from wgvk.errors import FileError, MissingFileError
+from wgvk.errors import FileError, MissingFileError, UnsupportedError
 from wgvk.files import FilePath, accessing, name_of
 
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "chat_template.j*", "*config.json")
 MODEL_FILES = ("config.json", "model*.safetensors", "model.safetensors.index.json")
 _HUB_NAME = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:/([\w./-]+\.(?:gguf|pte)))?")
 _PART = re.compile(r"-\d{5}-of-")
+
+
+def text_library(name: str) -> Any:
+    """Imports one of the libraries of the `text` extra."""
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        raise UnsupportedError(f"this needs {name}; install wgvk with its extra `text`") from None
 
 
 def find(source: FilePath, *patterns: str) -> Path:
@@ -27,8 +36,7 @@ def find(source: FilePath, *patterns: str) -> Path:
             path.stat()
         return path
 
-    import huggingface_hub
-
+    huggingface_hub = text_library("huggingface_hub")
     repository, file = match.groups()
     try:
         if file:

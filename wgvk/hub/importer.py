@@ -19,6 +19,7 @@ _MISTRAL = {"num_key_value_heads": 8, "max_position_embeddings": 131072}
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "llama": {},
     "mistral": _MISTRAL | {"sliding_window": 4096},
+    "ministral": _MISTRAL | {"sliding_window": 4096},
     "mixtral": _MISTRAL | {"rope_theta": 1e6, "rms_norm_eps": 1e-5, "num_experts_per_tok": 2},
     "qwen2": _QWEN,
     "qwen2_moe": _QWEN | {"num_experts_per_tok": 4},
@@ -41,7 +42,8 @@ _NO_EFFECT = """_* *_token_id *_version *dropout *pdrop *_bias *intermediate_siz
     architectures auto_map dtype torch_dtype initializer_range pretraining_tp use_cache output_*
     return_dict cache_implementation attn_implementation router_* num_experts num_local_experts
     decoder_sparse_step mlp_only_layers sliding_window max_window_layers is_llama_config unsloth*
-    transformers.js_config id2label label2id chunk_size_feed_forward interpolate_factor"""
+    transformers.js_config id2label label2id chunk_size_feed_forward interpolate_factor
+    full_attn_mod max_sequence_length use_qk_norm"""
 
 
 def describe(folder: Path) -> Decoder:
@@ -119,7 +121,8 @@ def _layers(settings: Settings, count: int, size: int, length: int) -> list[Laye
 
 def _sliding_layers(settings: Settings, count: int) -> list[bool]:
     kind, has_window = settings.get("model_type"), bool(settings.get("sliding_window"))
-    if kind in ("llama", "mistral", "mixtral", "phi3"):
+    is_uniform = kind in ("mistral", "ministral") and not settings.get("layer_types")
+    if is_uniform or kind in ("llama", "mixtral", "phi3"):
         return [has_window and kind != "llama"] * count
     is_on, first = (
         settings.get("use_sliding_window") and has_window,

@@ -58,8 +58,6 @@ class Runner:
 
         def finish() -> Any:
             queue, rest = compiled.context.queue, iter(outputs)
-            if not allocate:
-                compiled.give_way(ticket)
             # New arrays are made ready during the run. The caller's own wait for its success.
             fresh = [] if places else [take(next(rest)) for _ in range(self._result_count)]
             if ticket.faults or not allocate:

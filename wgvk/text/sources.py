@@ -1,6 +1,7 @@
 """Opens each kind of language model as a Source of Programs."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -142,10 +143,10 @@ def _of_transformers(
     ends = getattr(model.generation_config or model.config, "eos_token_id", None)
 
     def find_tokenizer() -> Tokenizer | None:
-        folder = find(model.name_or_path, *TOKENIZER_FILES) if model.name_or_path else None
-        return (
-            Tokenizer.of_folder(folder) if folder and (folder / "tokenizer.json").exists() else None
-        )
+        with suppress(FileNotFoundError):
+            if model.name_or_path:
+                return Tokenizer.of_folder(find(model.name_or_path, *TOKENIZER_FILES))
+        return None
 
     source = _of_program(program, length)
     return replace(source, end_tokens=list(leaves(ends, int)), find_tokenizer=find_tokenizer)

@@ -11,7 +11,7 @@ from wgvk.decoder.description import Settings
 from wgvk.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from wgvk.files import blaming, map_file
 from wgvk.gguf.container import is_gguf, read_container
-from wgvk.hub.folder import TOKENIZER_FILES, find, read_json
+from wgvk.hub.folder import TOKENIZER_FILES, find, read_json, text_library
 from wgvk.text.chat import render_chat
 from wgvk.trees import leaves
 
@@ -44,7 +44,9 @@ class Tokenizer:
         if hasattr(backend := getattr(given, "backend_tokenizer", given), "to_str"):
             template = _default_template(getattr(given, "chat_template", None))
             names = _token_names(getattr(given, "special_tokens_map", {}))
-            return cls(_library().Tokenizer.from_str(backend.to_str()), template, names)
+            return cls(
+                text_library("tokenizers").Tokenizer.from_str(backend.to_str()), template, names
+            )
         if not isinstance(given, str) and not hasattr(given, "__fspath__"):
             raise ArgumentTypeError(
                 f"tokenizer must be a path, a hub name or a tokenizer, not {type(given).__name__}"
@@ -61,7 +63,9 @@ class Tokenizer:
 
     @classmethod
     def of_folder(cls, folder: Path, file: str = "tokenizer.json") -> Tokenizer:
-        backend = _library().Tokenizer.from_buffer(map_file(folder / file).tobytes())
+        backend = text_library("tokenizers").Tokenizer.from_buffer(
+            map_file(folder / file).tobytes()
+        )
         config = read_json(folder / "tokenizer_config.json") | read_json(
             folder / "chat_template.json"
         )
@@ -75,7 +79,7 @@ class Tokenizer:
         settings = Settings(values)
         if settings.get("tokenizer.ggml.model", "none") in ("none", "no_vocab"):
             return None
-        _library()
+        text_library("tokenizers")
         from wgvk.gguf.vocabulary import build_tokenizer
 
         backend, tokens = build_tokenizer(settings), settings.get("tokenizer.ggml.tokens")
@@ -142,14 +146,6 @@ def end_tokens_in(folder: Path) -> list[int]:
     """As a folder's configurations give them."""
     configs = [read_json(folder / name) for name in ("generation_config.json", "config.json")]
     return list(leaves([config.get("eos_token_id") for config in configs], int))
-
-
-def _library() -> Any:
-    try:
-        import tokenizers
-    except ImportError:
-        raise UnsupportedError("text needs more libraries: install wgvk's extra, `text`") from None
-    return tokenizers
 
 
 def _default_template(given: Any) -> str | None:

@@ -31,7 +31,7 @@ def register(library: torch.library.Library) -> None:
     _patch_printing()
     _patch_storages()
     _patch_accelerator()
-    _patch_traced_convolutions()
+    _patch_traced_strides()
     torch.backends.mha.set_fastpath_enabled(False)  # its fused layers would run on the CPU
     torch.serialization.register_package(5, lambda storage: None, _restore)
     # `Module.to` then changes each parameter's data, as for CUDA, and tied weights stay tied.
@@ -110,7 +110,7 @@ def _patch_accelerator() -> None:
     tensors.pin_memory = lambda x, *_: x
 
 
-def _patch_traced_convolutions() -> None:
+def _patch_traced_strides() -> None:
     """Tracing takes an unknown device's results for contiguous. Ours follow the CPU's rule."""
     internals: Any = torch._C
     original = internals._conv_determine_backend_memory_format
@@ -122,6 +122,9 @@ def _patch_traced_convolutions() -> None:
         return next((f for f in formats if f != torch.contiguous_format), torch.contiguous_format)
 
     internals._conv_determine_backend_memory_format = memory_format
+    rules: Any = torch._meta_registrations
+    device_hint = rules.device_hint
+    rules.device_hint = lambda x: "cpu" if (hint := device_hint(x)) == NAME else hint
 
 
 def _restore(storage: Any, location: str) -> Any:

@@ -193,19 +193,36 @@ def _weights(fields: _Fields, per_block: int, builder: Builder | None) -> Operan
             flat = builder.copy_of(flat.permute(1, 0), 1, generic=False).permute(1, 0)
         return flat.view(sizes, lambda index: (index[0], index[1] // group)).to(Float)
 
-    (low, bits), *higher = fields.planes
+    planes = [(words_of(codes, bits), bits) for codes, bits in fields.planes]
     if fields.levels:
-        levels = _looked_up(words_of(low, bits), fields.levels)
+        levels = _looked_up(planes[0][0], fields.levels)
+    elif len(planes) > 1 or fields.offsets:
+        levels = _joined(planes, fields.zero)
     else:
-        levels = extracted(words_of(low, bits), bits, fields.zero, is_scaled=True)
-    for codes, own in higher:
-        levels = add(levels, mul(extracted(words_of(codes, own), own, 0, is_scaled=True), 2**bits))
+        levels = extracted(*planes[0], fields.zero, is_scaled=True)
     weights = mul(levels, reduce(mul, map(spread, fields.scales)))
     return add(weights, reduce(mul, map(spread, fields.offsets))) if fields.offsets else weights
 
 
 def _places(sizes: Sequence[Size], bits: int) -> Operand:
     return IndexValue(sizes, lambda index: index[1] % (32 // bits) * bits, fixed=True)
+
+
+def _joined(planes: Sequence[tuple[Operand, int]], zero: int) -> Operand:
+    """Each code less `zero`, from the words of its planes, for a weight that is a sum.
+
+    A driver may regroup the terms of that sum, which `extracted`'s large powers of two would not
+    survive. Here the code fills the top of the mantissa of a power that is barely larger.
+    """
+    width = sum(bits for _, bits in planes)
+    terms, inputs, at = [f"vec4({127 + width << 23}u)"], list[Operand](), 23 - width
+    for words, bits in planes:
+        word, place = (f"vec4u({{{len(inputs) + n}}})" for n in range(2))
+        lifted = f"(({word} << ({32 - bits}u - {place})) >> vec4({32 - bits - at}u))"
+        terms.append(f"({lifted} & vec4({2**bits - 1 << at}u))")
+        inputs += [words, _places(words.sizes, bits)]
+        at += bits
+    return Pointwise(f"(bitcast<vec4f>({' | '.join(terms)}) - {2**width + zero}.0)", inputs, Float)
 
 
 def _looked_up(words: Operand, levels: Sequence[int]) -> Operand:
