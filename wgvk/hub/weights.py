@@ -12,9 +12,9 @@ from wgvk.decoder.description import Weight
 from wgvk.errors import FileError, UnsupportedError
 from wgvk.files import cache_folder, map_file
 from wgvk.hub.folder import read_json
+from wgvk.layout.dtypes import Array
 from wgvk.model.archive import map_tensors
 from wgvk.ops.quantized.blocks import FLOATS
-from wgvk.runtime.host import HostTensor
 
 _PARTS = {
     "gate_proj": "gate",
@@ -55,16 +55,13 @@ _NOT_FOR_TEXT = re.compile(
 def read_weights(folder: Path, is_gemma: bool) -> dict[str, Weight]:
     """One whose name is unknown keeps it, so that it is refused under that."""
     names, weights = _GEMMA_NAMES if is_gemma else _NAMES, dict[str, Weight]()
-    formats, experts = (
-        {x: name for name, x in FLOATS.items()},
-        defaultdict[str, dict[int, Weight]](dict),
-    )
-    for theirs, (array, dtype, _) in _tensors(folder):
-        if dtype not in formats:
+    experts = defaultdict[str, dict[int, Weight]](dict)
+    for theirs, (array, dtype) in _tensors(folder):
+        if dtype not in FLOATS:
             raise UnsupportedError(
                 f"the tensor {theirs!r} is {dtype}; use a GGUF file for quantized weights"
             )
-        weight, match = Weight(array, formats[dtype]), _NAME.fullmatch(theirs)
+        weight, match = Weight(array, dtype), _NAME.fullmatch(theirs)
         layer, stem, kind = match.groups() if match else ("", "", "")
         prefix = f"blk.{layer}." if layer else ""
         if expert := _EXPERT.fullmatch(stem):
@@ -79,7 +76,7 @@ def read_weights(folder: Path, is_gemma: bool) -> dict[str, Weight]:
     return weights | stacks
 
 
-def _tensors(folder: Path) -> Iterator[tuple[str, HostTensor]]:
+def _tensors(folder: Path) -> Iterator[tuple[str, tuple[Array, str]]]:
     index = read_json(folder / "model.safetensors.index.json").get("weight_map")
     if not index and not (folder / "model.safetensors").exists():
         raise FileError("it has no model.safetensors; save the model again with transformers")

@@ -15,16 +15,15 @@ from wgvk.compiler.program import Program
 from wgvk.compiler.serial import dump_program, load_program
 from wgvk.errors import FileError, UnsupportedError
 from wgvk.files import FilePath, replacing, require_unchanged
-from wgvk.layout.dtypes import Array, ScalarType, convert_dtype
-from wgvk.runtime.host import HostTensor
+from wgvk.layout.dtypes import Array, ScalarType
 
 VERSION = 1
+# By safetensors' names. A bfloat16 is held as its bits.
 _DTYPES = {
-    "BOOL": "bool",
-    "BF16": "bfloat16",
-    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
-    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
-    **{f"U{bits}": f"uint{bits}" for bits in (8, 16)},
+    "BOOL": "?",
+    "BF16": "<u2",
+    **{f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)},
+    **{f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)},
 }
 Builders = dict[str, Callable[[], Program]]
 
@@ -92,14 +91,14 @@ def read(path: FilePath, raw: Array) -> Builders:
             f"it has format version {int(header['version'])}, and this wgvk reads up to {VERSION}; "
             "upgrade wgvk"
         )
-    arrays = {name: tensor.array for name, tensor in tensors.items()}
+    arrays = {name: array for name, (array, _) in tensors.items()}
     if _checksum(header["model"], arrays) != header["crc32"]:
         raise FileError("it is damaged: its checksum does not match")
     return decode(header["model"], arrays)
 
 
-def map_tensors(path: FilePath, raw: Array) -> tuple[dict[str, str], dict[str, HostTensor]]:
-    """The header of any safetensors file, and its tensors where they lie in `raw`."""
+def map_tensors(path: FilePath, raw: Array) -> tuple[dict[str, str], dict[str, tuple[Array, str]]]:
+    """The header of any safetensors file, and each tensor in `raw`, with its dtype's name."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header, names = file.metadata() or {}, file.offset_keys()
@@ -107,13 +106,13 @@ def map_tensors(path: FilePath, raw: Array) -> tuple[dict[str, str], dict[str, H
     except safetensors.SafetensorError as error:
         raise FileError(f"it is damaged or incomplete: {error}") from None
     # The library would copy each tensor. It has checked that they lie end to end.
-    tensors, end = dict[str, HostTensor](), raw.size
+    tensors, end = dict[str, tuple[Array, str]](), raw.size
     for name, (code, shape) in reversed(list(zip(names, layouts, strict=True))):
         if code not in _DTYPES:
             raise UnsupportedError(f"the tensor {name!r} has the dtype {code}")
-        dtype = convert_dtype(_DTYPES[code])
+        dtype = np.dtype(_DTYPES[code])
         start = end - math.prod(shape) * dtype.itemsize
-        tensors[name] = HostTensor(raw[start:end].view(dtype.numpy).reshape(shape), dtype)
+        tensors[name] = raw[start:end].view(dtype).reshape(shape), code
         end = start
     return header, tensors
 

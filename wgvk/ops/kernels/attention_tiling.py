@@ -18,21 +18,13 @@ _FEWEST_KEYS_IN_PART = 96
 _MOST_TEAM_PARTS = 32
 _MOST_UNSPLIT_TRIPS = 6  # fewer do not pay for a kernel that merges
 _RANKED = 24
-# (down, keys, columns): each is the fastest for some sizes, or the only one that fits.
-_TILES = [
-    (4, 2, 4),
-    (4, 4, 1),
-    (4, 4, 2),
-    (4, 6, 1),
-    (4, 6, 2),
-    (4, 6, 4),
-    (8, 4, 1),
-    (8, 4, 4),
-    (8, 6, 1),
-    (8, 6, 4),
-    (8, 8, 1),
-]
-_TILES += [(16, 4, 2), (16, 6, 1), (16, 6, 4), (32, 6, 1), (32, 6, 2), (32, 6, 3), (32, 6, 4)]
+# For each `down`, (keys, columns): each is the fastest for some sizes, or the only one that fits.
+_TILES = {
+    4: [(2, 4), (4, 1), (4, 2), (6, 1), (6, 2), (6, 4)],
+    8: [(4, 1), (4, 4), (6, 1), (6, 4), (8, 1)],
+    16: [(4, 2), (6, 1), (6, 4)],
+    32: [(6, 1), (6, 2), (6, 3), (6, 4)],
+}
 
 
 class Team(NamedTuple):
@@ -157,7 +149,8 @@ def fitting_tiles(depth: int, width: int, traits: Traits) -> Columns:
     step_counts = sorted({2 if vectors > 1 else 1, *(n for n in (4, 5) if vectors % n == 0)})
     tiles = (
         Tile(down, max(2 * ceil_div(width, 8 * columns), 4), keys, columns, steps)
-        for (down, keys, columns), steps in itertools.product(_TILES, step_counts)
+        for down, shapes in _TILES.items()
+        for (keys, columns), steps in itertools.product(shapes, step_counts)
     )
     return Columns(
         [
