@@ -56,6 +56,7 @@ def check(llm, model):
     assert llm.generate(ids[:12], 9).tokens == greedy(model, ids[:12], 9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", FAMILIES)
 def test_a_folder(kind, tmp_path):
     model = tiny_model(kind, **FAMILIES[kind])
