@@ -60,11 +60,11 @@ from wgvk.tensor.staging import ShaderInfo, get_nchw_to_tensor_shader, get_tenso
 from wgvk.tensor.staging_buffer import StagingBuffer
 from wgvk.tensor.transfer import transfer_cpu_to_vulkan, transfer_vulkan_to_cpu
 from wgvk.tensor.vtensor import vTensor
+from wgvk.tensor.wgpu_resources import wrap_resource
+from wgvk.tuning import tune
 
 if TYPE_CHECKING:
     from wgvk.text.language_model import LanguageModel
-from wgvk.tensor.wgpu_resources import wrap_resource
-from wgvk.tuning import tune
 
 __version__ = "0.1.0"
 

@@ -185,10 +185,8 @@ class Executable:
             kernel, workgroup = (dispatch.name, self._pipelines[at], group), dispatch.workgroup
             return Launch(*kernel, grid, (workgroup, 1, 1), sizes, dispatch.faults, work, at)
 
-        whole, most = (
-            (ceil_div(groups, rows), rows, 1),
-            groups * self._traits.work_per_submit // work,
-        )
+        whole = (ceil_div(groups, rows), rows, 1)
+        most = groups * self._traits.work_per_submit // work
         if dispatch.turns != 1:
             return [launch(whole, work, turn) for turn in range(turns)]
         if most >= groups or not dispatch.is_divisible:

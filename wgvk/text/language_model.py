@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from numbers import Integral
+from operator import attrgetter
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
@@ -175,7 +176,7 @@ class LanguageModel:
         return completion
 
     def _run(self, collectors: list[Collector], first: int, sampling: Sampling) -> Iterator[str]:
-        """Yields after each step the new text of the first sequence."""
+        """Yields after each step the new text of the first unfinished sequence."""
         if not (steps := max(collector.most for collector in collectors)):
             return
         batch, length = _power_of_two(len(collectors)), self.max_length
@@ -199,12 +200,9 @@ class LanguageModel:
         return 1 if longest > (source.long_after or math.inf) else source.largest_batch
 
     def _session(self, batch: int, length: int) -> Session:
-        is_batch, sessions = batch > 1, self._sessions
+        is_batch, sessions, sizes = batch > 1, self._sessions, attrgetter("batch", "length")
         with self._lock:
-            if is_batch in sessions and (sessions[is_batch].batch, sessions[is_batch].length) != (
-                batch,
-                length,
-            ):
+            if is_batch in sessions and sizes(sessions[is_batch]) != (batch, length):
                 del sessions[is_batch]  # before its successor takes memory
             if is_batch not in sessions:
                 sessions[is_batch] = Session(

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 
 import numpy as np
 
@@ -85,8 +86,8 @@ class Session:
     def _take_over(self, user: object, ids: Sequence[int], is_long: bool) -> None:
         """Keeps of the cache what `ids` begin with."""
         pairs = zip(self._cached if is_long == self._is_long else (), ids, strict=False)
-        kept = next((at for at, (a, b) in enumerate([*pairs, (0, 1)]) if a != b))
-        self._cached = list(ids[:kept])
+        kept = takewhile(lambda pair: pair[0] == pair[1], pairs)
+        self._cached = [token for _, token in kept]
         self._user, self._is_long = user, is_long
 
     def _fill_cache(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +58,7 @@ class Source:
 def open_source(given: Any, length: int | None, precision: str | None, context: Context) -> Source:
     if hasattr(given, "config") and hasattr(given, "named_modules"):
         return _of_transformers(given, length, precision, context)
-    if not isinstance(given, str | Path) and not hasattr(given, "__fspath__"):
+    if not isinstance(given, str | PathLike):
         raise ArgumentTypeError(
             "a language model is a path, a name on the Hugging Face hub or a transformers model, "
             f"not {type(given).__name__}"
@@ -127,9 +128,9 @@ def _of_pte(path: Path, wanted: int | None, precision: str | None, context: Cont
             )
         program = optimise(program, context, precision or program.precision, keeps_schedules=True)
     stated = constants("get_max_context_len", "get_max_seq_len")
-    if not stated and not wanted:
+    if (most := stated[0] if stated else wanted) is None:
         raise ArgumentError(f"{file.name!r} does not say how long its cache is; pass max_length")
-    length = _chosen_length(wanted or stated[0], stated[0] if stated else wanted or 0)
+    length = _chosen_length(wanted or most, most)
     return replace(_of_program(program, length), end_tokens=constants("get_eos_ids", "get_eos_id"))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -47,7 +48,7 @@ class Tokenizer:
             return cls(
                 text_library("tokenizers").Tokenizer.from_str(backend.to_str()), template, names
             )
-        if not isinstance(given, str) and not hasattr(given, "__fspath__"):
+        if not isinstance(given, str | PathLike):
             raise ArgumentTypeError(
                 f"tokenizer must be a path, a hub name or a tokenizer, not {type(given).__name__}"
             )

@@ -9,7 +9,7 @@ import numpy as np
 from wgvk.gpu.adapter import Traits
 from wgvk.layout.dtypes import Array
 from wgvk.layout.symbolic import ceil_div
-from wgvk.ops.kernels.cost import RATES, Columns, Work, microseconds, streaming_microseconds
+from wgvk.ops.kernels.cost import RATES, Columns, Work, fastest, microseconds
 
 _LARGEST_TEAM_HEAD = 256  # beyond this, a team's sums do not fit in registers
 _FEWEST_TILED_QUERIES = 17
@@ -169,13 +169,9 @@ def _rank_tiles(problem: Problem, traits: Traits) -> list[Tile]:
     if not tiles.schedules:
         return []
     parts = _PARTS[max(problem.keys // _FEWEST_KEYS_IN_PART, 1) >= _PARTS, None]
-    partial_bytes = 4.0 * problem.heads * problem.queries * problem.width * (parts + 1)
+    result_bytes = 4.0 * problem.heads * problem.queries * problem.width
     times = microseconds(work_of(tiles, problem, parts), RATES["attention"], traits)
-    times += (parts > 1) * streaming_microseconds(partial_bytes, traits)
-    best = np.unravel_index(np.argsort(times, None, "stable")[:_RANKED], times.shape)
-    return [
-        tiles.schedules[at]._replace(parts=int(_PARTS[row])) for row, at in zip(*best, strict=True)
-    ]
+    return [tile for _, tile in fastest(tiles, parts, times, result_bytes, traits, _RANKED)]
 
 
 def work_of(t: Columns, problem: Problem, parts: Array | int) -> Work:

@@ -109,5 +109,20 @@ def streaming_microseconds[T: (float, Array)](nbytes: T, traits: Traits) -> T:
     return _LAUNCH_MICROSECONDS + nbytes / rate
 
 
+def fastest(
+    columns: Columns, parts: Array, times: Array, result_bytes: float, traits: Traits, count: int
+) -> list[tuple[float, Any]]:
+    """The `count` best pairings of a schedule and a number of parts, each after its microseconds.
+
+    `times` has a row for each row of `parts`. Merging the parts' results is added here.
+    """
+    times = times + (parts > 1) * streaming_microseconds(result_bytes * (parts + 1), traits)
+    best = np.unravel_index(np.argsort(times, None, "stable")[:count], times.shape)
+    return [
+        (float(times[row, at]), columns.schedules[at]._replace(parts=int(parts[row, 0])))
+        for row, at in zip(*best, strict=True)
+    ]
+
+
 def _weighed(rates: Sequence[float], *counts: Array | int) -> Any:
     return sum(rate * count for rate, count in zip(rates, counts, strict=True))

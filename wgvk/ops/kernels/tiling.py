@@ -8,7 +8,7 @@ import numpy as np
 
 from wgvk.gpu.adapter import Traits
 from wgvk.layout.dtypes import Array
-from wgvk.ops.kernels.cost import RATES, Columns, Work, microseconds, streaming_microseconds
+from wgvk.ops.kernels.cost import RATES, Columns, Work, fastest, microseconds
 
 _PARTS = np.array([1, 2, 3, 4, 6, 8, 16, 32, 64, 128, 256])
 _RANKED = 32
@@ -175,16 +175,11 @@ def timed_tilings(problem: Problem, traits: Traits) -> list[tuple[float, Tiling]
     """The most promising tilings for a GPU, each after its estimated microseconds."""
     batch, m, n, k, itemsize, halves = problem
     parts, found = _PARTS[max(k // 64, 1) >= _PARTS, None], []
-    adding = (parts > 1) * streaming_microseconds(4.0 * batch * m * n * (parts + 1), traits)
     for kind in ("direct", "staged", "halves")[: 2 + halves]:
         if (tilings := gpu_tilings(kind, itemsize, traits)).schedules:
             work = work_of(tilings, batch * parts, m, n, np.ceil(k / parts))
-            times = microseconds(work, RATES[kind], traits) + adding
-            best = np.unravel_index(np.argsort(times, None, "stable")[:_RANKED], times.shape)
-            found += [
-                (float(times[row, at]), tilings.schedules[at]._replace(parts=int(_PARTS[row])))
-                for row, at in zip(*best, strict=True)
-            ]
+            times = microseconds(work, RATES[kind], traits)
+            found += fastest(tilings, parts, times, 4.0 * batch * m * n, traits, _RANKED)
     return sorted(found)[:_RANKED]
 
 
