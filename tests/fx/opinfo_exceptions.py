@@ -5,6 +5,7 @@ import math
 import torch
 from torch.utils import _pytree as pytree
 
+import wgvk
 from tests.support import assert_matches
 
 
@@ -87,6 +88,8 @@ def reason_to_skip(op, args, kwargs):
             return "wgvk has dense tensors up to rank 8"
         if isinstance(leaf, torch.device) and leaf.type != "cpu":
             return "on a machine with CUDA, some samples ask for a result there"
+    if wgvk.get_operator(str(op)).properties.draws:
+        return "wgvk has a generator of its own; tests/ops/test_random.py covers these"
     if op in BATCH_NORMS and args[3] is not None and args[5]:
         return "it updates running statistics, and wgvk refuses a batch norm in training mode"
     is_cut = op is torch.ops.aten.arange.start_step and kwargs.get("dtype") is torch.int64

@@ -80,7 +80,7 @@ def test_arange(args):
         ("aten.arange.start_step", (0, 5, -1), "cannot count"),
         ("aten.arange", (math.inf,), "cannot count"),
         ("aten.tril", (randn(3),), "at least 2 dims"),
-        ("aten.native_dropout", (randn(3), 0.5, True), "training mode"),
+        ("aten.native_dropout", (randn(3), 1.5, True), "from 0 to 1"),
     ],
 )
 def test_bad_arguments(name, args, complaint):

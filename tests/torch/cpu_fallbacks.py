@@ -18,7 +18,6 @@ ON_THE_CPU = {
     "aten.index.Tensor",
     "aten.log.default",
     "aten.masked_select.default",
-    "aten.native_dropout.default",
     "aten.repeat_interleave.Tensor",
     "aten.replication_pad1d_backward.grad_input",
     "aten.replication_pad2d_backward.default",

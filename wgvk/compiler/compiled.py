@@ -10,6 +10,7 @@ import numpy as np
 from wgvk.compiler.lowering import Lowered, lower
 from wgvk.compiler.program import Program
 from wgvk.compiler.schedule_cache import lower_or_recall
+from wgvk.compiler.seeds import Library, new_seed
 from wgvk.compiler.weights_and_state import WeightsAndState
 from wgvk.errors import ArgumentError
 from wgvk.gpu.context import Context
@@ -77,6 +78,7 @@ class CompiledProgram:
         self._tracer = Tracer(context.traits, context.start_compiling, program.precision == "fp16")
         self.constants = [TensorRef(HostTensor(y, x.dtype)) for x, y in program.constants.items()]
         self.states = [memory.state(first, x.dtype) for x, first in program.states.items()]
+        self._draw = program.next_draw()
         self.variants: list[Variant] = []
         lowering = lower_or_recall if memory.keeps_schedules else lower
         lowered = self._add_variant(
@@ -106,8 +108,12 @@ class CompiledProgram:
         symbols: Symbols,
         allocate: Allocate | None = None,
         is_deferred: bool = False,
+        library: Library = "numpy",
     ) -> Run:
-        """Submits a run. Its outputs are downloaded, unless `allocate` gives them GPU memory."""
+        """Submits a run. Its outputs are downloaded, unless `allocate` gives them GPU memory.
+
+        Any random numbers follow the generator of `library`.
+        """
         context, staging = self.context, self.memory.staging
         sends = {
             at: staging.send(x.array)
@@ -120,6 +126,10 @@ class CompiledProgram:
         with self.memory.lock:
             executable = self.variant(symbols).executable
             with context.queue.lock:
+                if self._draw:
+                    state, count = self._draw
+                    seed = HostTensor(new_seed(library, count), state.dtype)
+                    copy_(self.memory.state(self.program.states[state], state.dtype), seed)
                 memory = [self._input(at, x, metas[at]) for at, x in enumerate(inputs)]
                 memory += own or [
                     self._staged(at, metas[at]) for at in range(len(inputs), len(metas))

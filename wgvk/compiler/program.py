@@ -166,6 +166,11 @@ class Program:
                 fixed.update(node.outputs)
         return fixed
 
+    def next_draw(self) -> tuple[Value, int] | None:
+        """The state that gets a new seed for each call, and how many draws are made from it."""
+        draws = filter(None, (x.args[-1] for x in reversed(self.nodes) if x.properties.draws))
+        return next(((seed, number + 1) for seed, number in draws if seed in self.states), None)
+
     def symbol(self, name: str, example: int, min: int = 0, max: float = math.inf) -> Size:
         """A size that may differ from call to call. Kernels are tuned for `example`."""
         if not name.isidentifier() or name in self.examples:
@@ -216,7 +221,10 @@ class Program:
     def call(self, op: str, *args: Any, source: str = "", **kwargs: Any) -> Any:
         """Adds an operator, such as "aten.add.Tensor". Returns its Value, or a tuple of several."""
         operator = get_operator(op)
-        node = Node(operator.name, self._argument(operator.bind(args, kwargs)), (), source)
+        args = operator.bind(args, kwargs)
+        if operator.properties.draws and args[-1] is None:
+            args = (*args[:-1], self.next_draw() or (self.state(np.zeros(4, np.int32)), 0))
+        node = Node(operator.name, self._argument(args), (), source)
         with collecting_guards() as guards:
             returned = _sketch(node)
             outputs = tuple(self.value(y.sizes, y.dtype) for y in as_results(returned))

@@ -11,6 +11,7 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from wgvk.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from wgvk.fx import random
 from wgvk.fx.calls import bound_arguments, source_of
 from wgvk.fx.importer import Importer
 from wgvk.fx.observer import Observer
@@ -99,7 +100,7 @@ def _import_traced(
     )
     observer = Observer()
     trace = _export(module, args, kwargs, dynamic_shapes, observer)
-    importer = Importer(decompose(trace), keeps_float64, trusts_ones=True)
+    importer = Importer(decompose(trace, not module.training), keeps_float64, trusts_ones=True)
     for example, own in zip(importer.traced_inputs, declared, strict=True):
         for dim, declaration in own.items():
             importer.calls.size.keep_minimum(
@@ -188,14 +189,14 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     table = torch.export.default_decompositions().materialize()
     return {
         op: rule
-        for op, rule in table.items()
+        for op, rule in (table | random.RULES).items()
         if not has_operator(str(op)) or str(op) in _ALWAYS_DECOMPOSED
     }
 
 
-def decompose(exported: ExportedProgram) -> ExportedProgram:
+def decompose(exported: ExportedProgram, means_dropout: bool = False) -> ExportedProgram:
     """The same program in functional operators, most of which wgvk has."""
-    _refuse_training(exported)
+    _refuse_training(exported, means_dropout)
     with (
         _explained("PyTorch could not decompose the module"),
         mending_lstm(),
@@ -206,7 +207,7 @@ def decompose(exported: ExportedProgram) -> ExportedProgram:
     return decomposed
 
 
-def _refuse_training(exported: ExportedProgram) -> None:
+def _refuse_training(exported: ExportedProgram, means_dropout: bool) -> None:
     """Such a module exports without complaint, and then gives other answers than it should."""
     for module in exported.graph_module.modules():
         for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
@@ -215,7 +216,8 @@ def _refuse_training(exported: ExportedProgram) -> None:
             name, arguments = str(node.target), bound_arguments(node)
             is_training = arguments.get("training") or arguments.get("train")
             learns = "batch_norm" in name and arguments.get("running_mean") is not None
-            if is_training and (learns or ("dropout" in name and arguments.get("p"))):
+            drops = "dropout" in name and arguments.get("p") and not means_dropout
+            if is_training and (learns or drops):
                 raise ArgumentError(
                     f"the module's {'batch norm' if learns else 'dropout'} is in training mode; "
                     f"call .eval() on the module first\n  at {source_of(node)}"

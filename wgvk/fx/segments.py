@@ -95,10 +95,11 @@ class Segment:
         tensors = (torch.empty(x, 0, device="cpu") if isinstance(x, int) else x for x in given)
         inputs, symbols = self._signature.check(list(zip(self._names, tensors, strict=True)))
         if self._device == "cpu":
-            ticket, outputs = self._compiled.start(inputs, symbols)
+            ticket, outputs = self._compiled.start(inputs, symbols, library="torch")
             ticket.wait()
         else:
-            _, outputs = self._compiled.start(inputs, symbols, device_tensors().allocate, True)
+            allocate = device_tensors().allocate
+            _, outputs = self._compiled.start(inputs, symbols, allocate, True, "device")
         made = map(_as_tensor, outputs, self._orders)
 
         def fill(result: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 from wgvk.compiler.compiled import Allocate, CompiledProgram, Download
 from wgvk.compiler.program import Program, Value
+from wgvk.compiler.seeds import Library
 from wgvk.compiler.weights_and_state import WeightsAndState
 from wgvk.graph.graph import ComputeGraph
 from wgvk.layout.symbolic import Expr
@@ -54,7 +55,7 @@ class Runner:
         allocate, take = self._kind_of_results(given, inputs, [x for x, _ in places])
         if self.program.updates:  # an earlier fault must not surface once they have been made
             self._raise_earlier_faults(inputs)
-        ticket, outputs = compiled.start(inputs, symbols, allocate)
+        ticket, outputs = compiled.start(inputs, symbols, allocate, library=_library_of(given))
 
         def finish() -> Any:
             queue, rest = compiled.context.queue, iter(outputs)
@@ -92,6 +93,12 @@ class Runner:
                 lambda x: x
             ) if has_vtensors else device_tensors().adopt
         return partial(Allocation.recycled, allocator=self.compiled.memory.allocator), lambda x: x
+
+
+def _library_of(given: Sequence[Any]) -> Library:
+    if not (tensors := [x for x in given if is_torch_tensor(x)]):
+        return "numpy"
+    return "device" if any(map(is_on_device, tensors)) else "torch"
 
 
 def _is_on_gpu(tensor: Any) -> bool:

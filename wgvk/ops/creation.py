@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 
 from wgvk.codegen.operands import IndexValue, Operand
-from wgvk.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_at_most
 from wgvk.layout.symbolic import Expr, Size, bounds, ceil_div, too_dynamic
@@ -181,10 +181,3 @@ def _diagonals(x: Operand) -> Operand:
 
 def _within_int32(size: Size) -> Size:
     return size if isinstance(size, Expr) else min(max(size, _INT32[0]), _INT32[-1])
-
-
-@operator("aten.native_dropout")
-def native_dropout(x: Operand, p: float, train: bool | None) -> tuple[Operand, Operand]:
-    if train is not False and p != 0:
-        raise UnsupportedError("dropout is in training mode; call .eval() on the module first")
-    return x, ones_like(x, ScalarType.Bool)

@@ -33,6 +33,7 @@ class Properties:
         weight_dims: "nk" or "kn", if that is a matrix that may stay quantized. It is summed over k.
         is_unbounded: Its result can leave fp16's range where its inputs are well inside.
         takes_runtime_floats: A float32 operand of rank 0 can stand for any of its float arguments.
+        draws: It draws random numbers, and its last argument is a Draw (see random.py).
     """
 
     factors: tuple[int, ...] = ()
@@ -40,6 +41,7 @@ class Properties:
     weight_dims: str | None = None
     is_unbounded: bool = False
     takes_runtime_floats: bool = False
+    draws: bool = False
 
 
 @dataclass(frozen=True)

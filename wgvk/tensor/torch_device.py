@@ -4,6 +4,7 @@ import sys
 from typing import Any, Protocol
 
 from wgvk.gpu.context import Context
+from wgvk.layout.dtypes import Array
 from wgvk.layout.meta import TensorMeta
 from wgvk.runtime.allocation import Allocation
 from wgvk.runtime.host import is_torch_tensor
@@ -28,6 +29,9 @@ class DeviceTensors(Protocol):
 
     def allocate(self, context: Context, meta: TensorMeta) -> Allocation:
         """Memory for `adopt`."""
+
+    def take_seed(self, draws: int) -> Array:
+        """The seed for the generator's next so many draws."""
 
     def adopt(self, tensor: vTensor) -> Any:
         """A tensor on the device that takes over a contiguous vTensor's memory."""

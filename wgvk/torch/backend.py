@@ -9,6 +9,7 @@ from wgvk.errors import Error
 from wgvk.gpu.context import Context
 from wgvk.torch import cpu_fallback, runtime
 from wgvk.torch.convert import DeviceTensors
+from wgvk.torch.generator import generator
 
 tensors = DeviceTensors()
 
@@ -67,7 +68,29 @@ def empty_cache() -> None:
     synchronize()
 
 
-# PyTorch expects the rest of any device. Random numbers come from the CPU's generator.
+def manual_seed(seed: int) -> None:
+    """Seeds the device's random numbers, as `torch.manual_seed` does too."""
+    generator.seed(seed)
+
+
+def initial_seed() -> int:
+    """The last seed."""
+    return generator.key
+
+
+def get_rng_state(device: Any = None) -> torch.Tensor:
+    """The state of the device's generator."""
+    return generator.get_state()
+
+
+def set_rng_state(state: torch.Tensor, device: Any = None) -> None:
+    """The inverse of `get_rng_state`."""
+    generator.set_state(state)
+
+
+# PyTorch expects the rest of any device.
+
+manual_seed_all = manual_seed
 
 
 def device(index: Any) -> AbstractContextManager[None]:
@@ -80,18 +103,6 @@ def is_initialized() -> bool:
 
 def _is_in_bad_fork() -> bool:
     return False
-
-
-def manual_seed_all(seed: int) -> None:
-    pass
-
-
-def get_rng_state(device: Any = None) -> torch.Tensor:
-    return torch.get_rng_state()
-
-
-def set_rng_state(state: torch.Tensor, device: Any = None) -> None:
-    torch.set_rng_state(state)
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:

@@ -12,6 +12,7 @@ from wgvk.layout.meta import MAX_BUFFER_RANK, TensorMeta
 from wgvk.runtime.allocation import Allocation
 from wgvk.tensor.torch_device import is_on_device
 from wgvk.tensor.vtensor import require_vtensor, vTensor
+from wgvk.torch.generator import generator
 from wgvk.torch.memory import Memory
 from wgvk.torch.runtime import get_runtime
 from wgvk.torch.tensors import (
@@ -128,6 +129,9 @@ class DeviceTensors:
         if context is not self.context:
             raise ArgumentError("the model is in another context; see torch.wgvk.set_context")
         return get_runtime().layouts.allocate(context, meta)
+
+    def take_seed(self, draws: int) -> dtypes.Array:
+        return generator.take(draws)
 
     def adopt(self, tensor: vTensor) -> torch.Tensor:
         meta, dtype = tensor.declared, torch_dtype(tensor.dtype)

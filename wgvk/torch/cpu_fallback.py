@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -17,6 +18,13 @@ _announced: set[str] = set()
 
 def run_on_cpu(op: Any, args: Any, kwargs: dict[str, Any], reason: Exception | None = None) -> Any:
     """Warns once for each operator, or raises in strict mode. PyTorch's own errors come first."""
+    return call_on_cpu(op, args, kwargs, lambda: _announce(op, reason))
+
+
+def call_on_cpu(
+    op: Any, args: Any, kwargs: dict[str, Any], announce: Callable[[], None] = lambda: None
+) -> Any:
+    """Copies the tensors there, and the results back. `announce` may still refuse."""
     copies: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
 
     def to_cpu(arg: Any) -> Any:
@@ -28,7 +36,7 @@ def run_on_cpu(op: Any, args: Any, kwargs: dict[str, Any], reason: Exception | N
 
     host_args, host_kwargs = pytree.tree_map(to_cpu, (args, kwargs))
     results = op(*host_args, **host_kwargs)
-    _announce(op, reason)
+    announce()
     given = {**dict(zip((x.name for x in op._schema.arguments), args, strict=False)), **kwargs}
     for parameter in op._schema.arguments:
         # Batch norm changes its running statistics, although its schema does not say so.
@@ -47,4 +55,4 @@ def _announce(op: Any, reason: Exception | None) -> None:
         raise UnsupportedError(f"{problem}, and strict mode keeps it off the CPU")
     if str(op) not in _announced:
         _announced.add(str(op))
-        warnings.warn(f"{problem}, so it runs on the CPU", stacklevel=4)
+        warnings.warn(f"{problem}, so it runs on the CPU", stacklevel=6)

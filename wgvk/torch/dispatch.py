@@ -13,7 +13,7 @@ from wgvk.errors import ArgumentError, ArgumentTypeError, DeviceError, Unsupport
 from wgvk.ops.registry import get_operator, has_operator, list_operators
 from wgvk.tensor.torch_device import is_on_device
 from wgvk.torch import adaptors
-from wgvk.torch.cpu_fallback import run_on_cpu
+from wgvk.torch.cpu_fallback import call_on_cpu, run_on_cpu
 from wgvk.torch.plans import Kernel
 from wgvk.torch.runtime import Declined, OnHost, get_runtime
 from wgvk.torch.tensors import NAME
@@ -43,12 +43,16 @@ def register(library: torch.library.Library) -> None:
         if _is_composite(op):
             library.impl(op, partial(_run_unless_recorded, kernel), "AutogradPrivateUse1")
         library.impl(op, partial(_run, kernel), "PrivateUse1")
-        for twin in _overloads(f"{_base_name(op)}_"):
+        for twin in _overloads(_base_name(op).removesuffix("_functional") + "_"):
             is_own = not _is_composite(twin) and twin is not aten.copy_.default
             if is_own and _functional(twin) is op and torch.Tag.inplace_view not in twin.tags:
                 library.impl(
                     twin, partial(_run, kernel._replace(op=twin, in_place=True)), "PrivateUse1"
                 )
+
+
+def run_operator(op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return _run(_kernel_for(op), *args, **kwargs)
 
 
 def run_in_place(op: Any, functional: Any, *args: Any) -> Any:
@@ -64,6 +68,8 @@ def fall_back(op: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _run(kernel: Kernel, /, *args: Any, **kwargs: Any) -> Any:
+    if kernel.draws and kwargs.get("generator") is not None:
+        return call_on_cpu(kernel.op, args, kwargs)  # the generator is the CPU's
     try:
         return get_runtime().run(kernel, args, kwargs)
     except OnHost:
@@ -158,7 +164,7 @@ def _through_functional(op: Any, functional: Any, args: Any, kwargs: dict[str, A
     if "dtype" in names and kwargs.get("dtype") is None and outs[0] is not args[0]:
         kwargs["dtype"] = outs[0].dtype
     if _is_eager(functional):
-        results = _run(_kernel_for(functional), *args, **kwargs)
+        results = run_operator(functional, *args, **kwargs)
     else:
         placement = {"device": outs[0].device} if "device" in names else {}
         results = _decompose(functional, args, kwargs | placement)
@@ -202,12 +208,12 @@ def _kernel_for(op: Any) -> Kernel:
         return Kernel(op, adaptors.FUNCTIONS[op])
     properties = (operator := get_operator(str(op))).properties
     weight = properties.weight if properties.factors else None
-    return Kernel(op, operator, False, weight, properties.takes_runtime_floats)
+    return Kernel(op, operator, False, weight, properties.takes_runtime_floats, properties.draws)
 
 
 @cache
 def _decompositions() -> dict[Any, Callable[..., Any]]:
-    """Random numbers are left to the CPU's generator, and so are the same as there."""
+    """Without those of random operators, some of which end in one another."""
     from torch._decomp import decomposition_table
 
     seeded = torch.Tag.nondeterministic_seeded
@@ -222,6 +228,7 @@ def _functional(op: Any) -> Any:
         return None
     name = _base_name(op)
     candidates = _overloads(name if name.endswith("__") else name.removesuffix("_"))
+    candidates = [*candidates, *_overloads(f"{name}functional")]
     wanted = _inputs(op)
     return next((x for x in candidates if not x._schema.is_mutable and _inputs(x) == wanted), None)
 

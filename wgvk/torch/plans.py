@@ -17,6 +17,7 @@ from wgvk.layout.symbolic import symbol
 from wgvk.ops.promotion import rounded
 from wgvk.torch.dim_orders import dim_orders
 from wgvk.torch.eager_executable import EagerExecutable
+from wgvk.torch.generator import runtime_seed
 from wgvk.torch.memory import Layout, Layouts
 from wgvk.torch.tensors import (
     Strided,
@@ -40,6 +41,7 @@ class Kernel(NamedTuple):
     in_place: bool = False  # the result goes into the first argument
     weight: int | None = None  # the position of an argument that is worth keeping packed
     takes_runtime_floats: bool = False
+    draws: bool = False
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,7 @@ class Plan:
         given = map_leaves(lambda _: None, given, _PLACEMENT)
         has_floats = any(isinstance(x, RuntimeFloat) for x in given)
         given = [x.operand() if isinstance(x, RuntimeFloat) else x for x in given]
+        given += [(runtime_seed(), 0)] * kernel.draws
         self._given = map_leaves(convert_dtype, given, torch.dtype)
 
         first, returned = self._trace(self.inputs)
@@ -127,7 +130,7 @@ class Plan:
         is_elementwise = torch.Tag.pointwise in kernel.op.tags or self.name == "batch_norm"
         self.numel = self.layouts[0].meta.numel if is_plain else None
         self.leads = is_plain and kernel.weight is not None
-        self.follows = is_plain and is_elementwise and not has_floats
+        self.follows = is_plain and is_elementwise and not has_floats and not kernel.draws
         del self._tensors
 
     def contents(self, inputs: Sequence[Operand]) -> Operand:

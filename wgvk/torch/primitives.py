@@ -13,7 +13,7 @@ from wgvk.layout.dtypes import convert_dtype
 from wgvk.runtime.host import HostTensor, memory_of_torch
 from wgvk.tensor.copy import copy_ as copy_vtensor
 from wgvk.tensor.torch_device import is_on_device
-from wgvk.torch.dispatch import run_in_place
+from wgvk.torch.dispatch import run_in_place, run_operator
 from wgvk.torch.memory import Memory
 from wgvk.torch.runtime import get_runtime
 from wgvk.torch.tensors import (
@@ -31,8 +31,6 @@ Tensor = torch.Tensor
 _OWN_USES = 2  # of a storage, by one tensor and by its own Python object
 # These touch only sizes and strides, so the CPU's kernels serve.
 _VIEWS = ("as_strided", "view", "_reshape_alias", "unfold", "is_set_to", "set_.source_Tensor")
-_RANDOM_FILLS = ["uniform_", "normal_", "random_", "random_.from", "random_.to", "exponential_"]
-_RANDOM_FILLS += ["bernoulli_.float", "cauchy_", "geometric_", "log_normal_"]
 
 
 def register(library: torch.library.Library) -> None:
@@ -50,12 +48,9 @@ def register(library: torch.library.Library) -> None:
         "_efficientzerotensor": lambda sizes, **options: torch.zeros(sizes, **options),
         "equal": lambda a, b: a.shape == b.shape and bool((a == b).all()),
         "record_stream": lambda x, stream: None,
-        "randperm.generator_out": lambda n, generator, out: _fill(
-            out, torch.randperm(n, generator=generator)
-        ),
+        "randperm.generator_out": _randperm,
         "_neg_view": _refuse_negated_view,
         **{name: partial(_op(name)._handle.redispatch_boxed, CPU_KERNEL) for name in _VIEWS},
-        **{name: partial(_fill_at_random, _op(name)) for name in _RANDOM_FILLS},
     }
     for name, kernel in kernels.items():
         library.impl(name, kernel, "PrivateUse1")
@@ -179,13 +174,10 @@ def _grown(x: Tensor, numel: int) -> Any:
     return new
 
 
-def _fill(x: Tensor, values: Tensor) -> Tensor:
-    return x.resize_(values.shape).copy_(values)
-
-
-def _fill_at_random(op: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    """With the CPU's generator, so that a seed gives the same numbers on both."""
-    return x.copy_(op(torch.empty_like(x, device="cpu"), *args, **kwargs))
+def _randperm(n: int, generator: Any, out: Tensor) -> Tensor:
+    if generator is None:
+        return out.resize_(n).copy_(run_operator(aten.randperm.default, n, dtype=torch.int32))
+    return out.resize_(n).copy_(torch.randperm(n, generator=generator, device="cpu"))
 
 
 def _refuse_negated_view(x: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from wgvk.ops.registry import OperatorCrashError
 from wgvk.tensor.copy import copy_
 from wgvk.torch.chains import Chain, Link, fuse, unfused
 from wgvk.torch.eager_executable import EagerExecutable
+from wgvk.torch.generator import generator
 from wgvk.torch.memory import Layouts, Memory
 from wgvk.torch.plans import Kernel, NeedsContiguous, Plan, RuntimeFloat
 from wgvk.torch.tensors import new_tensor
@@ -67,6 +68,8 @@ class Runtime:
             if not isinstance(plan, Plan):
                 return self._run_otherwise(plan, kernel, args, kwargs, floats)
 
+            if kernel.draws:
+                floats = generator.take_as_symbols()
             first = len(memories)
             memories += map(Memory, plan.layouts)
             if plan.leads:
