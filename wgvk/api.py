@@ -88,6 +88,8 @@ def verify(
     from wgvk.fx.verify_file import compare_file
 
     def build(program: Program) -> Model:
+        if program.next_draw():
+            raise ArgumentError("the module draws random numbers, and wgvk's are not PyTorch's")
         return compile(program, precision=precision or program.precision, context=context)
 
     if file is None:

@@ -3,7 +3,7 @@
 $$ set T = dtype.wgsl
 $$ set bits = 8 * dtype.itemsize
 $$ set per_word = 32 // bits
-$$ set by_groups = mode in ("read", "write4")
+$$ set by_groups = mode in ("read", "write4", "update4")
 $$ set is_plain = bits >= 32 and not emulates_int64
 $$ if emulates_int64
 $$   set cell = "array<vec2i, 4>" if by_groups else "vec2i"
@@ -77,7 +77,7 @@ fn {{ name }}_extract(word: u32, element: u32) -> {{ T }} {
     return {{ name }}_unpack({{ "u32" if bits == 8 else "vec2u" }}(word >> (element % {{ per_word }}u * {{ bits }}u))).x;
 }
 $$ endif
-$$ if mode == "read"
+$$ if mode in ("read", "update4")
 fn {{ name }}_get4(group: u32) -> vec4<{{ T }}> {
 $$   call(cell) at("group")
     return {{ cell if is_plain else "%s_unpack(%s)" % (name, cell) }};
@@ -92,13 +92,14 @@ $$     else
 $$     endif
 $$   endcall
 }
-$$ elif mode == "write4"
+$$ endif
+$$ if mode in ("write4", "update4")
 fn {{ name }}_put4(group: u32, v: vec4<{{ T }}>) {
 $$   call(cell) at("group")
     {{ cell }} = {{ "v" if is_plain else "%s_pack(v)" % name }};
 $$   endcall
 }
-$$ elif bits >= 32
+$$ elif not by_groups and bits >= 32
 fn {{ name }}_get(element: u32) -> {{ T }} {
 $$   call(cell) at("element")
     return {{ name ~ "_narrow" if emulates_int64 }}({{ cell }});
@@ -109,7 +110,7 @@ $$   call(cell) at("element")
     {{ cell }} = {{ name ~ "_widen" if emulates_int64 }}(v);
 $$   endcall
 }
-$$ else
+$$ elif not by_groups
 fn {{ name }}_get(element: u32) -> {{ T }} {
 $$   call(cell) at("element / %du" % per_word)
     return {{ name }}_extract(atomicLoad(&{{ cell }}), element);

@@ -86,7 +86,7 @@ class _Tensor:
     name: str
     slot: int
     meta: TensorMeta
-    mode: str  # "read", "write4" (whole groups), "write" or "update" (both, by element)
+    mode: str  # "read", "write" or "update" (both); with a 4, stores take whole groups
     windows: int
 
 
@@ -127,6 +127,8 @@ class Module:
         """The prefix of the functions in wgsl/access/ that reach a tensor's memory."""
         fresh = _Tensor(f"tensor{len(self._tensors)}", tensor.slot, tensor.meta, mode, 1)
         bound = self._tensors.setdefault((tensor.slot, tensor.dtype), fresh)
+        if {bound.mode, mode} == {"read", "write4"}:
+            bound.mode = "update4"
         bound.windows = max(bound.windows, self._count_windows(tensor.meta))
         self.vector(tensor.dtype)
         return bound.name

@@ -25,15 +25,19 @@ def _like(fill: Any) -> Callable[..., Any]:
     return rule
 
 
-_BETWEEN = getattr(aten.random, "from")
+def _between(x: Any, low: int, high: int, generator: Any = None) -> Any:
+    """A graph cannot hold `aten.random.from`, whose name is a keyword."""
+    return (aten.random.to(x.long(), high - low, generator=generator) + low).to(x.dtype)
+
+
 RULES = {
     aten.rand.default: _new(aten.uniform.default, 0),
     aten.randn.default: _new(aten.normal_functional.default, 0),
     aten.normal.float_float: _new(aten.normal_functional.default, 2),
     aten.randint.default: _new(aten.random.to, 1, dtype=torch.int64),
-    aten.randint.low: _new(_BETWEEN, 2, dtype=torch.int64),
+    aten.randint.low: _new(_between, 2, dtype=torch.int64),
     aten.rand_like.default: _like(aten.uniform.default),
     aten.randn_like.default: _like(aten.normal_functional.default),
     aten.randint_like.default: _like(aten.random.to),
-    aten.randint_like.low_dtype: _like(_BETWEEN),
+    aten.randint_like.low_dtype: _like(_between),
 }

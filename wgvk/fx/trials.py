@@ -93,11 +93,13 @@ class Trials:
             inputs = pytree.tree_map_only(torch.Tensor, draw, self.inputs_at(point))
             own = sandbox.inputs(pytree.tree_map_only(torch.Tensor, lay_out, inputs), "inputs")
             try:
+                torch.default_generator.manual_seed(1)  # the two may draw numbers of their own
                 results = pytree.tree_leaves(self.call(own))
             except Exception:
                 return None
             formulas = sandbox.formulas.of([*results, *own])
             try:
+                torch.default_generator.manual_seed(1)
                 traced = run_graph(
                     self._exported, inputs, before, lambda size: symbols.evaluate(self.size(size))
                 )

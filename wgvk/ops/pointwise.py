@@ -5,7 +5,6 @@ from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.ops.promotion import (
     OperandLike,
-    Scalar,
     approximation,
     as_operand,
     broadcast_sizes,
@@ -28,7 +27,7 @@ def _factor(y: OperandLike, dtype: ScalarType) -> OperandLike:
     return y
 
 
-def _scaled(y: OperandLike, alpha: Scalar, dtype: ScalarType) -> OperandLike:
+def _scaled(y: OperandLike, alpha: OperandLike, dtype: ScalarType) -> OperandLike:
     return (
         y
         if alpha == 1
@@ -37,14 +36,14 @@ def _scaled(y: OperandLike, alpha: Scalar, dtype: ScalarType) -> OperandLike:
 
 
 @operator("aten.add.Tensor", "aten.add.Scalar", takes_runtime_floats=True)
-def add(x: OperandLike, y: OperandLike, alpha: Scalar = 1) -> Operand:
+def add(x: OperandLike, y: OperandLike, alpha: OperandLike = 1) -> Operand:
     dtype = result_type(x, y)
     code = "{0} | {1}" if dtype is Bool else "{0} + {1}"
     return pointwise(code, x, _scaled(y, alpha, dtype), dtype=dtype)
 
 
 @operator("aten.sub.Tensor", "aten.sub.Scalar", takes_runtime_floats=True)
-def sub(x: OperandLike, y: OperandLike, alpha: Scalar = 1) -> Operand:
+def sub(x: OperandLike, y: OperandLike, alpha: OperandLike = 1) -> Operand:
     dtype = result_type(x, y)
     if dtype is Bool:
         raise ArgumentTypeError("bool tensors cannot be subtracted; use ^")

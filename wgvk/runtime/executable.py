@@ -85,7 +85,7 @@ class Executable:
             self._queue.release_held()
         ticket = self._queue.enqueue(self.recording(memory, symbols).commands, _BATCH, self.faults)
         if self._queue.deferred:
-            self._pass_tickets(memory, ticket)
+            self.pass_tickets(memory, ticket)
 
     def submit(
         self,
@@ -100,7 +100,7 @@ class Executable:
         if is_deferred and ticket.faults:
             self._queue.defer(ticket)
         if self._queue.deferred:
-            self._pass_tickets(memory, ticket if is_deferred else None)
+            self.pass_tickets(memory, ticket if is_deferred else None)
         return ticket
 
     def recording(self, memory: Sequence[Allocation], symbols: Symbols = _NO_SYMBOLS) -> Recording:
@@ -152,7 +152,8 @@ class Executable:
             for key in [key for key in list(cache) if token in key]:
                 cache.pop(key, None)
 
-    def _pass_tickets(self, memory: Sequence[Allocation], own: Ticket | None) -> None:
+    def pass_tickets(self, memory: Sequence[Allocation], own: Ticket | None) -> None:
+        """Makes what a run writes carry the faults of what it reads, and its own."""
         read = [ticket for allocation in memory for ticket in allocation.tickets]
         if tickets := frozenset([x for x in (*read, own) if x and x.faults]):
             for at in self._written:

@@ -17,6 +17,7 @@ from wgvk.tensor.copy import copy_
 from wgvk.torch.chains import Chain, Link, fuse, unfused
 from wgvk.torch.eager_executable import EagerExecutable
 from wgvk.torch.generator import generator
+from wgvk.torch.list_programs import ListKernels
 from wgvk.torch.memory import Layouts, Memory
 from wgvk.torch.plans import Kernel, NeedsContiguous, Plan, RuntimeFloat
 from wgvk.torch.tensors import new_tensor
@@ -42,6 +43,7 @@ class Runtime:
 
     def __init__(self, context: Context) -> None:
         self.context, self.layouts = context, Layouts(context)
+        self.list_kernels = ListKernels(self.layouts)
         self.plans = Cache[Hashable, Plan | Exception](_KEPT_PLANS)
         self._fused = Cache[tuple[Link, ...], EagerExecutable | None](_KEPT_PLANS)
         self._traces_by_floats = Cache[Hashable, int](_KEPT_PLANS)
