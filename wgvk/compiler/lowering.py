@@ -1,18 +1,19 @@
 """Lowers a Program to a Schedule: it fuses, places each result, and traces. It needs no GPU."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from wgvk.codegen.builder import is_patch_of
-from wgvk.codegen.placement import place, working_type
+from wgvk.codegen.operands import Stored
+from wgvk.codegen.placement import buffer_for, place, working_type
 from wgvk.codegen.schedule import Schedule
 from wgvk.compiler.fp16_storage import stored_as_halves
 from wgvk.compiler.fusion import Fused, Group, Kind, fuse, keep_apart, kind_of
 from wgvk.compiler.program import Node, Program, Value
 from wgvk.compiler.pte_placement import Placer
-from wgvk.errors import Error
+from wgvk.errors import Error, Float64Error
 from wgvk.gpu.adapter import Traits
 from wgvk.gpu.allocator import check_limits
 from wgvk.layout.dtypes import ScalarType
@@ -67,6 +68,16 @@ def lower(program: Program, tracer: Tracer, symbols: Symbols) -> Lowered:
 def state_meta(value: Value, traits: Traits) -> TensorMeta:
     """How a state is stored, which all methods must agree on."""
     return place(value.sizes, value.dtype, len(value.sizes) - 1 if value.sizes else None, traits)
+
+
+def preferred_lanes(program: Program) -> dict[Value, int | None]:
+    """For each computed value, the dim along which its kernel would best store it."""
+    lanes: dict[Value, int | None] = {}
+    for node in program.nodes:
+        inputs = {x: Stored(0, buffer_for(x.sizes, x.dtype, lanes.get(x))) for x in node.inputs}
+        with suppress(Float64Error):  # a precision may yet make it float32
+            lanes.update(zip(node.outputs, (y.lanes for y in node.trace(inputs)), strict=True))
+    return lanes
 
 
 def _with_own_outputs(program: Program) -> Program:

@@ -1,7 +1,7 @@
 """`torch.compile(module, backend="wgvk")`.
 
-A graph is cut into runs of operators that wgvk has, each a Segment; PyTorch runs what lies between,
-and the backward pass.
+A graph is cut into runs of operators that wgvk has, each a Segment; PyTorch runs what lies between.
+A backward pass is another such graph.
 """
 
 import warnings
@@ -9,17 +9,19 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd.utils import make_boxed_func
+from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule, Node, map_arg
 
 from wgvk.caches import Cache
 from wgvk.compiler.passes.precision import check_precision
 from wgvk.errors import ArgumentError, Error
 from wgvk.fx.calls import SYMBOLIC, name_of
+from wgvk.fx.dim_orders import dim_order, in_order
 from wgvk.fx.export import decompositions
 from wgvk.fx.segments import Segment
 from wgvk.fx.weights import Watch, can_watch
@@ -29,6 +31,7 @@ from wgvk.ops.registry import OperatorCrashError
 from wgvk.tensor.torch_device import device_tensors, is_on_device
 
 _KEPT_MODULES = 256  # that one graph serves, as the layers of a model with graph breaks do
+type _Role = Literal["inference", "forward", "backward"]
 
 
 class _Options(NamedTuple):
@@ -38,10 +41,17 @@ class _Options(NamedTuple):
 
 
 class _Build(NamedTuple):
-    """A graph's steps for one set of weights."""
+    """A graph's steps for one set of weights.
+
+    Attributes:
+        rearranged: The inputs that PyTorch reads, and that were saved in another order than its.
+        donors: The writes to inputs whose new contents nothing else holds.
+    """
 
     steps: list[Segment | Node]
     watch: Watch
+    rearranged: list[Node]
+    donors: set[Node]
 
 
 def backend(
@@ -55,37 +65,43 @@ def backend(
     chosen = _Options(**options or {})
     check_precision(chosen.precision)
 
-    def forward(aten_graph: GraphModule, _: Any) -> Any:
-        return make_boxed_func(_CompiledGraph(aten_graph, chosen))
+    def compiler(role: _Role) -> Callable[[GraphModule, Any], Any]:
+        return lambda aten_graph, _: make_boxed_func(_CompiledGraph(aten_graph, chosen, role))
 
-    def backward(aten_graph: GraphModule, _: Any) -> Any:
-        return make_boxed_func(aten_graph.forward)
-
-    compiler = aot_autograd(
-        fw_compiler=forward, bw_compiler=backward, decompositions=decompositions()
-    )
-    return compiler(graph, examples)
+    return aot_autograd(
+        inference_compiler=compiler("inference"),
+        fw_compiler=compiler("forward"),
+        bw_compiler=compiler("backward"),
+        partition_fn=min_cut_rematerialization_partition,
+        decompositions=decompositions(),
+        keep_inference_input_mutations=True,
+    )(graph, examples)
 
 
 class _CompiledGraph:
     """Runs one ATen graph. Its steady inputs are constants of a build, for as long as they last."""
 
-    def __init__(self, module: GraphModule, options: _Options) -> None:
-        self._module, self._options = module, options
+    def __init__(self, module: GraphModule, options: _Options, role: _Role) -> None:
+        if role == "backward" and options.precision:  # small gradients would vanish as halves
+            options = options._replace(precision="fp32")
+        self._module, self._options, self._role = module, options, role
         self._placeholders = module.graph.find_nodes(op="placeholder")
         self._output = module.graph.output_node()
         examples = [node.meta.get("val") for node in module.graph.nodes]
         self._device = "wgvk" if any(map(is_on_device, examples)) else "cpu"
         default = device_tensors().context if self._device == "wgvk" else None
         self._context = context_or_default(options.context or default)
-        metadata = torch._guards.TracingContext.get().fw_metadata
+        metadata: Any = role != "backward" and torch._guards.TracingContext.get().fw_metadata
         self._steady = [
             at
             for at in (metadata.static_input_indices if metadata else [])
-            if metadata
-            and not metadata.input_info[at].mutates_data
+            if not metadata.input_info[at].mutates_data
+            and not (role == "forward" and metadata.input_info[at].requires_grad)
             and _has_fixed_sizes(examples[at])
         ]
+        results: Any = self._output.args[0]
+        first = metadata.num_forward if role == "forward" else len(results)
+        self._saved = set(results[first:]) - set(results[:first])
         self._builds = Cache[tuple[int, ...], _Build](_KEPT_MODULES)
         self._lost: list[Watch] = []
         self._calls = self._most_builds = 0
@@ -94,11 +110,15 @@ class _CompiledGraph:
 
     def __call__(self, *args: Any) -> Any:
         with self._lock:
-            steps = self._current_build(args).steps
+            steps, _, rearranged, donors = self._current_build(args)
         values = dict(zip(self._placeholders, args, strict=True))
+        for node in rearranged:
+            values[node] = in_order(values[node], dim_order(node.meta["val"]))
         for step in steps:
             if isinstance(step, Segment):
                 step.run(values)
+            elif step in donors:
+                values[step] = device_tensors().donate(*map_arg(step.args, values.__getitem__))
             elif step.op == "get_attr":
                 values[step] = attrgetter(str(step.target))(self._module)
             else:
@@ -121,9 +141,24 @@ class _CompiledGraph:
         weights = [args[at] for at in self._steady]
         key = tuple(map(torch.Tensor.data_ptr, weights))
         watch = Watch(weights, partial(_drop_build, weakref.ref(self), key), self._options.freeze)
-        steps = self._cut({self._placeholders[at]: args[at] for at in self._steady})
+        given = dict(zip(self._placeholders, args, strict=True))
+        steps = self._cut(given, {self._placeholders[at] for at in self._steady})
         self._most_builds = max(self._most_builds, len(self._builds) + 1)
-        return self._builds.keep(key, _Build(steps, watch))
+        own = [x for x in steps if isinstance(x, Node) and x is not self._output]
+        read = {x for step in own for x in step.all_input_nodes if self._role == "backward"}
+        rearranged = [x for x in given if x in read and isinstance(given[x], torch.Tensor)]
+        return self._builds.keep(key, _Build(steps, watch, rearranged, self._donors(steps)))
+
+    def _donors(self, steps: Sequence[Segment | Node]) -> set[Node]:
+        own = {step for step in steps if isinstance(step, Node)}
+        writes = (x for x in own if _is_final_write(x) and self._device == "wgvk")
+        return {
+            write
+            for write in writes
+            if isinstance(source := write.args[1], Node)
+            and source.op == "call_function"
+            and not any(x in own for x in (source, *source.users) if x is not write)
+        }
 
     def _note_changes(self, changed: set[int], args: Sequence[Any]) -> None:
         """A weight that changes in two of its module's calls running is an input from then on."""
@@ -136,19 +171,17 @@ class _CompiledGraph:
             self._builds.clear()
             self._lost.clear()
 
-    def _cut(self, constants: Mapping[Node, Any]) -> list[Segment | Node]:
-        start = partial(
-            Segment, self._placeholders, constants, self._device, self._options.precision
-        )
+    def _cut(self, given: Mapping[Node, Any], steady: set[Node]) -> list[Segment | Node]:
+        start = partial(Segment, given, steady, self._device, self._options.precision)
         steps, segment, in_pytorch = list[Segment | Node](), start(), dict[str, None]()
-        for node in self._module.graph.nodes:
-            if node.op == "placeholder":
-                continue
+        *nodes, _ = (x for x in self._module.graph.nodes if x.op != "placeholder")
+        for node in [*sorted(nodes, key=_is_final_write), self._output]:
             is_computed = not segment.nodes.keys().isdisjoint(node.all_input_nodes)
             if node.op == "get_attr":
                 steps.append(node)
                 continue
-            if node.op == "call_function" and (is_computed or not _is_free_in_pytorch(node)):
+            is_call = node.op == "call_function" and not _is_final_write(node)
+            if is_call and (is_computed or not _is_free_in_pytorch(node)):
                 try:
                     segment.add(node)
                     continue
@@ -156,8 +189,8 @@ class _CompiledGraph:
                     raise
                 except Error:
                     in_pytorch[name_of(node)] = None
-            if is_computed or node.op == "output":
-                steps += segment.finish(self._context)
+            if is_computed or not is_call:
+                steps += segment.finish(self._context, self._saved)
                 segment = start()
             steps.append(node)
         in_pytorch.pop("getitem", None)
@@ -178,6 +211,12 @@ def _drop_build(graph: "weakref.ref[_CompiledGraph]", key: tuple[int, ...], _: o
 def _has_fixed_sizes(example: Any) -> bool:
     is_dense = isinstance(example, torch.Tensor) and example.layout == torch.strided
     return is_dense and all(type(size) is int for size in example.shape)
+
+
+def _is_final_write(node: Node) -> bool:
+    """Whether it stores an input's new contents, which is all that a graph does in place."""
+    is_copy = node.target is torch.ops.aten.copy_.default
+    return is_copy and all(user.op == "output" for user in node.users)
 
 
 def _is_free_in_pytorch(node: Node) -> bool:

@@ -1,17 +1,19 @@
 """Segment: a run of nodes in a `torch.compile` graph, compiled as one Program."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping
 from typing import Any
 
 import torch
 from torch.fx import Node
 
 from wgvk.compiler.compiled import CompiledProgram, Download
+from wgvk.compiler.lowering import preferred_lanes
 from wgvk.compiler.passes import optimise
 from wgvk.compiler.program import Program, Value
 from wgvk.compiler.weights_and_state import WeightsAndState
 from wgvk.errors import UnsupportedError
 from wgvk.fx.calls import Calls, name_of
+from wgvk.fx.dim_orders import Order, dim_order, inverse
 from wgvk.fx.sizes import SizeConverter
 from wgvk.fx.weights import interned, shared_prepacked
 from wgvk.gpu.context import Context
@@ -25,26 +27,27 @@ class Segment:
     """Takes nodes one by one. What they read from elsewhere becomes an input or a constant.
 
     Args:
+        given: The graph's inputs in its first call. Those in `steady` become constants.
         device: The type of the device that its results are on: "cpu" or "wgvk".
     """
 
     def __init__(
         self,
-        placeholders: Sequence[Node],
-        constants: Mapping[Node, Any],
+        given: Mapping[Node, Any],
+        steady: Container[Node],
         device: str,
         precision: str | None,
     ) -> None:
         self.nodes: dict[Node, None] = {}
-        self._constants, program = constants, Program()
+        self._given, self._steady, program = given, steady, Program()
         self._calls = Calls(program, SizeConverter(program, {}), self._outside, precision is None)
         self._device, self._precision = device, precision
-        self._inputs: list[Node] = []
+        self._inputs: dict[Node, Order] = {}
         # Dynamo passes each dynamic size as an int. An empty tensor carries it into the Program.
-        for node in placeholders:
+        for node in given:
             if _is_a_dynamic_size(size := node.meta.get("val")):
                 program.input(node.name, [self._calls.size.declare(size), 0])
-                self._inputs.append(node)
+                self._inputs[node] = None
 
     def add(self, node: Node) -> None:
         """Raises a wgvk.Error for a node that PyTorch has to run."""
@@ -58,10 +61,11 @@ class Segment:
         self._calls.add(node)
         self.nodes[node] = None
 
-    def finish(self, context: Context) -> "list[Segment | Node]":
+    def finish(self, context: Context, saved: Container[Node]) -> "list[Segment | Node]":
         """Compiles the nodes. It gives the steps to run: itself, and the views that are used later.
 
         PyTorch makes those views, of results with its own strides, so that they alias as its would.
+        A result that is only `saved` for the backward pass lies as its kernel likes.
         """
         needed = {node for node in self.nodes if not self.nodes.keys() >= node.users.keys()}
         views: list[Segment | Node] = []
@@ -72,26 +76,40 @@ class Segment:
                 needed.update(node.all_input_nodes)
         self._outputs = [node for node in self.nodes if node in needed]
         calls = self._calls
-        del self._calls, self._constants  # it must not keep the module's weights alive
+        del self._calls, self._given  # it must not keep the module's weights alive
         if not self._outputs:
             return views
-        self._orders: list[list[int] | None] = []
+        self._orders: list[Order] = []
+        seen = {x for view in views if isinstance(view, Node) for x in view.all_input_nodes}
+        free = {
+            x
+            for x in self._outputs
+            if x in saved
+            and x not in seen
+            and all(y in self.nodes or y.op == "output" for y in x.users)
+        }
+        lanes = preferred_lanes(calls.program) if free else {}
         results = [
-            self._in_memory_order(calls, calls.argument(x), x.meta.get("val"))
+            self._in_memory_order(
+                calls, calls.argument(x), x.meta.get("val"), lanes if x in free else {}
+            )
             for x in self._outputs
         ]
         calls.program.output(results)
         program = optimise(calls.program, context, self._precision)
         program.constants = {x: interned(array) for x, array in program.constants.items()}
         self._signature, self._names = Signature(program), list(program.parameters)
-        self._compiled = CompiledProgram(
-            program, WeightsAndState(context, shared_prepacked(context))
-        )
+        memory = WeightsAndState(context, shared_prepacked(context))
+        if self._device == "wgvk":  # all graphs then share their scratch memory
+            memory.allocator = context.allocator
+        self._compiled = CompiledProgram(program, memory)
         return [self, *views]
 
     def run(self, values: dict[Node, Any]) -> None:
         """Adds the results to `values`. On the device it does not wait for them."""
-        given = (values[node] for node in self._inputs)
+        given = (
+            values[x].permute(order) if order else values[x] for x, order in self._inputs.items()
+        )
         tensors = (torch.empty(x, 0, device="cpu") if isinstance(x, int) else x for x in given)
         inputs, symbols = self._signature.check(list(zip(self._names, tensors, strict=True)))
         if self._device == "cpu":
@@ -109,25 +127,24 @@ class Segment:
 
         values.update(zip(self._outputs, map(fill, self._compiled.program.result), strict=True))
 
-    def _in_memory_order(self, calls: Calls, result: Any, example: Any) -> Any:
-        """A result with its dims permuted to the order in which PyTorch would store them."""
+    def _in_memory_order(
+        self, calls: Calls, result: Any, example: Any, lanes: Mapping[Value, int | None]
+    ) -> Any:
+        """A result with its dims permuted to end in its `lanes`, or as PyTorch would store them."""
         if isinstance(result, tuple):
-            return tuple(
-                self._in_memory_order(calls, *x) for x in zip(result, example, strict=True)
-            )
+            pairs = zip(result, example, strict=True)
+            return tuple(self._in_memory_order(calls, *x, lanes) for x in pairs)
         if not isinstance(result, Value):
             return result
-        order = list(range(len(result.sizes)))
+        order, last, dims = None, lanes.get(result), range(len(result.sizes))
         if isinstance(example, torch.Tensor):
             if result.dtype is not (dtype := calls.argument(example.dtype)):
                 result = calls.program.call("aten._to_copy", result, dtype)
-            strides = [s.node.hint if isinstance(s, torch.SymInt) else s for s in example.stride()]
-            order.sort(key=lambda dim: (-(strides[dim] or 1 << 62), result.sizes[dim] == 1))
-        if order == sorted(order):
-            self._orders.append(None)
-            return result
-        self._orders.append([order.index(dim) for dim in range(len(order))])
-        return calls.program.call("aten.permute", result, order)
+            order = dim_order(example)
+        if last is not None and last != (order or dims)[-1]:
+            order = [*(dim for dim in order or dims if dim != last), last]
+        self._orders.append(order and inverse(order))
+        return calls.program.call("aten.permute", result, order) if order else result
 
     def _outside(self, node: Node) -> Value:
         example, program = node.meta.get("val"), self._calls.program
@@ -136,17 +153,20 @@ class Segment:
             self._device,
         ):
             raise UnsupportedError("an argument that is no tensor on the CPU or on the device")
-        if node in self._constants:
-            host = as_host(self._constants[node].detach().cpu())
+        if node in self._steady:
+            host = as_host(self._given[node].detach().cpu())
             value = program.borrowed(interned(host.array), host.dtype)
         else:
-            value = program.parameters[node.name] = self._calls.like(example)
-            self._inputs.append(node)
+            value, order = self._calls.like(example), dim_order(self._given.get(node, example))
+            if order:
+                value = program.value([value.sizes[dim] for dim in order], value.dtype)
+            program.parameters[node.name], self._inputs[node] = value, order
+            value = program.call("aten.permute", value, inverse(order)) if order else value
         self._calls.values[node] = value
         return value
 
 
-def _as_tensor(output: Download | vTensor, order: list[int] | None) -> Any:
+def _as_tensor(output: Download | vTensor, order: Order) -> Any:
     tensor = output.as_torch() if isinstance(output, Download) else device_tensors().adopt(output)
     # `detach` keeps autograd from taking it for a view.
     return tensor.permute(order).detach() if order else tensor

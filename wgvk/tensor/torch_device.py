@@ -30,6 +30,9 @@ class DeviceTensors(Protocol):
     def allocate(self, context: Context, meta: TensorMeta) -> Allocation:
         """Memory for `adopt`."""
 
+    def donate(self, tensor: Any, source: Any) -> Any:
+        """`tensor.copy_(source)`, for a source that nothing else holds."""
+
     def take_seed(self, draws: int) -> Array:
         """The seed for the generator's next so many draws."""
 

@@ -17,6 +17,7 @@ from wgvk.torch.memory import Memory
 from wgvk.torch.runtime import get_runtime
 from wgvk.torch.tensors import (
     dense_strides,
+    is_whole,
     memory_of,
     memory_order,
     new_tensor,
@@ -129,6 +130,16 @@ class DeviceTensors:
         if context is not self.context:
             raise ArgumentError("the model is in another context; see torch.wgvk.set_context")
         return get_runtime().layouts.allocate(context, meta)
+
+    def donate(self, tensor: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
+        is_alike = all(map(is_on_device, (tensor, source))) and all(map(is_whole, (tensor, source)))
+        forms = {(x.dtype, x.shape, x.stride()) for x in (tensor, source)}
+        if not is_alike or len(forms) > 1 or memory_of(tensor).shared:
+            return tensor.copy_(source)
+        storage: Any = tensor.untyped_storage()
+        storage.memory.note_write()
+        storage.memory = memory_of(source)
+        return tensor
 
     def take_seed(self, draws: int) -> dtypes.Array:
         return generator.take(draws)
