@@ -85,14 +85,13 @@ class CompiledProgram:
             lowering(program, self._tracer, self.examples), self.examples
         ).lowered
         self._metas = [lowered.tensors[slot] for slot in (*lowered.inputs, *lowered.outputs)]
-        self.shrink()
+        self.staged = self._new_staged()
         for notice in lowered.notices:
             warnings.warn(notice, stacklevel=2)
 
     def shrink(self) -> None:
         """Frees the memory that has grown with the sizes of calls."""
-        # For the inputs and outputs that are not in the caller's own GPU memory.
-        self.staged = [Allocation(self.context, x.evaluated(self.examples)) for x in self._metas]
+        self.staged = self._new_staged()
         self.memory.allocator.trim()
 
     def variant(self, symbols: Symbols) -> Variant:
@@ -154,6 +153,10 @@ class CompiledProgram:
         for given, allocation, meta in zip(inputs, memory, metas, strict=False):
             copy_(vTensor.over(allocation, meta), given)
         return memory + [state.allocation for state in self.states]
+
+    def _new_staged(self) -> list[Allocation]:
+        """For the inputs and outputs that are not in the caller's own GPU memory."""
+        return [Allocation(self.context, x.evaluated(self.examples)) for x in self._metas]
 
     def _input(self, at: int, given: HostTensor | vTensor, meta: TensorMeta) -> Allocation:
         if isinstance(given, HostTensor):

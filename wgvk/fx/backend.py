@@ -16,6 +16,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule, Node, map_arg
+from torch.utils.checkpoint import CheckpointPolicy
 
 from wgvk.caches import Cache
 from wgvk.compiler.passes.precision import check_precision
@@ -72,10 +73,20 @@ def backend(
         inference_compiler=compiler("inference"),
         fw_compiler=compiler("forward"),
         bw_compiler=compiler("backward"),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=_partition,
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )(graph, examples)
+
+
+def _partition(joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
+    """Saves what is cheapest. PyTorch cannot draw wgvk's random numbers again, so those too."""
+    for node in joint.graph.nodes:
+        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+            for own in (node, *(x for x in node.users if name_of(x) == "getitem")):
+                if "recompute" in own.meta:
+                    own.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+    return min_cut_rematerialization_partition(joint, *args, **kwargs)
 
 
 class _CompiledGraph:

@@ -125,19 +125,25 @@ class Shelf:
     each time, and its bind groups can be used again.
     """
 
-    def __init__(self, room: Room) -> None:
-        self.room, self.nbytes = room, room.nbytes
+    def __init__(self, room: Room, returns: list[int]) -> None:
+        self.room, self.nbytes, self.returns = room, room.nbytes, returns
         self.blocks: dict[int, Block] = {}
         self.free: list[int] = []  # a heap of serial numbers
 
 
 class Allocator:
-    """Lends blocks. Work is in order, so a block is free as soon as its borrower is dropped."""
+    """Lends blocks. Work is in order, so a block is free as soon as its borrower is dropped.
+
+    Attributes:
+        most_allocated, most_reserved: The peaks since `reset_peaks`.
+    """
 
     _all: ClassVar[weakref.WeakSet[Allocator]] = weakref.WeakSet()
 
     def __init__(self, queue: Queue, traits: Traits) -> None:
         self._queue, self._traits, self._peak = queue, traits, 0
+        self._lent = self.most_allocated = self.most_reserved = 0
+        self._returns: list[int] = []  # the bytes of the loans that have ended, until `lend` counts
         self._shelves = weakref.WeakValueDictionary[Room, Shelf]()
         self._stocked: set[Shelf] = set()
         self._scratch: list[Block] = []
@@ -151,13 +157,17 @@ class Allocator:
     @property
     def allocated(self) -> int:
         """The bytes that are lent."""
-        return sum((len(x.blocks) - len(x.free)) * x.nbytes for x in list(self._stocked))
+        with self._queue.lock:
+            return self._lent - sum(self._returns)
 
     @property
     def reserved(self) -> int:
         """The bytes that are lent or kept."""
         kept = sum(len(shelf.blocks) * shelf.nbytes for shelf in list(self._stocked))
         return kept + sum(block.room.nbytes for block in self._scratch)
+
+    def reset_peaks(self) -> None:
+        self.most_allocated, self.most_reserved = self.allocated, self.reserved
 
     def create(self, room: Room) -> Block:
         """A block of zeros that belongs to the caller. If memory is short, spare ones go first."""
@@ -172,13 +182,19 @@ class Allocator:
 
     def shelf(self, room: Room) -> Shelf:
         with self._queue.lock:
-            return self._shelves.get(room) or self._shelves.setdefault(room, Shelf(room))
+            found = self._shelves.get(room)
+            return found or self._shelves.setdefault(room, Shelf(room, self._returns))
 
     def lend(self, shelf: Shelf, borrower: object) -> Block:
         """A block with any contents, for as long as `borrower` lives."""
         with self._queue.lock:
             block = shelf.blocks[heappop(shelf.free)] if shelf.free else self._stock(shelf)
             block.loan = weakref.ref(borrower, block.give_back)
+            self._lent += shelf.nbytes
+            while self._returns:
+                self._lent -= self._returns.pop()
+            if self._lent > self.most_allocated:
+                self.most_allocated = self._lent
             return block
 
     def scratch(self, needs: Sequence[Room]) -> list[Block]:
@@ -192,6 +208,7 @@ class Allocator:
             if block is None or not free.pop(block).holds(need):
                 block = self.create(old.room.grown_for(need.rounded(self._traits)) if old else need)
                 self._scratch = [*(x for x in self._scratch if x is not old), block]
+                self.most_reserved = max(self.most_reserved, self.reserved)
             found.append(block)
         return found
 
@@ -212,9 +229,11 @@ class Allocator:
         self._peak, block = peak, self.create(shelf.room)
         # `next(pushes, reference)` is all C: a Python callback would swallow a Ctrl-C.
         pushes = map(heappush, itertools.repeat(shelf.free), itertools.repeat(block.serial_number))
-        block.give_back = partial(next, pushes)
+        counts = map(shelf.returns.append, itertools.repeat(shelf.nbytes))
+        block.give_back = partial(next, zip(pushes, counts, strict=False))
         self._stocked.add(shelf)
         shelf.blocks[block.serial_number] = block
+        self.most_reserved = max(self.most_reserved, self.reserved)
         return block
 
     def _create(self, room: Room) -> Block:

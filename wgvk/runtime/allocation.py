@@ -117,3 +117,4 @@ class Allocation:
         if shelf := self._shelf:
             self.block.loan = self._shelf = None
             del shelf.blocks[self.block.serial_number]
+            shelf.returns.append(shelf.nbytes)

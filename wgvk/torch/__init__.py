@@ -6,14 +6,28 @@ with relying_on_torch("the wgvk device"):
     import torch
     from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-    from wgvk.torch import backend, dispatch, foreach, optimizers, patches, primitives, recurrent
+    from wgvk.torch import (
+        autocast,
+        backend,
+        dispatch,
+        distributed,
+        foreach,
+        libraries,
+        optimizers,
+        patches,
+        primitives,
+        recurrent,
+    )
     from wgvk.torch.convert import convert, convert_dtype, convert_quantized
     from wgvk.torch.tensors import NAME
 
     _setup_privateuseone_for_python_backend(NAME, backend, device_guard=patches.Guard())
     _aten, _others = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
-    for _module in (primitives, dispatch, foreach, optimizers, recurrent, patches):
+    for _module in (primitives, dispatch, foreach, optimizers, recurrent, autocast, patches):
         _module.register(_aten)
     _others.fallback(dispatch.fall_back, "PrivateUse1")
+    _others.fallback(torch.library.fallthrough_kernel, autocast.KEY)
+    _collectives = distributed.register()
+    libraries.register()
 
 __all__ = ["convert", "convert_dtype", "convert_quantized"]

@@ -6,10 +6,14 @@ from typing import Any
 import torch
 
 from wgvk.errors import Error
+from wgvk.gpu.allocator import Allocator
 from wgvk.gpu.context import Context
+from wgvk.gpu.heaps import memory_info
 from wgvk.torch import cpu_fallback, runtime
 from wgvk.torch.convert import DeviceTensors
+from wgvk.torch.events import Event as Event
 from wgvk.torch.generator import generator
+from wgvk.torch.tensors import NAME
 
 tensors = DeviceTensors()
 
@@ -54,18 +58,52 @@ def synchronize(device: Any = None) -> None:
 
 def memory_allocated(device: Any = None) -> int:
     """The bytes that tensors hold, the packed copies of weights included."""
-    return runtime.get_runtime().context.allocator.allocated
+    return _allocator().allocated
 
 
 def memory_reserved(device: Any = None) -> int:
-    """The bytes that tensors hold, and those that are kept for the next ones."""
-    return runtime.get_runtime().context.allocator.reserved
+    """The bytes that tensors hold, that are kept for the next ones, and that kernels work in."""
+    return _allocator().reserved
+
+
+def max_memory_allocated(device: Any = None) -> int:
+    """The peak of `memory_allocated`."""
+    return _allocator().most_allocated
+
+
+def max_memory_reserved(device: Any = None) -> int:
+    """The peak of `memory_reserved`."""
+    return _allocator().most_reserved
+
+
+def reset_peak_memory_stats(device: Any = None) -> None:
+    """Starts both peaks anew."""
+    _allocator().reset_peaks()
+
+
+def memory_stats(device: Any = None) -> dict[str, int]:
+    """Those four figures, under the names that CUDA gives them."""
+    return {
+        "allocated_bytes.all.current": memory_allocated(),
+        "allocated_bytes.all.peak": max_memory_allocated(),
+        "reserved_bytes.all.current": memory_reserved(),
+        "reserved_bytes.all.peak": max_memory_reserved(),
+    }
+
+
+def get_memory_info(device: Any = None) -> tuple[int, int]:
+    """The GPU's free and total bytes."""
+    return memory_info(get_device_name(), memory_reserved())
 
 
 def empty_cache() -> None:
     """Frees the memory that is kept for the next tensors."""
-    runtime.get_runtime().context.allocator.trim()
+    _allocator().trim()
     synchronize()
+
+
+def _allocator() -> Allocator:
+    return runtime.get_runtime().context.allocator
 
 
 def manual_seed(seed: int) -> None:
@@ -75,7 +113,7 @@ def manual_seed(seed: int) -> None:
 
 def initial_seed() -> int:
     """The last seed."""
-    return generator.key
+    return generator.initial_seed()
 
 
 def get_rng_state(device: Any = None) -> torch.Tensor:
@@ -90,11 +128,20 @@ def set_rng_state(state: torch.Tensor, device: Any = None) -> None:
 
 # PyTorch expects the rest of any device.
 
-manual_seed_all = manual_seed
+_initialized = True  # else a checkpoint would not restore the generator
+manual_seed_all, mem_get_info = manual_seed, get_memory_info
 
 
 def device(index: Any) -> AbstractContextManager[None]:
     return nullcontext()
+
+
+def set_device(device: Any) -> None:
+    torch.empty(0, device=torch.device(NAME, device) if isinstance(device, int) else device)
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    return True
 
 
 def is_initialized() -> bool:
@@ -106,4 +153,4 @@ def _is_in_bad_fork() -> bool:
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:
-    return []
+    return [torch.float16, torch.bfloat16]

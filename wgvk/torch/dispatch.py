@@ -43,7 +43,7 @@ def register(library: torch.library.Library) -> None:
         if _is_composite(op):
             library.impl(op, partial(_run_unless_recorded, kernel), "AutogradPrivateUse1")
         library.impl(op, partial(_run, kernel), "PrivateUse1")
-        for twin in _overloads(_base_name(op).removesuffix("_functional") + "_"):
+        for twin in overloads(_base_name(op).removesuffix("_functional") + "_"):
             is_own = not _is_composite(twin) and twin is not aten.copy_.default
             if is_own and _functional(twin) is op and torch.Tag.inplace_view not in twin.tags:
                 library.impl(
@@ -227,8 +227,8 @@ def _functional(op: Any) -> Any:
     if op.namespace != "aten" or not op._schema.is_mutable:
         return None
     name = _base_name(op)
-    candidates = _overloads(name if name.endswith("__") else name.removesuffix("_"))
-    candidates = [*candidates, *_overloads(f"{name}functional")]
+    candidates = overloads(name if name.endswith("__") else name.removesuffix("_"))
+    candidates = [*candidates, *overloads(f"{name}functional")]
     wanted = _inputs(op)
     return next((x for x in candidates if not x._schema.is_mutable and _inputs(x) == wanted), None)
 
@@ -238,7 +238,7 @@ def _inputs(op: Any) -> list[tuple[str, str]]:
     return [(x.name, str(x.type)) for x in parameters]
 
 
-def _overloads(name: str) -> Sequence[Any]:
+def overloads(name: str) -> Sequence[Any]:
     """Those that the dispatcher knows; others exist only for TorchScript."""
     packet = getattr(aten, name, None)
     found = [getattr(packet, overload) for overload in packet.overloads()] if packet else []

@@ -20,8 +20,7 @@ class Generator:
         self._lock = Lock()
         self.seed(key)
 
-    @property
-    def key(self) -> int:
+    def initial_seed(self) -> int:
         return int(self._state[0])
 
     def seed(self, key: int) -> None:

@@ -3,14 +3,19 @@
 import ctypes
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 
+from wgvk.errors import UnsupportedError
 from wgvk.tensor.torch_device import is_on_device
 from wgvk.torch import backend
+from wgvk.torch.generator import generator
 from wgvk.torch.tensors import NAME
 
+_OF_THE_ACCELERATOR = """empty_cache get_memory_info max_memory_allocated max_memory_reserved
+    memory_allocated memory_reserved memory_stats reset_peak_memory_stats synchronize"""
 _caught = threading.local()
 _raise_pending = ctypes.pythonapi.PyErr_Occurred  # ctypes raises what a call leaves pending
 
@@ -32,7 +37,10 @@ def register(library: torch.library.Library) -> None:
     _patch_storages()
     _patch_accelerator()
     _patch_traced_strides()
-    torch.backends.mha.set_fastpath_enabled(False)  # its fused layers would run on the CPU
+    _patch_constructors()
+    _patch_default_compiler()
+    # Transformer layers take their fused path, which wgvk lacks, on the device of this name.
+    torch.utils.backend_registration._privateuse1_backend_name = "privateuseone"
     torch.serialization.register_package(5, lambda storage: None, _restore)
     # `Module.to` then changes each parameter's data, as for CUDA, and tied weights stay tied.
     for key in ("PrivateUse1", "AutogradPrivateUse1"):
@@ -58,11 +66,19 @@ def _patch_backward() -> None:
             # The engine's threads know only the devices of its first run, and abort at exit.
             with torch.autograd.set_multithreading_enabled(False):
                 return run(*args, **kwargs)
+        except RuntimeError as error:
+            others = {x.device.type for x in args[0] if torch.is_tensor(x)} - {"cpu", NAME}
+            if others and "INTERNAL ASSERT" in str(error):
+                raise UnsupportedError(
+                    f"PyTorch has one accelerator, so it cannot train on {others.pop()} once "
+                    "wgvk.torch is imported; use a process for each"
+                ) from error
+            raise
         except SystemError:
-            error, _caught.error = _caught.error, None
-            if error is None:
+            caught, _caught.error = _caught.error, None
+            if caught is None:
                 raise
-        raise error
+        raise caught
 
     autograd._engine_run_backward = run_backward
 
@@ -104,10 +120,62 @@ def _patch_storages() -> None:
 
 def _patch_accelerator() -> None:
     """The device is now PyTorch's accelerator, which programs for the CPU alone also call on."""
-    for name in ("synchronize", "empty_cache", "memory_allocated", "memory_reserved"):
-        setattr(torch.accelerator, name, getattr(backend, name))
+
+    def forward(name: str, device: Any = None) -> Any:
+        kind = NAME if isinstance(device, int | None) else torch.device(device).type
+        return getattr(getattr(torch, kind), name)(*[device] * (kind != NAME))
+
+    for name in _OF_THE_ACCELERATOR.split():
+        setattr(torch.accelerator, name, partial(forward, name))
+    internals: Any = torch._C
+    internals._accelerator_getDefaultGenerator = lambda index: generator
     tensors: Any = torch.Tensor
     tensors.pin_memory = lambda x, *_: x
+
+
+def _patch_constructors() -> None:
+    """A device written in Python can have no events and no generators of its own."""
+
+    def divert(name: str, make: Callable[..., Any], default: str) -> None:
+        original = getattr(torch, name)
+
+        class Diverting(type(original)):  # type: ignore[misc]
+            def __call__(cls, *args: Any, **options: Any) -> Any:
+                if cls is not getattr(torch, name):  # a program's own subclass
+                    return super().__call__(*args, **options)
+                device = args[0] if args else options.get("device")
+                if torch.device(default if device is None else device).type != NAME:
+                    return original(*args, **options)
+                return make(**{key: x for key, x in options.items() if key != "device"})
+
+            def __instancecheck__(cls, instance: Any) -> bool:
+                is_ours = cls is getattr(torch, name)
+                return (
+                    isinstance(instance, original)
+                    if is_ours
+                    else super().__instancecheck__(instance)
+                )
+
+        setattr(torch, name, Diverting(name, (original,), {"__module__": "torch"}))
+
+    divert("Event", backend.Event, NAME)
+    divert("Generator", torch.Generator, "cpu")
+
+
+def _patch_default_compiler() -> None:
+    """Inductor writes no code for the device, so `torch.compile` with no backend takes wgvk's."""
+    wrapper: Any = torch._TorchCompileInductorWrapper
+    original = wrapper.__call__
+
+    def compile(self: Any, graph: Any, examples: Any, **options: Any) -> Any:
+        from wgvk.fx.backend import backend
+
+        traced = [node.meta.get("example_value") for node in graph.graph.nodes]
+        if any(map(is_on_device, [*examples, *traced])):
+            return backend(graph, examples)
+        return original(self, graph, examples, **options)
+
+    wrapper.__call__ = compile
 
 
 def _patch_traced_strides() -> None:

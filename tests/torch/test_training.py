@@ -1,0 +1,202 @@
+"""Training on the device, eager and compiled, against the CPU."""
+
+import copy
+import gc
+import textwrap
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from tests.support import assert_matches, python, randn, relative_error
+
+both_ways = pytest.mark.parametrize("compiles", [False, True], ids=["eager", "compiled"])
+
+
+def on_device(module, compiles):
+    torch.compiler.reset()
+    module = copy.deepcopy(module).to("wgvk")
+    return torch.compile(module, backend="wgvk") if compiles else module
+
+
+def cnn():
+    torch.manual_seed(0)
+    stem = nn.Conv2d(3, 6, 3, padding=1, bias=False), nn.BatchNorm2d(6), nn.ReLU(), nn.MaxPool2d(2)
+    head = nn.Conv2d(6, 8, 3, 2), nn.SiLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 5)
+    return nn.Sequential(*stem, *head), randn(6, 3, 12, 12)
+
+
+def transformer(dropout=0.0):
+    torch.manual_seed(0)
+    layer = nn.TransformerEncoderLayer(16, 2, 24, dropout, "gelu", batch_first=True)
+    model = nn.Sequential(nn.Embedding(11, 16), layer, nn.Flatten(), nn.Linear(7 * 16, 5))
+    return model, torch.arange(42).reshape(6, 7) * 5 % 11
+
+
+def losses(model, x, steps, kind=torch.optim.SGD, **options):
+    device, optimizer = next(model.parameters()).device, kind(model.parameters(), **options)
+    x, labels, found = x.to(device), torch.arange(len(x), device=device) % 5, []
+    for _ in range(steps):
+        optimizer.zero_grad()
+        loss = F.cross_entropy(model(x), labels)
+        loss.backward()
+        optimizer.step()
+        found.append(loss.detach())
+    return torch.stack(found).cpu()
+
+
+@pytest.mark.slow
+@both_ways
+@pytest.mark.parametrize(
+    ("make", "options"),
+    [(cnn, {"lr": 0.02, "momentum": 0.9}), (transformer, {"kind": torch.optim.AdamW, "lr": 1e-3})],
+)
+def test_the_loss_follows_the_cpus(make, options, compiles, recwarn):
+    model, x = make()
+    got, want = (
+        losses(on_device(model, compiles), x, 50, **options),
+        losses(model, x, 50, **options),
+    )
+    assert want[-1] < want[0] / 2
+    torch.testing.assert_close(got, want, rtol=1e-3, atol=0)
+    assert not [x for x in recwarn if "wgvk leaves" in str(x.message)]
+
+
+@pytest.mark.slow
+@both_ways
+def test_a_seed_gives_the_same_bits_and_memory_stays_flat(compiles):
+    model, x = transformer(0.3)
+    model = on_device(model, compiles)
+    first, runs, reserved = copy.deepcopy(model.state_dict()), [], []
+    for seed in (1, 1, 2, 3):
+        model.load_state_dict(first)
+        torch.manual_seed(seed)
+        runs.append(losses(model, x, 8, torch.optim.Adam))
+        gc.collect()
+        reserved.append(torch.wgvk.memory_reserved())
+    assert torch.equal(runs[0], runs[1]) and not torch.equal(runs[0], runs[2])
+    assert reserved[-1] <= reserved[1]
+
+
+@pytest.mark.slow
+@both_ways
+@pytest.mark.parametrize("use_reentrant", [False, True])
+def test_a_checkpoint_draws_the_same_mask_again(compiles, use_reentrant):
+    def function(x):
+        return checkpoint(lambda x: F.dropout(x * 2, 0.5).sin(), x, use_reentrant=use_reentrant)
+
+    x = (randn(501).abs() % 0.3 + 0.1).to("wgvk").requires_grad_()
+    y = (torch.compile(function, backend="wgvk") if compiles else function)(x)
+    y.sum().backward()
+    assert 200 < (y != 0).sum() < 300
+    assert_matches(x.grad.cpu(), (4 * (4 * x).cos() * (y != 0)).cpu())
+
+
+def test_the_generator_is_its_own_and_can_be_saved():
+    def draws():
+        at = {"device": "wgvk"}
+        made = torch.randn(9, **at), torch.randint(99, (9,), **at), torch.randperm(19, **at)
+        return [x.tolist() for x in (*made, F.dropout(torch.ones(30, **at)))]
+
+    torch.manual_seed(7)
+    on_cpu = torch.get_rng_state()
+    with torch.random.fork_rng(device_type="wgvk"):
+        first = draws()
+    assert draws() == first and all(a != b for a, b in zip(draws(), first, strict=True))
+    torch.manual_seed(7)
+    assert draws() == first and torch.equal(torch.get_rng_state(), on_cpu)
+
+
+@pytest.mark.parametrize("where", ["cpu", "wgvk"])
+def test_a_generator_of_ones_own_gives_the_cpus_numbers(where):
+    def draws(device, generator):
+        given = {"generator": generator.manual_seed(3), "device": device}
+        made = torch.randn(20, **given), torch.randint(9, (5,), **given), torch.randperm(7, **given)
+        chosen = torch.multinomial(made[0].abs(), 3, generator=generator)
+        return [x.tolist() for x in (*made, chosen)]
+
+    assert isinstance(generator := torch.Generator(where), torch.Generator)
+    assert draws("wgvk", generator) == draws("cpu", torch.Generator())
+
+
+@pytest.mark.slow
+@both_ways
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_autocast_multiplies_in_16_bits_and_saves_memory(dtype, compiles):
+    torch.manual_seed(0)
+    model, x = nn.Sequential(*[nn.Linear(32, 32), nn.GELU()] * 3, nn.Linear(32, 5)), randn(600, 32)
+    own, moved, labels, held = on_device(model, compiles), x.to("wgvk"), torch.arange(600) % 5, []
+    for is_on in (False, True):
+        own.zero_grad()
+        before = torch.wgvk.memory_allocated()
+        with torch.autocast("wgvk", dtype, enabled=is_on):
+            loss = F.cross_entropy(y := own(moved), labels.to("wgvk"))
+        held.append(torch.wgvk.memory_allocated() - before)
+        (loss * 256).backward()
+        dtypes = y.dtype, loss.dtype
+        del y, loss
+    assert dtypes == (dtype, torch.float32) and held[1] < 0.75 * held[0]
+    F.cross_entropy(model(x), labels).mul(256).backward()
+    for got, want in zip(own.parameters(), model.parameters(), strict=True):
+        assert relative_error(got.grad.cpu(), want.grad) < 8 * torch.finfo(dtype).eps
+
+
+def test_memory_and_time_are_reported():
+    start, end = (torch.Event("wgvk", enable_timing=True) for _ in range(2))
+    gc.collect()
+    torch.accelerator.synchronize()
+    torch.accelerator.reset_peak_memory_stats()
+    start.record()
+    before = torch.accelerator.memory_allocated()
+    torch.empty(1 << 18, device="wgvk")
+    end.record()
+    assert torch.accelerator.max_memory_allocated() == before + (1 << 20)
+    assert torch.accelerator.memory_stats()["allocated_bytes.all.current"] == before
+    free, total = torch.accelerator.get_memory_info()
+    assert 0 < free <= total and total > 1 << 28 and start.elapsed_time(end) > 0
+
+
+@pytest.mark.slow
+def test_compile_needs_no_backend():
+    x = randn(4, 4)
+    assert_matches(torch.compile(lambda x: (x @ x).relu())(x.to("wgvk")).cpu(), (x @ x).relu())
+
+
+@pytest.mark.slow
+def test_two_processes_train_as_one_does_on_both_batches(tmp_path):
+    script = tmp_path / "train.py"
+    script.write_text(
+        textwrap.dedent("""
+        import copy, sys, torch, torch.distributed as dist, wgvk.torch
+        from torch import nn
+
+        def train(rank, folder):
+            torch.wgvk.set_strict(True)
+            dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+            torch.manual_seed(0)
+            x, whole = torch.randn(8, 4), nn.Sequential(nn.Linear(4, 5), nn.Tanh(), nn.Linear(5, 1))
+            own = copy.deepcopy(whole).to("wgvk")
+            own[0].bias.data += rank  # the first process's weights must replace these
+            shared = nn.parallel.DistributedDataParallel(own)
+            for model, batch in (whole, x), (shared, x.chunk(2)[rank].to("wgvk")):
+                optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+                for _ in range(4):
+                    optimizer.zero_grad()
+                    model(batch).square().mean().backward()
+                    optimizer.step()
+            torch.testing.assert_close(own.state_dict(), whole.state_dict(), check_device=False)
+            ranks = [torch.empty(1, device="wgvk") for _ in range(2)]
+            dist.all_gather(ranks, torch.full([1], float(rank), device="wgvk"))
+            dist.barrier()
+            assert torch.cat(ranks).tolist() == [0, 1]
+            dist.destroy_process_group()
+
+        if __name__ == "__main__":
+            torch.multiprocessing.spawn(train, (sys.argv[1],), 2)
+        """)
+    )
+    code = "import subprocess, sys; sys.exit(subprocess.call([sys.executable, *sys.argv[1:]]))"
+    done = python(code, script, tmp_path, GLOO_SOCKET_IFNAME="lo")
+    assert done.returncode == 0, done.stderr
