@@ -1,6 +1,6 @@
 """Segment: a run of nodes in a `torch.compile` graph, compiled as one Program."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from wgvk.fx.dim_orders import Order, dim_order, inverse
 from wgvk.fx.sizes import SizeConverter
 from wgvk.fx.weights import interned, shared_prepacked
 from wgvk.gpu.context import Context
+from wgvk.layout.symbolic import Symbols
 from wgvk.model.signature import Signature
 from wgvk.runtime.host import as_host
 from wgvk.tensor.torch_device import device_tensors
@@ -119,13 +120,8 @@ class Segment:
             allocate = device_tensors().allocate
             _, outputs = self._compiled.start(inputs, symbols, allocate, True, "device")
         made = map(_as_tensor, outputs, self._orders)
-
-        def fill(result: Any) -> Any:
-            if isinstance(result, tuple):
-                return [fill(part) for part in result]
-            return next(made) if isinstance(result, Value) else symbols.evaluate(result)
-
-        values.update(zip(self._outputs, map(fill, self._compiled.program.result), strict=True))
+        results = (_filled(x, made, symbols) for x in self._compiled.program.result)
+        values.update(zip(self._outputs, results, strict=True))
 
     def _in_memory_order(
         self, calls: Calls, result: Any, example: Any, lanes: Mapping[Value, int | None]
@@ -164,6 +160,13 @@ class Segment:
             value = program.call("aten.permute", value, inverse(order)) if order else value
         self._calls.values[node] = value
         return value
+
+
+def _filled(result: Any, tensors: Iterator[Any], symbols: Symbols) -> Any:
+    """No closure, whose cycle would keep the tensors until the next collection."""
+    if isinstance(result, tuple):
+        return [_filled(part, tensors, symbols) for part in result]
+    return next(tensors) if isinstance(result, Value) else symbols.evaluate(result)
 
 
 def _as_tensor(output: Download | vTensor, order: Order) -> Any:
