@@ -1,20 +1,30 @@
 {# What both attention kernels do alike. The lanes of a vector of scores are four queries.
 
    `parts` workgroups take turns at the blocks of keys. If there are several, each stores its sums
-   undivided, and after them its peak and total, for merge.wgsl. #}
+   undivided, and after them its peak and total, for merge.wgsl.
+
+   For gradients, the weights are no softmax: the load `weight` makes them of the variables
+   `product` and `other_product`, which hold a product for each of `factors`. The parts then
+   store plain sums. Queries and keys may have changed places, which `is_transposed` says. #}
 $$ from "macros.wgsl" import names, unflatten with context
 $$ set head = names("head", head_sizes)
 {# As a first peak, this keeps exp(-inf - peak) from being NaN. #}
 $$ set lowest = "vec4f(-3.4028234663852886e38)"
 
+$$ set first_part = "block_row + part" if is_causal and is_transposed else "part"
+
 {# Declares the workgroup's `part`, `block_row` and head, and how many keys its queries can see. #}
 $$ macro find_work()
     let part = group % {{ t.parts }}u;
     let row_block = group / {{ t.parts }}u % {{ u(row_blocks) }};
+$$   if is_transposed
+    let block_row = row_block * {{ t.block_rows }}u;
+$$   else
     // Later queries tend to see more keys, and the longest jobs should start first.
     let block_row = ({{ u(row_blocks - 1) }} - row_block) * {{ t.block_rows }}u;
+$$   endif
 {{ unflatten("head", "group / " ~ u(row_blocks * t.parts), head_sizes) }}
-    var key_count = {{ "min(%s, block_row + %du)" % (u(keys), t.block_rows) if is_causal else u(keys) }};
+    var key_count = {{ "min(%s, block_row + %du)" % (u(keys), t.block_rows) if is_causal and not is_transposed else u(keys) }};
 $$   if has_counts
     // The whole workgroup must make the same number of trips.
     var most = 0;
@@ -29,7 +39,9 @@ $$ endmacro
 {# Declares `rows`, which repeats the last query past the end, and `seen`, their counts of keys. #}
 $$ macro find_rows(places)
     let rows = min({{ places }}, vec4({{ u(queries - 1) }}));
+$$   if is_softmax
     var seen = {{ "min(vec4(key_count), rows + 1u)" if is_causal else "vec4(key_count)" }};
+$$   endif
 $$   if has_counts
     seen = min(seen, vec4u(max(vec4i({$ for i in range(4) $}count_load({{ head }}rows[{{ i }}]), {$ endfor $}), vec4i())));
 $$   endif
@@ -44,13 +56,43 @@ $$   endif
         {{ score }} = select(vec4(float_from_bits(0xff800000u)), {{ score }}, vec4({{ key }}) < seen);
 $$ endmacro
 
+{# Declares `weight{j}`, the factor of a key's value. The two loads need rows that are neighbours. #}
+$$ macro weigh(j, key)
+$$   set place = "%srows.x / 4u, min(%s, last_key)" % (head, key)
+$$   if not is_softmax
+$$     for tag in factors
+        {{ tag }}product = {{ tag }}score{{ j }};
+$$     endfor
+        let weight{{ j }} = select(vec4f(), weight_load4({{ place }}), {{ key }} < key_count);
+$$   else
+$$     set power = "%s%d" % ("power" if has_keep else "weight", j)
+        let {{ power }} = exp(score{{ j }} - peak);
+        total += {{ power }};
+$$     if has_keep
+        let weight{{ j }} = select(vec4f(), {{ power }}, keep_load4({{ place }}));
+$$     endif
+$$   endif
+$$ endmacro
+
+{# Stores a row's logsumexp wherever it is wanted: 0 if every key is masked. #}
+$$ macro store_logsumexp(row, column, peak, total)
+$$   for name in byproducts
+        if {{ column }} == 0u {
+            {{ name }}_store({{ row }}select({{ peak }} + log({{ total }}), 0.0, bitcast<u32>({{ total }}) == 0u));
+        }
+$$   endfor
+$$ endmacro
+
 {# Stores four queries' `sum`, a matrix, at a vector of columns. Row i is `first + i * step`. #}
 $$ macro store(first, step, column, sum)
 $$   for i in range(4)
 $$     set row = "%s + %du" % (first, i * step)
     if {{ row }} < {{ u(queries) }} && {{ column }} < {{ value_vectors }}u {
-$$     if t.parts == 1
+$$     if not is_softmax
+        y_store4(part, {{ head }}{{ row }}, {{ column }}, {{ sum }}[{{ i }}]);
+$$     elif t.parts == 1
         y_store4({{ head }}{{ row }}, {{ column }}, {{ sum }}[{{ i }}] * inverse(total[{{ i }}]));
+{{ store_logsumexp(head ~ row ~ ", ", column, "peak[%d]" % i, "total[%d]" % i) }}
 $$     else
         y_store4(part, {{ head }}{{ row }}, {{ column }}, {{ sum }}[{{ i }}]);
         if {{ column }} == 0u {
@@ -62,6 +104,7 @@ $$   endfor
 $$ endmacro
 
 $$ macro functions()
+$$   if is_softmax
 // A bias of -inf hides even a key that holds NaN.
 fn biased(score: vec4f, bias: vec4f) -> vec4f {
     return select(score + bias, bias, bitcast<vec4u>(bias) == vec4(0xff800000u));
@@ -71,6 +114,11 @@ fn biased(score: vec4f, bias: vec4f) -> vec4f {
 fn inverse(total: f32) -> f32 {
     return select(1.0 / total, {{ literal(masked_row, dtype) }}, bitcast<u32>(total) == 0u);
 }
+$$   else
+$$     for tag in factors
+var<private> {{ tag }}product: vec4f;
+$$     endfor
+$$   endif
 
 fn accumulate(sum: vec4f, q: mat4x4f, k: vec4f) -> vec4f {
     return fma(q[3], k.wwww, fma(q[2], k.zzzz, fma(q[1], k.yyyy, fma(q[0], k.xxxx, sum))));

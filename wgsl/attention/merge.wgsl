@@ -22,6 +22,7 @@ $$ for part in range(parts)
     sum += decay{{ part }} * x_load4({{ part }}u, {{ row }}column);
 $$ endfor
     y_store4({{ row }}column, sum * inverse(total));
+{{ common.store_logsumexp(row, "column", "peak", "total") }}
 }
 
 {{ common.functions() }}

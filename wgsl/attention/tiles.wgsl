@@ -11,6 +11,8 @@ $$ set width = t.across * t.columns
 $$ set stride = t.parts * t.block_keys
 $$ set q_items, k_items, v_items = t.block_rows * t.steps, t.block_keys * t.steps, t.slab_keys * width
 $$ set k_start = t.steps * t.q_pitch
+{# Between an invocation's queries. Loads that take four at once need them to be neighbours. #}
+$$ set row_step = t.down if is_softmax and not has_keep else 1
 var<workgroup> stages: array<vec4f, {{ 2 * t.stage_vectors }}>;
 var<workgroup> weights: array<vec4f, {{ t.block_keys * t.weight_pitch }}>;
 
@@ -21,12 +23,12 @@ $$   for p in range(-(-items // workgroup))
 $$   endfor
 $$ endmacro
 
-$$ macro fetch_q_and_k(declaration, first_key, d)
+$$ macro fetch_q_and_k(declaration, first_key, d, tag="")
 $$   call(p, _) each(q_items)
-        {{ declaration }}q_next{{ p }} = q_load4({{ head }}q_row{{ p }}, {{ d }} + q_item{{ p }} % {{ t.steps }}u);
+        {{ declaration }}q_next{{ p }} = {{ tag }}q_load4({{ head }}q_row{{ p }}, {{ d }} + q_item{{ p }} % {{ t.steps }}u);
 $$   endcall
 $$   call(p, _) each(k_items)
-        {{ declaration }}k_next{{ p }} = k_load4({{ head }}min({{ first_key }} + k_item{{ p }} / {{ t.steps }}u, last_key), {{ d }} + k_item{{ p }} % {{ t.steps }}u);
+        {{ declaration }}k_next{{ p }} = {{ tag }}k_load4({{ head }}min({{ first_key }} + k_item{{ p }} / {{ t.steps }}u, last_key), {{ d }} + k_item{{ p }} % {{ t.steps }}u);
 $$   endcall
 $$ endmacro
 
@@ -50,10 +52,12 @@ $$ endmacro
 fn run(group: u32, local: u32) {
 {{ place_in_tile(t.down, t.across, true) }}
 {{ common.find_work() }}
-    let first_row = block_row + down;
-{{ common.find_rows("first_row + vec4u(0u, 1u, 2u, 3u) * %du" % t.down) }}
+    let first_row = block_row + {{ "4u * " if row_step == 1 }}down;
+{{ common.find_rows("first_row + vec4u(0u, 1u, 2u, 3u) * %du" % row_step) }}
+$$ if is_softmax
     var peak = {{ common.lowest }};
     var total = vec4f();
+$$ endif
 $$ for c in columns
     var sum{{ c }} = mat4x4f();
 $$ endfor
@@ -63,56 +67,68 @@ $$   call(p, _) each(items)
 $$   endcall
 $$ endfor
 $$ call(p, _) each(q_items)
-    let q_row{{ p }} = min(block_row + q_item{{ p }} / {{ t.steps }}u, {{ u(queries - 1) }});
+$$   set place = "q_item%d / %du" % (p, t.steps)
+    let q_row{{ p }} = min(block_row + {{ "%s %% %du * 4u + %s / %du" % (place, t.down, place, t.down) if row_step == 1 else place }}, {{ u(queries - 1) }});
 $$ endcall
-    var start = part * {{ t.block_keys }}u;
+    var start = {{ common.first_part }} * {{ t.block_keys }}u;
 {{ fetch_q_and_k("var ", "start", "0u") }}
 
     var stage = 0u;
     for (; start < key_count; start += {{ stride }}u) {
-$$ for j in own_keys
-        var score{{ j }} = vec4f();
-$$ endfor
-        for (var d = 0u; d < {{ query_vectors }}u; d += {{ t.steps }}u) {
-$$ call(p, guard) each(q_items)
+$$ for tag, vectors in factors.items()
+$$   for j in own_keys
+        var {{ tag }}score{{ j }} = vec4f();
+$$   endfor
+        for (var d = 0u; d < {{ vectors }}u; d += {{ t.steps }}u) {
+$$   call(p, guard) each(q_items)
             {{ guard }}{ stages[stage + q_item{{ p }} % {{ t.steps }}u * {{ t.q_pitch }}u + q_item{{ p }} / {{ t.steps }}u] = q_next{{ p }}; }
-$$ endcall
-$$ call(p, guard) each(k_items)
+$$   endcall
+$$   call(p, guard) each(k_items)
             {{ guard }}{ stages[stage + {{ k_start }}u + k_item{{ p }} % {{ t.steps }}u * {{ t.k_pitch }}u + k_item{{ p }} / {{ t.steps }}u] = k_next{{ p }}; }
-$$ endcall
+$$   endcall
             workgroupBarrier();
-            let is_last = d == {{ query_vectors - t.steps }}u;
+            let is_last = d == {{ vectors - t.steps }}u;
+$$   if factors | length == 1
             let next_start = start + select(0u, {{ stride }}u, is_last);
             let next_d = select(d + {{ t.steps }}u, 0u, is_last);
 {{ fetch_q_and_k("", "next_start", "next_d") }}
-$$ for step in range(t.steps)
+$$   else
+            if is_last {
+{{ fetch_q_and_k("", "start + %du" % (stride * loop.last), "0u", "" if loop.last else loop.nextitem[0]) }}
+            } else {
+{{ fetch_q_and_k("", "start", "d + %du" % t.steps, tag) }}
+            }
+$$   endif
+$$   for step in range(t.steps)
             {
             let q = transpose(mat4x4f({$ for i in range(4) $}stages[stage + down + {{ step * t.q_pitch + i * t.down }}u], {$ endfor $}));
-$$   for j in own_keys
+$$     for j in own_keys
             let k{{ j }} = stages[stage + across + {{ k_start + step * t.k_pitch + j * t.across }}u];
-            score{{ j }} = accumulate(score{{ j }}, q, k{{ j }});
-$$   endfor
+            {{ tag }}score{{ j }} = accumulate({{ tag }}score{{ j }}, q, k{{ j }});
+$$     endfor
             }
-$$ endfor
+$$   endfor
             stage = {{ t.stage_vectors }}u - stage;
         }
+$$ endfor
 
 {{ fetch_v("var ", "start") }}
+$$ if is_softmax
         var highest = peak;
-$$ for j in own_keys
+$$   for j in own_keys
 {{ common.mask("score%d" % j, "start + across + %du" % (j * t.across)) }}
         highest = max(highest, score{{ j }});
-$$ endfor
+$$   endfor
 {{ share("highest", "max(%s, %s)") }}
         let decay = exp(peak - highest);
         peak = highest;
         total *= decay;
+$$ endif
 $$ for j in own_keys
-        let weight{{ j }} = exp(score{{ j }} - peak);
+{{ common.weigh(j, "start + across + %du" % (j * t.across)) }}
         weights[across * {{ t.weight_pitch }}u + down + {{ j * t.across * t.weight_pitch }}u] = weight{{ j }};
-        total += weight{{ j }};
 $$ endfor
-$$ for c in columns
+$$ for c in columns if is_softmax
         sum{{ c }} = scaled(sum{{ c }}, decay);
 $$ endfor
 
@@ -137,9 +153,9 @@ $$ endfor
         }
     }
 
-{{ share("total", "%s + %s") }}
+{{ share("total", "%s + %s") if is_softmax }}
 $$ for c in columns
-{{ common.store("first_row", t.down, "across + %du" % (c * t.across), "sum%d" % c) }}
+{{ common.store("first_row", row_step, "across + %du" % (c * t.across), "sum%d" % c) }}
 $$ endfor
 }
 

@@ -1,6 +1,6 @@
 {# Reduces each row several times, and stores a row that depends on the results.
 
-   The loads `termN` and `result` read the earlier results from the variables `totalN`.
+   The loads `termN`, `result` and `byproductN` read the earlier results from the variables `totalN`.
    `slices` invocations share a row. #}
 $$ from "macros.wgsl" import names, sum_by_subgroups, unflatten with context
 $$ set V = "vec4<%s>" % dtype.wgsl
@@ -48,6 +48,11 @@ $$     endfor
     {{ total }} = {{ V }}(partial[{{ own }} - slice]);
 $$   endif
 
+$$ endfor
+$$ for name in byproducts
+    if slice == 0u && item < {{ u(product(counts)) }} {
+        {{ name }}_store({{ row }}{{ name }}_load({{ row }}0u));
+    }
 $$ endfor
     for (var k = slice; k < trips; k += {{ slices }}u) {
         y_store4({{ row }}k, result_load4({{ row }}k));

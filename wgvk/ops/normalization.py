@@ -9,8 +9,8 @@ from wgvk.errors import ArgumentError, UnsupportedError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_at_most, require_equal
 from wgvk.layout.symbolic import Size, product
-from wgvk.ops.kernels.rows import OverRow, in_separate_kernels, rowwise
-from wgvk.ops.pointwise import add, div, exp, log, maximum, mul, rsqrt, sub
+from wgvk.ops.kernels.rows import OverRow, rowwise, rowwise_with_totals
+from wgvk.ops.pointwise import add, div, exp, log, maximum, mul, rsqrt, sub, true_divide
 from wgvk.ops.promotion import refuse_float64, require_floats, widened
 from wgvk.ops.reduction import reduced_dims
 from wgvk.ops.registry import operator
@@ -18,7 +18,8 @@ from wgvk.ops.registry import operator
 _Results = tuple[Operand, Operand, Operand]
 
 
-def _wide(x: Operand) -> Operand:
+def wide(x: Operand) -> Operand:
+    """A tensor of floats in the dtype in which they are added up."""
     require_floats(x)
     return x.to(widened(x.dtype))
 
@@ -30,7 +31,7 @@ def softmax(x: Operand, dim: int, half_to_float: bool = False) -> Operand:
         return div(powers, over_row(powers, "sum"))
 
     refuse_float64("softmax", x)
-    result = rowwise(_wide(x), reduced_dims(x, dim), function, "softmax")
+    result = rowwise(wide(x), reduced_dims(x, dim), function, "softmax")
     return result if half_to_float else result.to(x.dtype)
 
 
@@ -44,7 +45,7 @@ def safe_softmax(x: Operand, dim: int, dtype: ScalarType | None = None) -> Opera
 
     x = x if dtype is None else x.to(dtype)
     refuse_float64("softmax", x)
-    return rowwise(_wide(x), reduced_dims(x, dim), function, "softmax").to(x.dtype)
+    return rowwise(wide(x), reduced_dims(x, dim), function, "softmax").to(x.dtype)
 
 
 @operator("aten._log_softmax")
@@ -54,22 +55,25 @@ def log_softmax(x: Operand, dim: int, half_to_float: bool = False) -> Operand:
         return sub(shifted, log(over_row(exp(shifted), "sum")))
 
     refuse_float64("log_softmax", x)
-    result = rowwise(_wide(x), reduced_dims(x, dim), function, "log_softmax")
+    result = rowwise(wide(x), reduced_dims(x, dim), function, "log_softmax")
     return result if half_to_float else result.to(x.dtype)
 
 
-def _standardise(x: Operand, dims: Sequence[int], eps: float, name: str) -> _Results:
-    """`(x - mean) * rstd` over `dims`, the mean and rstd. Two passes keep a large mean harmless."""
+def _standardise(x: Operand, dims: Sequence[int], eps: float, name: str) -> Sequence[Operand]:
+    """`(x - mean) * rstd` over `dims`, the mean, rstd and the variance.
+
+    Two passes keep a large mean harmless.
+    """
     count = product(x.sizes[dim] for dim in dims)
 
-    def results(row: Operand, over_row: OverRow) -> _Results:
+    def results(row: Operand, over_row: OverRow) -> Sequence[Operand]:
         mean = div(over_row(row, "sum"), count) if count != 0 else over_row(row, "sum")
         centred = sub(row, mean)
-        rstd = rsqrt(add(div(over_row(mul(centred, centred), "sum"), count), eps))
-        return mul(centred, rstd), mean, rstd
+        variance = div(over_row(mul(centred, centred), "sum"), count)
+        rstd = rsqrt(add(variance, eps))
+        return mul(centred, rstd), mean, rstd, variance
 
-    _, mean, rstd = results(_wide(x), in_separate_kernels(dims))
-    return rowwise(_wide(x), dims, lambda *args: results(*args)[0], name), mean, rstd
+    return rowwise_with_totals([wide(x)], dims, results, name)
 
 
 def _affine(y: Operand, weight: Operand | None, bias: Operand | None) -> Operand:
@@ -77,7 +81,8 @@ def _affine(y: Operand, weight: Operand | None, bias: Operand | None) -> Operand
     return y if bias is None else add(y, bias)
 
 
-def _last_dims(x: Operand, shape: Sequence[Size], *parameters: Operand | None) -> range:
+def last_dims(x: Operand, shape: Sequence[Size], *parameters: Operand | None) -> range:
+    """The dims of `x` that `shape` stands for, which must also be the parameters' sizes."""
     for sizes in (x.sizes[-len(shape) :], *(p.sizes for p in parameters if p is not None)):
         message = f"normalized_shape is {list(shape)}, and a tensor has {list(sizes)}"
         require_equal(len(sizes), len(shape), message)
@@ -86,7 +91,8 @@ def _last_dims(x: Operand, shape: Sequence[Size], *parameters: Operand | None) -
     return range(x.rank - len(shape), x.rank)
 
 
-def _statistics_type(x: Operand, weight: Operand | None) -> ScalarType:
+def statistics_type(x: Operand, weight: Operand | None) -> ScalarType:
+    """The dtype of a norm's statistics, and of its parameters' gradients."""
     return x.dtype if weight is None else weight.dtype
 
 
@@ -98,9 +104,9 @@ def layer_norm(
     bias: Operand | None = None,
     eps: float = 1e-5,
 ) -> _Results:
-    dims = _last_dims(x, normalized_shape, weight, bias)
-    y, mean, rstd = _standardise(x, dims, eps, "layer_norm")
-    dtype = _statistics_type(x, weight)
+    dims = last_dims(x, normalized_shape, weight, bias)
+    y, mean, rstd, _ = _standardise(x, dims, eps, "layer_norm")
+    dtype = statistics_type(x, weight)
     return _affine(y, weight, bias).to(x.dtype), mean.to(dtype), rstd.to(dtype)
 
 
@@ -111,15 +117,21 @@ def rms_norm(
     weight: Operand | None = None,
     eps: float | None = None,
 ) -> Operand:
-    def function(row: Operand, over_row: OverRow) -> Operand:
-        mean_square = div(over_row(mul(row, row), "sum"), product(normalized_shape))
-        return mul(
-            row,
-            rsqrt(add(mean_square, float(np.finfo(row.dtype.numpy).eps) if eps is None else eps)),
-        )
+    return rms_norm_with_rstd(x, normalized_shape, weight, eps)[0]
 
-    y = rowwise(_wide(x), _last_dims(x, normalized_shape, weight), function, "rms_norm")
-    return _affine(y, weight, None).to(x.dtype)
+
+@operator("aten._fused_rms_norm")
+def rms_norm_with_rstd(
+    x: Operand, normalized_shape: Sequence[Size], weight: Operand | None, eps: float | None
+) -> tuple[Operand, Operand]:
+    def results(row: Operand, over_row: OverRow) -> Sequence[Operand]:
+        mean_square = div(over_row(mul(row, row), "sum"), product(normalized_shape))
+        rstd = rsqrt(add(mean_square, float(np.finfo(row.dtype.numpy).eps) if eps is None else eps))
+        return mul(row, rstd), rstd
+
+    dims = last_dims(x, normalized_shape, weight)
+    y, rstd = rowwise_with_totals([wide(x)], dims, results, "rms_norm")
+    return _affine(y, weight, None).to(x.dtype), rstd
 
 
 def per_channel(parameter: Operand, x: Operand) -> Operand:
@@ -134,6 +146,15 @@ def _affine_per_channel(y: Operand, weight: Operand | None, bias: Operand | None
     return _affine(y, *(None if p is None else per_channel(p, y) for p in (weight, bias)))
 
 
+def in_groups(x: Operand, groups: int) -> Operand:
+    """`x` with its channels split into two dims."""
+    if x.rank < 2 or groups < 1:
+        raise ArgumentError(f"cannot split {x} into {groups} groups of channels")
+    batch, channels, *spatial = x.sizes
+    require_equal(channels % groups, 0, f"{groups} groups do not divide the channels of {x}")
+    return x.reshape(batch, groups, channels // groups, *spatial)
+
+
 @operator("aten.native_group_norm")
 def group_norm(
     x: Operand,
@@ -145,13 +166,9 @@ def group_norm(
     group: int,
     eps: float,
 ) -> _Results:
-    if x.rank < 2 or group < 1:
-        raise ArgumentError(f"cannot split {x} into {group} groups of channels")
-    batch, channels, *spatial = x.sizes
-    require_equal(channels % group, 0, f"{group} groups do not divide the channels of {x}")
-    grouped = x.reshape(batch, group, channels // group, *spatial)
-    y, *statistics = _standardise(grouped, range(2, grouped.rank), eps, "group_norm")
-    mean, rstd = (s.reshape(batch, group).to(_statistics_type(x, weight)) for s in statistics)
+    grouped = in_groups(x, group)
+    y, *statistics, _ = _standardise(grouped, range(2, grouped.rank), eps, "group_norm")
+    mean, rstd = (s.reshape(x.sizes[0], group).to(statistics_type(x, weight)) for s in statistics)
     return _affine_per_channel(y.reshape(*x.sizes), weight, bias).to(x.dtype), mean, rstd
 
 
@@ -165,7 +182,7 @@ def batch_norm(
     momentum: float,
     eps: float,
 ) -> _Results:
-    centred = sub(_wide(x), per_channel(running_mean, x))
+    centred = sub(wide(x), per_channel(running_mean, x))
     y = mul(centred, rsqrt(add(per_channel(running_var, x), eps)))
     unused = Fill((0,), running_mean.dtype, 0)
     return _affine_per_channel(y, weight, bias).to(x.dtype), unused, unused
@@ -199,7 +216,47 @@ def batch_norm_without_statistics(
     eps: float,
 ) -> _Results:
     """Instance norm comes down to this."""
+    return _batch_norm_in_training(x, weight, bias, eps)[0]
+
+
+@operator("aten._native_batch_norm_legit_functional")
+def batch_norm_with_new_statistics(
+    x: Operand,
+    weight: Operand | None,
+    bias: Operand | None,
+    running_mean: Operand,
+    running_var: Operand,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> tuple[Operand, ...]:
+    """The usual three results, and then what becomes of the running statistics."""
+    old = running_mean, running_var
+    if not training:
+        return *batch_norm(x, weight, bias, *old, momentum, eps), *old
+    results, mean, variance = _batch_norm_in_training(x, weight, bias, eps)
+    require_at_most(1, x.numel, f"{x} is empty, and has no statistics")
+    count = product((x.sizes[0], *x.sizes[2:]))
+    new = mean, true_divide(mul(variance, count), count - 1)
+    return *results, *(
+        add(mul(per_channel(kept, x).reshape(*now.sizes), 1 - momentum), now, momentum)
+        .reshape(*kept.sizes)
+        .to(kept.dtype)
+        for kept, now in zip(old, new, strict=True)
+    )
+
+
+def _batch_norm_in_training(
+    x: Operand, weight: Operand | None, bias: Operand | None, eps: float
+) -> tuple[_Results, Operand, Operand]:
+    """The usual three results, and the unrounded mean and variance."""
+    y, *statistics = _standardise(x, batch_dims(x), eps, "batch_norm")
+    mean, rstd, variance = (s.reshape(x.sizes[1]) for s in statistics)
+    dtype, y = statistics_type(x, weight), _affine_per_channel(y, weight, bias).to(x.dtype)
+    return (y, mean.to(dtype), rstd.to(dtype)), mean, variance
+
+
+def batch_dims(x: Operand) -> list[int]:
+    """All dims but that of the channels."""
     require_at_most(2, x.rank, f"needs a batch and channels, not {x}")
-    y, *statistics = _standardise(x, [0, *range(2, x.rank)], eps, "batch_norm")
-    mean, rstd = (s.reshape(x.sizes[1]).to(_statistics_type(x, weight)) for s in statistics)
-    return _affine_per_channel(y, weight, bias).to(x.dtype), mean, rstd
+    return [0, *range(2, x.rank)]

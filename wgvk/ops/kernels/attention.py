@@ -1,14 +1,17 @@
 """The attention kernels, which store no scores."""
 
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from wgvk.codegen.builder import Builder, KernelArgument
 from wgvk.codegen.operands import Operand
 from wgvk.codegen.placement import buffer_for
-from wgvk.gpu.adapter import LOOP_BUDGET
+from wgvk.gpu.adapter import LOOP_BUDGET, Traits
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.symbolic import Size, ceil_div, minimum, product, round_up
 from wgvk.ops.kernels.attention_tiling import Problem, Team, Tile, rank_schedules
+from wgvk.ops.kernels.byproducts import Byproducts, Wanted
 
 _MERGE_WORKGROUP = 64
 
@@ -24,20 +27,27 @@ class Attention(NamedTuple):
     scale: float
     is_causal: bool
     masked_row: float  # the result for a query that sees no key
+    keep: Operand | None = None  # false for each weight that dropout takes
 
 
-def emit_attention(builder: Builder, y: Operand, call: Attention, typical_rows: int) -> bool:
-    """Stores the result, or its first row if `typical_rows` is 1, unless no kernel suits it."""
+def emit_attention(
+    builder: Builder,
+    y: Operand,
+    call: Attention,
+    typical_rows: int,
+    byproducts: Byproducts | None = None,
+    wanted: Wanted = (),
+) -> bool:
+    """Stores the result, or its first row if `typical_rows` is 1, unless no kernel suits it.
+
+    The one byproduct is the logsumexp of each query's scores.
+    """
     *heads, queries, width = y.sizes
     keys, depth = call.key.sizes[-2:]
     sizes = (product(heads), typical_rows, keys, depth, width)
     count, rows, length, depth, width = (max(builder.typical(size), 1) for size in sizes)
     problem = Problem(count, rows, length, depth, width, call.is_causal)
-    if not (schedules := rank_schedules(problem, builder.traits)):
-        return False
-    t = builder.choose(f"attention {' x '.join(map(str, problem))}", schedules)
-    loops = 1 if isinstance(t, Team) else 1 + depth // 4 + t.block_keys // t.slab_keys
-    if not builder.at_most(keys, t.block_keys * t.parts * (LOOP_BUDGET // loops)):
+    if not (t := choose_schedule(builder, "attention", problem, keys, rank_schedules)):
         return False
 
     def first_rows(x: Operand) -> Operand:
@@ -46,70 +56,119 @@ def emit_attention(builder: Builder, y: Operand, call: Attention, typical_rows: 
     # A team reads its queries only once.
     q = call.query if isinstance(t, Team) else builder.vectorised(call.query, call.query.rank - 1)
     k, v = (builder.vectorised(x, x.rank - 1) for x in (call.key, call.value))
-    if isinstance(t, Tile) and (vectors := ceil_div(depth, 4)) % t.steps:
-        q, k = (x.pad(x.rank - 1, 0, 4 * round_up(vectors, t.steps) - depth) for x in (q, k))
-    q, k, v = (x.expand(*heads, *x.sizes[-2:]) for x in (q, k, v))
-    bias, counts = (x and first_rows(x) for x in (call.bias, call.counts))
-    call = call._replace(query=first_rows(q), key=k, value=v, bias=bias, counts=counts)
+    q, k, v = (x.expand(*heads, *x.sizes[-2:]) for x in (in_slabs(q, t), in_slabs(k, t), v))
+    bias, counts, keep = (x and first_rows(x) for x in (call.bias, call.counts, call.keep))
+    call = call._replace(query=first_rows(q), key=k, value=v, bias=bias, counts=counts, keep=keep)
     with builder.port_to_rows(y, first_rows, y.rank - 1) as port:
         if t.parts == 1:
-            _dispatch(builder, port, call, t)
+            name, launch = "attention", partial(_dispatch, builder, port, call, t)
         else:
             by_part = (t.parts, *port.operand.sizes[:-1], round_up(width, 4) + 4)
-            partial = builder.scratch(buffer_for(by_part, ScalarType.Float, y.rank))
-            _dispatch(builder, KernelArgument(partial, y.rank), call, t)
-            _merge(builder, port, partial, call)
+            sums = builder.scratch(buffer_for(by_part, ScalarType.Float, y.rank))
+            _dispatch(builder, KernelArgument(sums, y.rank), call, t, ())
+            name, launch = "attention_merge", partial(_merge, builder, port, sums, call)
+        (byproducts or Byproducts()).dispatch(builder, name, launch, wanted)
     return True
 
 
-def _dispatch(builder: Builder, y: KernelArgument, call: Attention, t: Team | Tile) -> None:
-    *heads, rows, depth = call.query.sizes
-    keys, width = call.value.sizes[-2:]
-    row_blocks = ceil_div(rows, t.block_rows)
-    reads = {name: KernelArgument(x, x.rank - 1) for name, x in zip("qkv", call[:3], strict=True)}
-    reads |= {n: KernelArgument(x) for n, x in (("bias", call.bias), ("count", call.counts)) if x}
+def choose_schedule(
+    builder: Builder,
+    name: str,
+    problem: Problem,
+    keys: Size,
+    rank: Callable[[Problem, Traits], Sequence[Team | Tile]],
+) -> Team | Tile | None:
+    """The best that `rank` finds, unless that would loop too long over so many keys."""
+    if not (schedules := rank(problem, builder.traits)):
+        return None
+    t = builder.choose(f"{name} {' x '.join(map(str, problem))}", schedules)
+    loops = 1 if isinstance(t, Team) else 1 + problem.depth // 4 + t.block_keys // t.slab_keys
+    return t if builder.at_most(keys, t.block_keys * t.parts * (LOOP_BUDGET // loops)) else None
+
+
+def in_slabs(x: Operand, t: Team | Tile) -> Operand:
+    """Queries or keys, padded to the length that a tile takes at a time."""
+    if isinstance(t, Tile) and (vectors := ceil_div(x.sizes[-1], 4)) % t.steps:
+        return x.pad(x.rank - 1, 0, 4 * round_up(vectors, t.steps) - x.sizes[-1])
+    return x
+
+
+def dispatch_blocks(
+    builder: Builder,
+    name: str,
+    t: Team | Tile,
+    factors: Mapping[str, tuple[Operand, Operand]],
+    value: Operand,
+    reads: Mapping[str, KernelArgument],
+    **settings: Any,
+) -> None:
+    """Adds the kernel for `t`. `factors` has queries and keys, by the prefix of their loads."""
+    *heads, rows, _ = factors[""][0].sizes
+    keys, width = value.sizes[-2:]
+    row_blocks, depth = ceil_div(rows, t.block_rows), sum(q.sizes[-1] for q, _ in factors.values())
+    named = {tag + n: x for tag, pair in factors.items() for n, x in zip("qk", pair, strict=True)}
+    matrices = {n: KernelArgument(x, x.rank - 1) for n, x in (named | {"v": value}).items()}
+    pairs = (keys, rows) if settings["is_transposed"] else (rows, keys)
     builder.dispatch(
         "attention/teams.wgsl" if isinstance(t, Team) else "attention/tiles.wgsl",
-        "attention",
-        reads=reads,
-        writes={"y": y},
+        name,
+        reads={**matrices, **reads},
         groups=product(heads) * row_blocks * t.parts,
         workgroup=t.workgroup,
-        flops=2 * product(heads) * _scores(rows, keys, call.is_causal) * (depth + width),
-        skips=call.counts is not None,
+        flops=2 * product(heads) * _scores(*pairs, settings["is_causal"]) * (depth + width),
+        skips="count" in reads,
         t=t,
         row_blocks=row_blocks,
         queries=rows,
         keys=keys,
-        query_vectors=ceil_div(depth, 4),
+        factors={tag: ceil_div(q.sizes[-1], 4) for tag, (q, _) in factors.items()},
         value_vectors=ceil_div(width, 4),
-        **_settings(call),
+        has_bias="bias" in reads,
+        has_counts="count" in reads,
+        has_keep="keep" in reads,
+        **settings,
     )
 
 
-def _merge(builder: Builder, y: KernelArgument, partial: Operand, call: Attention) -> None:
+def _dispatch(
+    builder: Builder, y: KernelArgument, call: Attention, t: Team | Tile, wanted: Wanted
+) -> None:
+    reads = {n: KernelArgument(x) for n, x in (("bias", call.bias), ("count", call.counts)) if x}
+    if call.keep:
+        reads["keep"] = KernelArgument(call.keep, call.keep.rank - 2)
+    factors = {"": (call.query, call.key)}
+    dispatch_blocks(
+        builder, "attention", t, factors, call.value, reads, **_settings(y, call, wanted)
+    )
+
+
+def _merge(
+    builder: Builder, y: KernelArgument, sums: Operand, call: Attention, wanted: Wanted
+) -> None:
     counts = (*y.operand.sizes[:-1], ceil_div(y.operand.sizes[-1], 4))
     builder.dispatch(
         "attention/merge.wgsl",
         "attention_merge",
-        reads={"x": KernelArgument(partial, partial.rank - 1)},
-        writes={"y": y},
+        reads={"x": KernelArgument(sums, sums.rank - 1)},
         groups=ceil_div(product(counts), _MERGE_WORKGROUP),
         workgroup=_MERGE_WORKGROUP,
         counts=counts,
-        parts=partial.sizes[0],
-        **_settings(call),
+        parts=sums.sizes[0],
+        **_settings(y, call, wanted),
     )
 
 
-def _settings(call: Attention) -> dict[str, Any]:
-    """What wgsl/attention/common.wgsl needs."""
+def _settings(y: KernelArgument, call: Attention, wanted: Wanted) -> dict[str, Any]:
+    """The stores, and what wgsl/attention/common.wgsl needs."""
+    byproducts = {f"logsumexp{at}": KernelArgument(x) for at, (_, x) in enumerate(wanted)}
     return {
+        "writes": {"y": y, **byproducts},
+        "byproducts": byproducts,
         "head_sizes": call.query.sizes[:-2],
         "scale": call.scale,
-        "has_bias": call.bias is not None,
-        "has_counts": call.counts is not None,
+        "is_softmax": True,
         "is_causal": call.is_causal,
+        "is_transposed": False,
         "masked_row": call.masked_row,
         "dtype": ScalarType.Float,
     }

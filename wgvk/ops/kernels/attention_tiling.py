@@ -126,6 +126,18 @@ def rank_schedules(problem: Problem, traits: Traits) -> list[Team | Tile]:
     return [*_rank_tiles(problem, traits), *teams]
 
 
+def rank_gradient_schedules(problem: Problem, traits: Traits) -> list[Team | Tile]:
+    """The same for a gradient, whose `depth` is that of both its products. It has no teams."""
+    fits_alone = max(problem.depth // 2, problem.width) <= _LARGEST_TEAM_HEAD
+    alone: list[Team | Tile] = [Team(1, 1, 8 if traits.is_cpu else 32)] * fits_alone
+    if traits.is_cpu:
+        return alone
+    tiles = _rank_tiles(problem, traits)
+    # The second product has registers of its own. A tile with no room for them would spill.
+    tiles.sort(key=lambda t: t.registers + 4 * t.keys > min(255, 65536 // t.workgroup))
+    return [*tiles, *alone]
+
+
 def _team(problem: Problem, traits: Traits) -> Team:
     """A CPU's invocations each work alone. A GPU's share the keys until it is busy."""
     if traits.is_cpu:

@@ -6,6 +6,7 @@ from wgvk.codegen.builder import Builder, KernelArgument
 from wgvk.codegen.operands import KernelResult, Operand, Variable
 from wgvk.gpu.adapter import LOOP_BUDGET
 from wgvk.layout.symbolic import ceil_div, product, round_up
+from wgvk.ops.kernels.byproducts import Byproducts, Wanted
 from wgvk.ops.kernels.reduce import Monoid, monoid, reduce, sums_by_subgroups
 
 # `over_row(term, "sum")` or `over_row(term, "max")`, which broadcasts against the row.
@@ -15,17 +16,27 @@ type RowFunction = Callable[[Operand, OverRow], Operand]
 _MOST_STAGES = 3
 
 
-def in_separate_kernels(dims: Sequence[int]) -> OverRow:
-    """Reduces over `dims` with a kernel for each reduction."""
-    return lambda term, name: reduce(term, dims, name, keepdim=True)
-
-
 def rowwise(x: Operand, dims: Sequence[int], function: RowFunction, name: str) -> Operand:
     """`function(x, over_row)`, where a row is all of `dims`. Apart from that, it is elementwise."""
+    return rowwise_with_totals([x], dims, lambda *args: [function(*args)], name)[0]
+
+
+def rowwise_with_totals(
+    tensors: Sequence[Operand],
+    dims: Sequence[int],
+    function: Callable[..., Sequence[Operand]],
+    name: str,
+) -> Sequence[Operand]:
+    """`function(*tensors, over_row)`, whose later results have a single value for each row.
+
+    The tensors broadcast to the first. Those results may depend on them only through `over_row`.
+    """
+    x, byproducts = tensors[0], Byproducts()
     kept = [dim for dim in range(x.rank) if dim not in dims]
     length, counts = product(x.sizes[dim] for dim in dims), [x.sizes[dim] for dim in kept]
+    apart = function(*tensors, lambda term, kind: reduce(term, dims, kind, keepdim=True))
     if x.lanes not in dims or length == 0:
-        return function(x, in_separate_kernels(dims))
+        return apart
 
     def as_rows(operand: Operand) -> Operand:
         return operand.permute(*kept, *sorted(dims, key=lambda d: d == x.lanes)).reshape(
@@ -42,7 +53,7 @@ def rowwise(x: Operand, dims: Sequence[int], function: RowFunction, name: str) -
         is_long = typical > slices * (64 if is_idle and slices > 1 else 1024)
         if is_long or not builder.at_most(trips, slices * LOOP_BUDGET // _MOST_STAGES):
             # Several workgroups have to share each row.
-            return builder.assign(target, function(x, in_separate_kernels(dims)))
+            return builder.assign(target, apart[0])
 
         row, last = as_rows(x), len(kept)
         stages, reads = list[Monoid](), dict[str, KernelArgument]()
@@ -53,21 +64,30 @@ def rowwise(x: Operand, dims: Sequence[int], function: RowFunction, name: str) -
             reads[f"term{len(reads)}"] = KernelArgument(whole, last)
             return Variable(row.sizes, term.dtype, f"total{len(reads) - 1}")
 
-        reads["result"] = KernelArgument(function(row, over_row), last)
+        result, *totals = function(*(as_rows(y.expand(*x.sizes)) for y in tensors), over_row)
+        reads["result"] = KernelArgument(result, last)
         workgroup = max(slices, min(workgroup, 64))
-        builder.dispatch(
-            "reduce/rows.wgsl",
-            name,
-            reads=reads,
-            writes={"y": KernelArgument(as_rows(target), last)},
-            groups=ceil_div(product(counts), workgroup // slices),
-            workgroup=workgroup,
-            counts=counts,
-            trips=trips,
-            slices=slices,
-            stages=stages,
-            by_subgroups=sums_by_subgroups(traits, x, slices, workgroup),
-            dtype=x.dtype,
-        )
 
-    return KernelResult(x.sizes, x.dtype, emit, x.lanes)
+        def launch(wanted: Wanted) -> None:
+            named = {f"byproduct{at}": pair for at, pair in enumerate(wanted)}
+            stores = {key: KernelArgument(y.reshape(*counts)) for key, (_, y) in named.items()}
+            builder.dispatch(
+                "reduce/rows.wgsl",
+                name,
+                reads=reads | {key: KernelArgument(totals[n]) for key, (n, _) in named.items()},
+                writes={"y": KernelArgument(as_rows(target), last), **stores},
+                groups=ceil_div(product(counts), workgroup // slices),
+                workgroup=workgroup,
+                counts=counts,
+                trips=trips,
+                slices=slices,
+                stages=stages,
+                byproducts=named,
+                by_subgroups=sums_by_subgroups(traits, x, slices, workgroup),
+                dtype=x.dtype,
+            )
+
+        byproducts.dispatch(builder, name, launch)
+
+    later = (byproducts.result(number, total) for number, total in enumerate(apart[1:]))
+    return KernelResult(x.sizes, x.dtype, emit, x.lanes), *later
