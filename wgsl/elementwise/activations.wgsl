@@ -14,3 +14,10 @@ fn {{ name }}(x: vec4f) -> vec4f {
     return x * (n / (n + 2.0));
 }
 $$ endblock
+
+$$ block silu_slope
+fn {{ name }}(x: vec4f) -> vec4f {
+    let s = {{ fn.activations.sigmoid }}(x);
+    return s * (1.0 + x * {{ fn.activations.sigmoid }}(-x)); // `1 - s` would cancel
+}
+$$ endblock

@@ -42,3 +42,19 @@ fn {{ name }}(x: vec4f) -> vec4f {
     return x / (1.0 + exp2(x * (slope + 0.044715 * slope * x * x)));
 }
 $$ endblock
+
+$$ block gelu_slope
+fn {{ name }}(x: vec4f) -> vec4f {
+    let below = 0.5 * {{ fn.gaussian.coarse_erfc }}(0.70710678119 * abs(x));
+    return select(1.0 - below, below, x < vec4f()) + x * 0.39894228040 * exp(-0.5 * x * x);
+}
+$$ endblock
+
+$$ block gelu_by_tanh_slope
+fn {{ name }}(x: vec4f) -> vec4f {
+    const slope = 2.0 * sqrt(2.0 / 3.14159265359);
+    let u = x * (slope + 0.044715 * slope * x * x);
+    let s = {{ fn.activations.sigmoid }}(u);
+    return s + s * {{ fn.activations.sigmoid }}(-u) * x * (slope + 3.0 * 0.044715 * slope * x * x);
+}
+$$ endblock

@@ -1,6 +1,7 @@
 """Calls of the registry's operators that spare the results which only a gradient needs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ import torch
 from wgvk.codegen.operands import Operand
 from wgvk.errors import UnsupportedError
 from wgvk.layout.symbolic import product
-from wgvk.ops.registry import get_operator
+from wgvk.ops.registry import get_operator, list_operators
 
 aten: Any = torch.ops.aten
 
@@ -36,12 +37,20 @@ def group_norm(x: Operand, groups: int, weight: Any, bias: Any, eps: float, _: b
     return _first("aten.native_group_norm", x, weight, bias, *sizes, groups, eps)
 
 
-def convolution_backward(*args: Any) -> Sequence[Any]:
-    gradients = get_operator("aten.convolution_backward")(*args)
+def _masked(name: str, *args: Any) -> Sequence[Any]:
+    gradients = get_operator(name)(*args)
     return [x if is_wanted else None for x, is_wanted in zip(gradients, args[-1], strict=True)]
+
+
+def _with_output_mask() -> Iterator[Any]:
+    for operator in list_operators():
+        space, name, overload = operator.name.split(".")
+        has_mask = space == "aten" and "output_mask" in operator.signature.parameters
+        if has_mask and hasattr(aten, name):
+            yield getattr(getattr(aten, name), overload)
 
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     getattr(aten, function.__name__).default: function
-    for function in (batch_norm, layer_norm, group_norm, convolution_backward)
-}
+    for function in (batch_norm, layer_norm, group_norm)
+} | {op: partial(_masked, str(op)) for op in _with_output_mask()}
