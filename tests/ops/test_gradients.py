@@ -3,12 +3,16 @@ import math
 import pytest
 import torch
 
+import wgvk
 from tests.support import (
     assert_matches,
     aten_op,
     check_op,
     check_op_everywhere,
+    get_test_context,
+    launches,
     randn,
+    relative_error,
     run_program,
 )
 from wgvk.errors import ArgumentError
@@ -59,6 +63,32 @@ def test_convolution_mask(wanted):
     args = grad, x, weight, None, *options, [at == wanted for at in range(3)]
     got = run_program("aten.convolution_backward", *args)
     assert_matches(got[wanted], aten_op("aten.convolution_backward")(*args)[wanted])
+
+
+@pytest.mark.slow
+@cases(
+    "size, case",
+    ragged=[4, [(2, 5, 9, 14), (7, 5, 3, 3), [1], [1]]],
+    dilated=[2, [(1, 3, 13, 11), (2, 3, 3, 3), [1], [2, 0], [2, 3]]],
+    transposed=[4, [(2, 4, 6, 5), (4, 3, 3, 3), [1], [1], [1], 1, [0]]],
+)
+def test_a_weight_by_winograd_in_several_rounds(size, case, monkeypatch):
+    monkeypatch.setattr("wgvk.ops.gradients.convolution.choose_tile_size", lambda *_: size)
+    monkeypatch.setattr("wgvk.ops.kernels.winograd._MOST_SCRATCH_BYTES", 15_000)
+    args = convolution_arguments(*case)
+    check_op("aten.convolution_backward", *args, context=get_test_context("discrete"))
+
+
+@pytest.mark.slow
+def test_winograd_is_chosen_for_a_wide_weight_and_stays_accurate():
+    grad, x, weight, *options = convolution_arguments((4, 128, 30, 30), (128, 128, 3, 3))
+    program, name = wgvk.Program(), "aten.convolution_backward"
+    inputs = program.input("grad", grad.shape), program.input("x", x.shape)
+    program.output(program.call(name, *inputs, weight, *options)[1])
+    model = wgvk.compile(program, context=get_test_context("integrated"))
+    assert "winograd_gradient" in launches(model)
+    want = aten_op(name)(grad.double(), x.relu().double(), weight.double(), *options)[1]
+    assert relative_error(model(grad, x.relu()), want) < 3e-6
 
 
 def max_pool_arguments(x, *window):
@@ -129,6 +159,42 @@ def test_adaptive_pools(sizes, output, either_class):
 def test_resizing(name, sizes, output, options, either_class):
     grad = randn(*sizes[:2], *output)
     check_op(f"aten.{name}_backward", grad, output, list(sizes), *options, context=either_class)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name, output", [("bilinear", [4, 17]), ("bicubic", [5, 6])])
+def test_antialiased_resizing(name, output, either_class):
+    args = randn(2, 3, *output), output, [2, 3, 11, 6], False
+    check_op(f"aten._upsample_{name}2d_aa_backward", *args, context=either_class)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("padding", [[3, 0], [2, -1, -2, 5]], ids=str)
+def test_replication_padding(padding, either_class):
+    name, x = f"aten.replication_pad{len(padding) // 2}d", randn(3, 5, 6)
+    grad = randn(*aten_op(name)(x, padding).shape)
+    check_op(f"{name}_backward", grad, x, padding, context=either_class)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("padding", range(3))
+@pytest.mark.parametrize("rank, mode", [(2, 0), (2, 1), (2, 2), (3, 0)])
+def test_grid_sampling(rank, mode, padding):
+    x, grid = randn(2, 3, *[4, 7, 5][:rank]), 2 * randn(2, *[5, 3, 2][:rank], rank)
+    args = randn(2, 3, *grid.shape[1:-1]), x, grid, mode, padding, bool((mode + padding) % 2)
+    context = get_test_context(["cpu", "discrete"][padding % 2])
+    check_op(f"aten.grid_sampler_{rank}d_backward", *args, [True] * 2, context=context)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("p", [0.0, 0.5, 1.0, 2.0, 3.0, math.inf])
+def test_distances(p):
+    x, others = randn(5, 7), randn(2, 3, 7)
+    x[1], x[2, 0] = x[0], x[3, 0]
+    others[0, 0] = x[0]
+    by_pair, by_row = torch.pdist(x, p), torch.ops.aten._cdist_forward(x, others, p, None)
+    check_op("aten._pdist_backward", randn(10), x, p, by_pair)
+    check_op("aten._cdist_backward", randn(2, 5, 3), x, others, p, by_row)
 
 
 def test_an_infinity_reaches_only_its_own_inputs():

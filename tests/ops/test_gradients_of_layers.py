@@ -130,8 +130,10 @@ def test_statistics_take_no_kernels_of_their_own():
     assert kernels(*args, context=context) == ["layer_norm"]
     assert kernels(*batch_norm(8, 16, 8, 8), context=context) == ["batch_norm"]
     assert kernels(*batch_norm_backward(8, 16, 8, 8), context=context) == ["batch_norm_backward"]
-    names = ["layer_norm_backward", "reduce_sum", "reduce_sum"]
+    names = ["layer_norm_backward", "reduce_sum", "totals"]
     assert kernels(*layer_norm(64, 96), context=context) == names
+    names = ["reduce_sum", "reduce_sum", "_native_batch_norm_legit_functional", "totals"]
+    assert kernels(*batch_norm(64, 96), context=context) == names
 
 
 @slow

@@ -55,3 +55,21 @@ fn {{ name }}(x: {{ V }}, last: {{ V }}) -> {{ V }} {
     return select(clamp(x, {{ V }}(), last), {{ V }}(), {{ fn.basic.is_nan }}(x));
 }
 $$ endblock
+
+$$ block cubic_slope
+fn {{ name }}(distance: {{ V }}, a: {{ T }}) -> {{ V }} {
+    let x = abs(distance);
+    let near = (3.0 * (a + 2.0) * x - 2.0 * (a + 3.0)) * x;
+    let far = (x - 2.0) * (3.0 * x - 4.0) * a;
+    return sign(distance) * select(near, far, x > {{ V }}(1.0));
+}
+$$ endblock
+
+{# 1 or -1, as `fold` keeps a direction or reverses it. #}
+$$ block fold_slope
+fn {{ name }}(x: {{ V }}, span: {{ V }}) -> {{ V }} {
+    let flips = floor({{ fn.division.divide }}(abs(x), max(span, {{ V }}(1.0))));
+    let slope = 1.0 - 2.0 * (flips - 2.0 * floor(0.5 * flips));
+    return select(slope, -slope, x < {{ V }}());
+}
+$$ endblock

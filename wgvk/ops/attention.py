@@ -174,7 +174,7 @@ def _attend(call: Attention) -> tuple[Operand, Operand]:
     """The result, and the logsumexp of each query's scores: 0 if it sees no key."""
     *heads, queries, keys = score_sizes(call)
     dtype, depth, width = call.query.dtype, call.query.sizes[-1], call.value.sizes[-1]
-    sizes, last, byproducts = (*heads, queries, width), len(heads) + 1, Byproducts()
+    sizes = (*heads, queries, width)
     if keys == 0:
         return Fill(sizes, dtype, 0), Fill(sizes[:-1], ScalarType.Float, 0)
 
@@ -201,8 +201,8 @@ def _attend(call: Attention) -> tuple[Operand, Operand]:
 
     if not has_fixed_heads(depth, width):
         return with_stored_scores().to(dtype), _logsumexp(stored_scores())
-    logsumexp = byproducts.result(0, KernelResult(sizes[:-1], ScalarType.Float, emit_logsumexp))
-    return KernelResult(sizes, dtype, emit, lanes=last), logsumexp
+    byproducts = Byproducts(KernelResult(sizes[:-1], ScalarType.Float, emit_logsumexp))
+    return KernelResult(sizes, dtype, emit, lanes=len(heads) + 1), byproducts.results[0]
 
 
 def has_fixed_heads(depth: Size, width: Size) -> bool:

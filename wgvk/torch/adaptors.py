@@ -1,4 +1,4 @@
-"""Calls of the registry's operators that spare the results which only a gradient needs."""
+"""Calls of the registry's operators that give just the results which a gradient needs."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -9,6 +9,7 @@ import torch
 from wgvk.codegen.operands import Operand
 from wgvk.errors import UnsupportedError
 from wgvk.layout.symbolic import product
+from wgvk.ops.gradients.embedding import embedding_bag_for_training
 from wgvk.ops.registry import get_operator, list_operators
 
 aten: Any = torch.ops.aten
@@ -54,3 +55,4 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     getattr(aten, function.__name__).default: function
     for function in (batch_norm, layer_norm, group_norm)
 } | {op: partial(_masked, str(op)) for op in _with_output_mask()}
+FUNCTIONS[aten._embedding_bag.default] = embedding_bag_for_training

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from wgvk.codegen.builder import Builder, KernelArgument
 from wgvk.codegen.operands import Fill, KernelResult, Operand, Variable
 from wgvk.layout.dtypes import ScalarType
-from wgvk.layout.symbolic import Expr, product
+from wgvk.layout.symbolic import Expr, Size, product
 from wgvk.ops.attention import (
     aten_call,
     dropout_of,
@@ -23,7 +23,6 @@ from wgvk.ops.attention import (
     score_sizes,
     scores_of,
 )
-from wgvk.ops.gradients.common import sum_to
 from wgvk.ops.images.spatial import as_kernel
 from wgvk.ops.kernels.attention import Attention, choose_schedule, dispatch_blocks, in_slabs
 from wgvk.ops.kernels.attention_tiling import Problem, rank_gradient_schedules
@@ -92,7 +91,7 @@ def attention_with_dropout_backward(
     for_key = mul(_over_sharers(backward.gradient("key"), key), call.scale)
     for_value = _over_sharers(backward.gradient("value"), value)
     for_value = for_value if gain == 1 else mul(for_value, gain)
-    for_query = sum_to(for_query, query.sizes)
+    for_query = _sum_to(for_query, query.sizes)
     return for_query.to(query.dtype), for_key.to(key.dtype), for_value.to(value.dtype)
 
 
@@ -100,7 +99,14 @@ def _over_sharers(gradient: Operand, x: Operand) -> Operand:
     """Adds up what each query head has found for the head of `x` that it uses."""
     *batch, heads, rows, columns = gradient.sizes
     grouped = gradient.reshape(*batch, x.sizes[-3], heads // x.sizes[-3], rows, columns)
-    return sum_to(grouped, x.unsqueeze(x.rank - 2).sizes).reshape(*x.sizes)
+    return _sum_to(grouped, x.unsqueeze(x.rank - 2).sizes).reshape(*x.sizes)
+
+
+def _sum_to(x: Operand, sizes: Sequence[Size]) -> Operand:
+    """The adjoint of broadcasting `sizes` to those of `x`."""
+    own = (*[1] * (x.rank - len(sizes)), *sizes)
+    dims = [dim for dim, size in enumerate(own) if size == 1 and x.sizes[dim] != 1]
+    return reduce(x, dims, "sum").reshape(*sizes)
 
 
 class _Tensors(NamedTuple):

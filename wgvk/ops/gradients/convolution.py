@@ -10,6 +10,7 @@ from wgvk.ops.images.spatial import as_kernel
 from wgvk.ops.images.windows import Window, make_windows, unfold
 from wgvk.ops.kernels.gemm import emit_gemm
 from wgvk.ops.kernels.reduce import reduce
+from wgvk.ops.kernels.winograd import choose_tile_size, winograd_weight_gradient
 from wgvk.ops.pointwise import mul
 from wgvk.ops.promotion import require_floats, require_one_dtype, widened
 from wgvk.ops.reduction import sum_
@@ -67,6 +68,10 @@ def _correlate(
         return total.move(-1, 0).unsqueeze(1).to(weight.dtype)
 
     def by_gemm(builder: Builder) -> Operand:
+        y, pixels = factors.move(1, -1), image.move(1, -1)
+        if groups == 1 and (size := choose_tile_size(builder, y, pixels, weight, windows, True)):
+            y, pixels = builder.stored(y), builder.vectorised(image, 1).move(1, -1)
+            return winograd_weight_gradient(builder, y, pixels, windows, size)
         a = builder.vectorised(factors.move(1, 0).reshape(groups, outputs, depth), 2)
         b = patches(builder).move(-2, 0)
         # Whole vectors of channels, so that no load straddles two taps.

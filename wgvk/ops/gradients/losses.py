@@ -6,7 +6,8 @@ from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_equal
 from wgvk.layout.symbolic import Size
 from wgvk.ops.indexing import along, ramp, range_complaint, take
-from wgvk.ops.kernels.reduce import reduce
+from wgvk.ops.kernels.byproducts import Byproducts
+from wgvk.ops.kernels.reduce import reduce, sum_each
 from wgvk.ops.normalization import wide
 from wgvk.ops.pointwise import eq, mul, ne, neg, sub, true_divide, where
 from wgvk.ops.promotion import as_operand, require_floats, require_one_dtype, result_type, widened
@@ -21,10 +22,6 @@ def _require_known(reduction: int) -> None:
         raise ArgumentError(f"the reduction must be 0 (none), 1 (mean) or 2 (sum), not {reduction}")
 
 
-def _total(x: Operand) -> Operand:
-    return reduce(x, range(x.rank), "sum")
-
-
 def _difference(x: Operand, target: Operand) -> tuple[Operand, ScalarType]:
     dtype = result_type(x, target)
     return sub(wide(x.to(dtype)), wide(target.to(dtype))), dtype
@@ -34,7 +31,7 @@ def _difference(x: Operand, target: Operand) -> tuple[Operand, ScalarType]:
 def mse_loss(x: Operand, target: Operand, reduction: int = _MEAN) -> Operand:
     _require_known(reduction)
     gaps, dtype = _difference(x, target)
-    loss = mul(gaps, gaps) if reduction == _NONE else _total(mul(gaps, gaps))
+    loss = reduce(mul(gaps, gaps), range(0 if reduction == _NONE else gaps.rank), "sum")
     return (true_divide(loss, gaps.numel) if reduction == _MEAN else loss).to(dtype)
 
 
@@ -89,8 +86,11 @@ def nll_loss(
     losses = where(targets.counts, neg(mul(targets.pick(targets.x), targets.weights)), 0)
     if not targets.is_reduced:
         return losses.select(1, 0).to(x.dtype), Fill((), x.dtype, 0)
-    loss, total_weight = _total(losses), _total(targets.weights)
+    loss, total_weight = (
+        y.reshape() for y in sum_each([losses, targets.weights], range(losses.rank))
+    )
     loss = true_divide(loss, total_weight) if reduction == _MEAN else loss
+    loss, total_weight = Byproducts(loss, total_weight).results
     return loss.to(x.dtype), total_weight.to(x.dtype)
 
 

@@ -7,7 +7,8 @@ from wgvk.errors import ArgumentError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_equal
 from wgvk.layout.symbolic import Size, product
-from wgvk.ops.kernels.reduce import reduce
+from wgvk.ops.kernels.byproducts import Byproducts
+from wgvk.ops.kernels.reduce import reduce, sum_each
 from wgvk.ops.kernels.rows import OverRow, rowwise_with_totals
 from wgvk.ops.normalization import (
     batch_dims,
@@ -61,11 +62,10 @@ def layer_norm_backward(
     mean, rstd = (_per_row(s, x, dims) for s in (mean, rstd))
     standard = mul(sub(x, mean), rstd)
     for_x = _before_standardising(_times(grad, weight), standard, dims, "layer_norm_backward")[0]
-    for_weight, for_bias = (
-        reduce(y, range(dims.start), "sum") for y in (mul(grad, standard), grad)
-    )
+    totals = _for_parameters(grad, standard, range(dims.start), output_mask)
     own = next((p.dtype for p in (weight, bias) if p), dtype)
-    return mul(for_x, rstd).to(dtype), for_weight.to(own), for_bias.to(own)
+    for_weight, for_bias = (total.reshape(*normalized_shape).to(own) for total in totals)
+    return mul(for_x, rstd).to(dtype), for_weight, for_bias
 
 
 @operator("aten._fused_rms_norm_backward")
@@ -110,8 +110,8 @@ def group_norm_backward(
     standard = mul(sub(grouped, mean), rstd)
     weighted = in_groups(_times(grad, weight and per_channel(weight, x)), group)
     for_x = _before_standardising(weighted, standard, dims, "group_norm_backward")[0]
-    terms = mul(grad, standard.reshape(*x.sizes)), grad
-    for_weight, for_bias = (reduce(y, batch_dims(x), "sum").to(own) for y in terms)
+    totals = _for_parameters(grad, standard.reshape(*x.sizes), batch_dims(x), output_mask)
+    for_weight, for_bias = (total.reshape(x.sizes[1]).to(own) for total in totals)
     return mul(for_x, rstd).reshape(*x.sizes).to(dtype), for_weight, for_bias
 
 
@@ -138,7 +138,7 @@ def batch_norm_backward(
     if train:
         for_x, *totals = _before_standardising(grad, standard, dims, "batch_norm_backward")
     else:
-        for_x, totals = grad, [reduce(y, dims, "sum") for y in (mul(grad, standard), grad)]
+        for_x, totals = grad, [*_for_parameters(grad, standard, dims, output_mask)]
     for_weight, for_bias = (total.reshape(x.sizes[1]).to(own) for total in totals)
     for_x = mul(for_x, _times(rstd, weight and per_channel(weight, x)))
     return for_x.to(dtype), for_weight, for_bias
@@ -154,7 +154,17 @@ def _before_standardising(
         along, total = over_row(mul(grad, standard), "sum"), over_row(grad, "sum")
         return sub(sub(grad, div(total, count)), mul(standard, div(along, count))), along, total
 
-    return rowwise_with_totals([standard, grad], dims, function, name)
+    return rowwise_with_totals([standard, grad], dims, function, name, sums_at_once=True)
+
+
+def _for_parameters(
+    grad: Operand, standard: Operand, dims: Sequence[int], output_mask: Sequence[bool]
+) -> Sequence[Operand]:
+    """The gradients of the weight and the bias."""
+    terms = mul(grad, standard), grad
+    if all(output_mask[1:]):
+        return Byproducts(*sum_each(terms, dims)).results
+    return [reduce(term, dims, "sum") for term in terms]
 
 
 def _alike(x: Operand, grad: Operand) -> tuple[Operand, Operand]:

@@ -1,16 +1,17 @@
 """The reduction kernel and its schedule."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from wgvk.codegen.builder import Builder, KernelArgument
-from wgvk.codegen.operands import Fill, KernelResult, Number, Operand
+from wgvk.codegen.operands import Fill, IndexValue, KernelResult, Number, Operand
 from wgvk.gpu.adapter import LOOP_BUDGET, Traits
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.symbolic import ceil_div, product, round_up
+from wgvk.ops.pointwise import eq, where
 
 # Beyond this, one invocation is slow and its running sum loses accuracy.
 _MOST_TRIPS = 1024
@@ -77,6 +78,19 @@ def reduce(x: Operand, dims: Collection[int], name: str, keepdim: bool = False) 
     )
 
 
+def sum_each(terms: Sequence[Operand], dims: Collection[int]) -> list[Operand]:
+    """The sums of like operands, with their dims kept, in one pass over what they read.
+
+    Every term is computed for each sum, which is cheaper than another kernel if they are few.
+    """
+    stacked = terms[0].expand(len(terms), *terms[0].sizes)
+    numbers = IndexValue(stacked.sizes, lambda index: index[0])
+    for number, term in enumerate(terms[1:], 1):
+        stacked = where(eq(numbers, number), term, stacked)
+    totals = reduce(stacked, [dim + 1 for dim in dims], "sum", keepdim=True)
+    return [totals.select(0, number) for number in range(len(terms))]
+
+
 def _emit(
     builder: Builder,
     target: Operand,
@@ -103,7 +117,7 @@ def _emit(
         1 << max(min(wanted, most, typical_trips // (4 if by_columns else 1)), 1).bit_length() - 1
     )
 
-    is_idle = items * slices * 4 < traits.busy_invocations
+    is_idle = items * slices * (4 if traits.is_cpu else 1.5) < traits.busy_invocations
     is_long = typical_trips > slices * (128 if is_idle else _MOST_TRIPS)
     if not whole and (is_long or not builder.at_most(trips, slices * LOOP_BUDGET)):
         part = slices * _TRIPS_PER_PART * per_trip

@@ -7,11 +7,12 @@ from wgvk.codegen.operands import KernelResult, Operand, Variable
 from wgvk.gpu.adapter import LOOP_BUDGET
 from wgvk.layout.symbolic import ceil_div, product, round_up
 from wgvk.ops.kernels.byproducts import Byproducts, Wanted
-from wgvk.ops.kernels.reduce import Monoid, monoid, reduce, sums_by_subgroups
+from wgvk.ops.kernels.reduce import Monoid, monoid, reduce, sum_each, sums_by_subgroups
 
 # `over_row(term, "sum")` or `over_row(term, "max")`, which broadcasts against the row.
 type OverRow = Callable[[Operand, str], Operand]
 type RowFunction = Callable[[Operand, OverRow], Operand]
+type _Function = Callable[..., Sequence[Operand]]
 
 _MOST_STAGES = 3
 
@@ -24,19 +25,22 @@ def rowwise(x: Operand, dims: Sequence[int], function: RowFunction, name: str) -
 def rowwise_with_totals(
     tensors: Sequence[Operand],
     dims: Sequence[int],
-    function: Callable[..., Sequence[Operand]],
+    function: _Function,
     name: str,
+    sums_at_once: bool = False,
 ) -> Sequence[Operand]:
     """`function(*tensors, over_row)`, whose later results have a single value for each row.
 
     The tensors broadcast to the first. Those results may depend on them only through `over_row`.
+    `sums_at_once` promises that all reductions are sums, of which none depends on another.
     """
-    x, byproducts = tensors[0], Byproducts()
+    x = tensors[0]
     kept = [dim for dim in range(x.rank) if dim not in dims]
     length, counts = product(x.sizes[dim] for dim in dims), [x.sizes[dim] for dim in kept]
-    apart = function(*tensors, lambda term, kind: reduce(term, dims, kind, keepdim=True))
+    apart = function(*tensors, _in_separate_kernels(tensors, dims, function, sums_at_once))
+    byproducts = Byproducts(*apart[1:])
     if x.lanes not in dims or length == 0:
-        return apart
+        return apart[0], *byproducts.results
 
     def as_rows(operand: Operand) -> Operand:
         return operand.permute(*kept, *sorted(dims, key=lambda d: d == x.lanes)).reshape(
@@ -89,5 +93,19 @@ def rowwise_with_totals(
 
         byproducts.dispatch(builder, name, launch)
 
-    later = (byproducts.result(number, total) for number, total in enumerate(apart[1:]))
-    return KernelResult(x.sizes, x.dtype, emit, x.lanes), *later
+    return KernelResult(x.sizes, x.dtype, emit, x.lanes), *byproducts.results
+
+
+def _in_separate_kernels(
+    tensors: Sequence[Operand], dims: Sequence[int], function: _Function, sums_at_once: bool
+) -> OverRow:
+    def note(term: Operand, _: str) -> Operand:
+        terms.append(term)
+        return term
+
+    if not sums_at_once:
+        return lambda term, name: reduce(term, dims, name, keepdim=True)
+    terms = list[Operand]()
+    function(*tensors, note)
+    totals = iter(sum_each(terms, dims))
+    return lambda *_: next(totals)

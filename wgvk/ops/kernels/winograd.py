@@ -6,7 +6,7 @@ of GEMMs multiplies them, and a last kernel transforms the sums back.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +28,7 @@ from wgvk.ops.images.windows import Window
 from wgvk.ops.kernels.cost import streaming_microseconds
 from wgvk.ops.kernels.gemm import emit_gemm
 from wgvk.ops.kernels.tiling import Problem, timed_tilings
+from wgvk.ops.pointwise import add
 
 # Where the polynomials are evaluated. The usual 1 and 2 give three times the rounding error.
 _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
@@ -35,6 +36,7 @@ _MOST_KEPT_BYTES = 16 << 20  # larger filters are transformed in each run, to sp
 _MOST_SCRATCH_BYTES = 256 << 20  # a larger image goes in several rounds
 _LEAST_GAIN = 0.85  # of the time, to be worth the rounding error
 _WORKGROUP = 128
+_RUN = 8  # floats in a sector of memory
 
 type _Locate = Callable[[int, int], Sequence[Size]]
 
@@ -60,7 +62,7 @@ class _Axis(NamedTuple):
     def phases(self) -> Size:
         return minimum(self.window.dilation, self.length) if self.window.dilation > 1 else 1
 
-    def position(self, block: Size, phase: Size, element: int) -> Size:
+    def position(self, block: Size, phase: Size, element: Size) -> Size:
         return (block * self.size + element) * self.window.dilation + phase
 
     def padded(self, x: Operand, dim: int) -> Operand:
@@ -68,25 +70,37 @@ class _Axis(NamedTuple):
 
 
 def choose_tile_size(
-    builder: Builder, y: Operand, x: Operand, weight: Operand, windows: Sequence[Window]
+    builder: Builder,
+    y: Operand,
+    x: Operand,
+    weight: Operand,
+    windows: Sequence[Window],
+    is_gradient: bool = False,
 ) -> int | None:
-    """The fastest size for a convolution of one group, or None if the plain way is best."""
+    """The fastest size for a convolution of one group, or None if the plain way is best.
+
+    With `is_gradient`, it is for the gradient of the weight, given `y`, that of the result.
+    """
     traits, outputs, inputs = builder.traits, *map(builder.typical, weight.sizes[:2])
     is_3x3 = [(w.size, w.stride) for w in windows] == [(3, 1)] * 2
     pixels = builder.typical(product(y.sizes[:-1]))
     if traits.is_cpu or not is_3x3 or y.dtype.wgsl != "f32" or pixels * inputs * outputs == 0:
         return None
 
+    def gemm_time(batch: int, places: int, depth: int, halves: bool = False) -> float:
+        m, n, k = (outputs, depth, places) if is_gradient else (places, outputs, depth)
+        return timed_tilings(Problem(batch, m, n, k, halves=halves), traits)[0][0]
+
     def time(size: int) -> float:
         tiles, area = builder.typical(product(_tile_counts(y, windows, size))), (size + 2) ** 2
         moved = [(pixels + area * tiles) * channels for channels in (inputs, outputs)]
-        moved += [(9 + area) * inputs * outputs] * (not _is_kept(weight, size))
-        products = timed_tilings(Problem(area, tiles, outputs, inputs), traits)[0][0]
+        moved += [(9 + area) * inputs * outputs] * (is_gradient or not _is_kept(weight, size))
+        products = gemm_time(area, tiles, inputs)
         return products + sum(streaming_microseconds(4.0 * count, traits) for count in moved)
 
-    plain = Problem(1, pixels, outputs, 9 * inputs, halves=builder.multiplies_halves(x))
+    plain = gemm_time(1, pixels, 9 * inputs, builder.multiplies_halves(x))
     best = min(_POINTS, key=time)
-    return best if time(best) < _LEAST_GAIN * timed_tilings(plain, traits)[0][0] else None
+    return best if time(best) < _LEAST_GAIN * plain else None
 
 
 def emit_winograd(
@@ -98,9 +112,7 @@ def emit_winograd(
     x, counts = columns.padded(rows.padded(x, 1), 2), _tile_counts(y, windows, size)
     filters = _transformed_filters(builder, weight, size)
 
-    nbytes = 4 * span**2 * product(counts) * builder.typical(inputs + outputs)
-    rounds = ceil_div(builder.typical(nbytes), _MOST_SCRATCH_BYTES)
-    builder.at_most(nbytes, 2 * rounds * _MOST_SCRATCH_BYTES)
+    rounds = _count_rounds(builder, span**2 * product(counts), inputs + outputs)
     tiles = ceil_div(product(counts), rounds)
     tile, channel = _item(tiles, inputs)
     vector = _item(tiles, ceil_div(outputs, 4))[1]
@@ -134,6 +146,68 @@ def emit_winograd(
 
     for number in range(rounds):
         emit_round(number * tiles)
+
+
+def winograd_weight_gradient(
+    builder: Builder, grad: Operand, x: Operand, windows: Sequence[Window], size: int
+) -> Operand:
+    """The adjoint of `emit_winograd` in its weight, whose GEMMs sum over the tiles."""
+    matrices, span, inputs, outputs = _matrices(size), size + 2, x.sizes[3], grad.sizes[3]
+    rows, columns = (_Axis(*pair, size) for pair in zip(windows, grad.sizes[1:3], strict=True))
+    x, counts = columns.padded(rows.padded(x, 1), 2), _tile_counts(grad, windows, size)
+    for dim, axis in enumerate((rows, columns), 1):
+        grad = grad.pad(dim, 0, axis.blocks * size * axis.window.dilation - axis.length)
+    rounds = _count_rounds(builder, span**2 * product(counts), inputs + outputs)
+    runs = ceil_div(product(counts), rounds * _RUN)
+
+    def transformed(name: str, image: Operand, matrix: Array, number: int, lanes: int) -> Operand:
+        """A round's tiles, as [span ** 2, tiles, channels]. Zeros fill up the last round."""
+        side, channels, tiles = matrix.shape[1], image.sizes[3], runs * _RUN
+
+        def locate(index: Sizes) -> Sizes:
+            batch, row, row_phase, column, column_phase = unflatten(index[0], counts)
+            at = rows.position(row, row_phase, index[1])
+            return batch, at, columns.position(column, column_phase, index[2]), index[3]
+
+        patches = image.view((product(counts), side, side, channels), locate)
+        patches = patches.pad(0, 0, rounds * tiles - product(counts))
+        # Neighbouring invocations store side by side, and load from nearby too.
+        items = (runs, channels, _RUN) if lanes == 1 else (tiles, channels, 1)
+        run, channel, within = _item(*items)
+        tile = run * items[2] + within
+
+        def emit(builder: Builder, target: Operand) -> None:
+            source = _Side(patches, lambda i, j: (number * tiles + tile, i, j, channel))
+            dest = _Side(target, lambda a, b: (a * span + b, tile, channel))
+            _transform(builder, name, dest, matrix, source, items)
+
+        return KernelResult((span**2, tiles, channels), ScalarType.Float, emit, lanes)
+
+    def multiply(number: int, builder: Builder, target: Operand) -> None:
+        a = transformed("winograd_gradient", grad, matrices.output.T, number, 1).move(1, 2)
+        b = transformed("winograd_input", x, matrices.input, number, 2)
+        emit_gemm(builder, target, a, b, "winograd_product")
+
+    def emit(builder: Builder, target: Operand) -> None:
+        sums: Operand | None = None
+        for number in range(rounds):
+            sizes = (span**2, outputs, inputs)
+            part = KernelResult(sizes, ScalarType.Float, partial(multiply, number), 2)
+            sums = builder.stored(add(sums, part) if sums else part)
+        assert sums
+        channels = _item(outputs, inputs)
+        source = _Side(sums, lambda i, j: (i * span + j, *channels))
+        dest = _Side(target, lambda a, b: (*channels, a, b))
+        _transform(builder, "winograd_filter", dest, matrices.filter.T, source, (outputs, inputs))
+
+    return KernelResult((outputs, inputs, 3, 3), ScalarType.Float, emit)
+
+
+def _count_rounds(builder: Builder, places: Size, channels: Size) -> int:
+    nbytes = 4 * places * builder.typical(channels)
+    rounds = int(ceil_div(builder.typical(nbytes), _MOST_SCRATCH_BYTES))
+    builder.at_most(nbytes, 2 * rounds * _MOST_SCRATCH_BYTES)
+    return rounds
 
 
 def _transformed_filters(builder: Builder, weight: Operand, size: int) -> Operand:
