@@ -200,3 +200,47 @@ def test_two_processes_train_as_one_does_on_both_batches(tmp_path):
     code = "import subprocess, sys; sys.exit(subprocess.call([sys.executable, *sys.argv[1:]]))"
     done = python(code, script, tmp_path, GLOO_SOCKET_IFNAME="lo")
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.slow
+@both_ways
+@pytest.mark.parametrize("p", [0.0, 0.25])
+def test_attention_keeps_no_scores(p, compiles):
+    def attend(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, dropout_p=p, is_causal=True, enable_gqa=True)
+
+    torch.compiler.reset()
+    given = [
+        randn(1, heads, 301, 8, seed=at).requires_grad_() for at, heads in enumerate((4, 2, 2))
+    ]
+    q, k, v = moved = [x.detach().to("wgvk").requires_grad_() for x in given]
+    before = torch.wgvk.memory_allocated()
+    y = (torch.compile(attend, backend="wgvk") if compiles else attend)(q, k, v)
+    assert torch.wgvk.memory_allocated() - before < 301 * 301
+    y.square().sum().backward()
+    if p:  # the result is linear in v, whichever weights were dropped
+        assert_matches((v.grad * v).sum().cpu(), 2 * y.square().sum().cpu())
+        assert (
+            0.1
+            < relative_error(
+                y.cpu(), F.scaled_dot_product_attention(*given, is_causal=True, enable_gqa=True)
+            )
+            < 1
+        )
+    else:
+        attend(*given).square().sum().backward()
+        assert_matches([x.grad.cpu() for x in moved], [x.grad for x in given])
+
+
+@pytest.mark.slow
+def test_attention_has_a_second_derivative():
+    def penalty(x):
+        y = F.scaled_dot_product_attention(x, x, x)
+        return torch.autograd.grad(
+            torch.autograd.grad(y.sum(), x, create_graph=True)[0].square().sum(), x
+        )[0]
+
+    x = randn(1, 2, 5, 4).requires_grad_()
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        want = penalty(x)
+    assert_matches(penalty(x.detach().to("wgvk").requires_grad_()).cpu(), want)

@@ -7,6 +7,7 @@ with relying_on_torch("the wgvk device"):
     from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
     from wgvk.torch import (
+        attention,
         autocast,
         backend,
         dispatch,
@@ -23,7 +24,16 @@ with relying_on_torch("the wgvk device"):
 
     _setup_privateuseone_for_python_backend(NAME, backend, device_guard=patches.Guard())
     _aten, _others = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
-    for _module in (primitives, dispatch, foreach, optimizers, recurrent, autocast, patches):
+    for _module in (
+        primitives,
+        dispatch,
+        foreach,
+        optimizers,
+        recurrent,
+        attention,
+        autocast,
+        patches,
+    ):
         _module.register(_aten)
     _others.fallback(dispatch.fall_back, "PrivateUse1")
     _others.fallback(torch.library.fallthrough_kernel, autocast.KEY)

@@ -8,7 +8,7 @@ import torch
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.gpu.context import Context
 from wgvk.layout import dtypes
-from wgvk.layout.meta import MAX_BUFFER_RANK, TensorMeta
+from wgvk.layout.meta import MAX_BUFFER_RANK, TensorMeta, cached_meta
 from wgvk.runtime.allocation import Allocation
 from wgvk.tensor.torch_device import is_on_device
 from wgvk.tensor.vtensor import require_vtensor, vTensor
@@ -92,9 +92,12 @@ def view_as_vtensor(tensor: torch.Tensor) -> vTensor | None:
     """A vTensor in a tensor's memory, if one can be that view."""
     memory, dtype = memory_of(tensor), dtypes.convert_dtype(tensor.dtype)
     meta, start = memory.layout.meta, int(tensor.storage_offset())
+    if meta.dtype is dtype and tensor.is_contiguous():
+        if meta.sizes == (sizes := tensor.shape):
+            return memory.as_vtensor()
+        if meta.is_contiguous and meta.numel == sizes.numel() and len(sizes) <= MAX_BUFFER_RANK:
+            return vTensor.over(memory.allocation, cached_meta(tuple(sizes), dtype))
     order = memory_order(tensor.shape, tensor.stride())
-    if (meta.sizes, meta.dtype) == (tensor.shape, dtype) and tensor.is_contiguous():
-        return memory.as_vtensor()
     is_linear = replace(meta, offset=None).is_contiguous and (
         meta.dtype is dtype or not meta.offset
     )
@@ -114,8 +117,9 @@ class DeviceTensors:
 
     def read(self, tensor: torch.Tensor) -> vTensor:
         queue = memory_of(tensor).allocation.context.queue
-        with queue.lock:
-            queue.release_held()
+        if queue.held_back:
+            with queue.lock:
+                queue.release_held()
         found = view_as_vtensor(tensor)
         return found or self.read(tensor.new_empty(tensor.shape).copy_(tensor.detach()))
 

@@ -40,8 +40,8 @@ def register(library: torch.library.Library) -> None:
     """Gives the device the registry's operators and their twins that work in place."""
     for op in dict.fromkeys([*_registered(), *adaptors.FUNCTIONS]):
         kernel = _kernel_for(op)
-        if _is_composite(op):
-            library.impl(op, partial(_run_unless_recorded, kernel), "AutogradPrivateUse1")
+        if _is_composite(op) and op is not aten.scaled_dot_product_attention.default:
+            library.impl(op, partial(run_unless_recorded, op), "AutogradPrivateUse1")
         library.impl(op, partial(_run, kernel), "PrivateUse1")
         for twin in overloads(_base_name(op).removesuffix("_functional") + "_"):
             is_own = not _is_composite(twin) and twin is not aten.copy_.default
@@ -88,18 +88,23 @@ def _run(kernel: Kernel, /, *args: Any, **kwargs: Any) -> Any:
     return run_on_cpu(kernel.op, args, kwargs, reason)
 
 
-def _run_unless_recorded(kernel: Kernel, /, *args: Any, **kwargs: Any) -> Any:
+def run_unless_recorded(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     """For a composite operator, whose parts autograd and tracers must see."""
     wants_gradient = torch.is_grad_enabled()
-    is_recorded = forward_ad._current_level >= 0 or torch._C._len_torch_dispatch_stack()
+    is_recorded = is_transformed() or torch._C._len_torch_dispatch_stack()
     if wants_gradient or not _USUAL.issuperset(map(type, args)):
         is_recorded = is_recorded or any(
             type(x) not in _PLAIN or (wants_gradient and x.requires_grad)
             for x in leaves(args, torch.Tensor)
         )
-    if is_recorded or torch._C._are_functorch_transforms_active():
-        return kernel.op._op_dk(_COMPOSITE, *args, **kwargs)
-    return _run(kernel, *args, **kwargs)
+    if is_recorded:
+        return op._op_dk(_COMPOSITE, *args, **kwargs)
+    return _run(_kernel_for(op), *args, **kwargs)
+
+
+def is_transformed() -> bool:
+    """Whether forward-mode autograd or one of torch.func's transforms is at work."""
+    return forward_ad._current_level >= 0 or bool(torch._C._are_functorch_transforms_active())
 
 
 def _uploaded(kernel: Kernel, args: Any, kwargs: Any) -> Any:

@@ -18,15 +18,17 @@ CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 _C: Any = torch._C
 _set = torch.ops.aten.set_.source_Storage_storage_offset._handle.redispatch_boxed
 _device = _C._acc.create_empty_tensor((), torch.uint8).device
-_next_address = 1 << 56  # PyTorch tells storages apart by address; nothing can be read at these
+_TORCH_DTYPES: dict[ScalarType, torch.dtype] = {x: getattr(torch, str(x)) for x in ScalarType}
+# PyTorch tells storages apart by address. Nothing can be read at these, even on AArch64, which
+# ignores the top byte.
+_next_address = 1 << 54
 
 
 def torch_dtype(dtype: object) -> torch.dtype:
     """The torch dtype for a ScalarType."""
     if not isinstance(dtype, ScalarType):
         raise ArgumentTypeError(f"Not a supported c10::ScalarType! Got {dtype!r}")
-    found: torch.dtype = getattr(torch, str(dtype))
-    return found
+    return _TORCH_DTYPES[dtype]
 
 
 def new_tensor(
