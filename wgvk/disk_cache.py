@@ -18,8 +18,14 @@ from wgvk.files import cache_folder, replacing
 _KEPT_FILES = 256  # of each kind
 
 
-def recall[T](kind: str, key: str, make: Callable[[], T], is_data: Callable[[type], bool]) -> T:
-    """What `make` has given for this key before, or else gives now.
+def recall[T](
+    kind: str,
+    key: str,
+    make: Callable[[], T],
+    is_data: Callable[[type], bool],
+    renews: bool = False,
+) -> T:
+    """What `make` has given for this key before, or gives now if it has not, or if this `renews`.
 
     Reading it builds objects only of imported classes that `is_data`, and calls nothing else.
     """
@@ -33,8 +39,9 @@ def recall[T](kind: str, key: str, make: Callable[[], T], is_data: Callable[[typ
 
     path = cache_folder() / kind / xxh3_128_hexdigest(key.encode())
     try:
-        known: T = Unpickler(io.BytesIO(zlib.decompress(path.read_bytes()))).load()
-        return known
+        if not renews:
+            known: T = Unpickler(io.BytesIO(zlib.decompress(path.read_bytes()))).load()
+            return known
     except (OSError, zlib.error, pickle.UnpicklingError) as error:
         logging.getLogger("wgvk").debug("none of the cached %s: %r", kind, error)
     made = make()

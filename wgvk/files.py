@@ -4,6 +4,7 @@ import mmap
 import os
 import secrets
 import stat
+import sys
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,9 @@ from wgvk.errors import AccessError, ArgumentTypeError, Error, FileError, Missin
 from wgvk.layout.dtypes import Array
 
 type FilePath = str | os.PathLike[str]
+
+_PACKAGE = Path(__file__).parent
+WGSL_FOLDERS = (_PACKAGE / "wgsl", _PACKAGE.parent / "wgsl")  # in a wheel, and in a checkout
 
 
 class _Mapping(mmap.mmap):
@@ -93,6 +97,12 @@ def map_file(path: FilePath) -> Array:
     if mapping[:32].startswith(b"version https://git-lfs"):
         raise FileError(f"{name!r} is a Git LFS pointer; fetch the model with `git lfs pull`")
     return np.frombuffer(mapping, np.uint8)
+
+
+def open_model_file(path: FilePath) -> Array:
+    """`map_file` for one that people export again and again. Windows could not replace it then."""
+    mapped = map_file(path)
+    return np.frombuffer(mapped.tobytes(), np.uint8) if sys.platform == "win32" else mapped
 
 
 def require_unchanged(array: Array) -> None:

@@ -10,7 +10,7 @@ from wgvk.compiler.passes.dead_code import remove_dead_code
 from wgvk.compiler.program import Program
 from wgvk.compiler.weights_and_state import WeightsAndState
 from wgvk.errors import ArgumentError, FileError
-from wgvk.files import FilePath, blaming, map_file, name_of
+from wgvk.files import FilePath, blaming, name_of, open_model_file
 from wgvk.gpu.context import Context, context_or_default
 from wgvk.gpu.workers import workers
 from wgvk.model import archive
@@ -75,7 +75,7 @@ class ModelFile:
         paths = (
             [] if data is None else [data] if isinstance(data, str | os.PathLike) else list(data)
         )
-        raw = map_file(path)
+        raw = open_model_file(path)
         with self.blame():
             if is_pte(raw):
                 self.container = container = Container(raw, paths)

@@ -13,6 +13,7 @@ import torch
 import wgvk
 from tests.support import Function, randn
 from wgvk.cli.main import main
+from wgvk.self_test.cases import Case
 
 X, IDS, WEIGHT = randn(3, 5).numpy(), np.int64([2, 0]), randn(4, 5).numpy()
 Y = X @ WEIGHT.T
@@ -201,3 +202,20 @@ def test_objects_beside_the_inputs_are_ignored_and_a_loop_of_links_is_named(wgvk
     ):
         status, printed = wgvk_command(command)
         assert status == 1 and "symbolic links" in printed, command
+
+
+@pytest.mark.slow
+def test_check_passes_and_measures(capsys):
+    assert main(["check", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert report["passed"] and len(report["cases"]) > 40
+    assert min(report[x] for x in ("peak_gflops", "gemm_gflops", "bandwidth_gb_per_s")) > 0
+
+
+def test_check_names_a_wrong_result(capsys, monkeypatch):
+    wrong = Case("negation", [X], lambda call, x: call("aten.neg", x), np.abs)
+    monkeypatch.setattr("wgvk.cli.check.cases", lambda: [wrong])
+    for name in ("gigaflops", "gigabytes_per_second"):
+        monkeypatch.setattr(f"wgvk.cli.check.{name}", lambda _: 1)
+    assert main(["check"]) == 1
+    assert "negation: relative error" in capsys.readouterr().out

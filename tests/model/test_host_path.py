@@ -11,9 +11,10 @@ import torch
 import wgpu
 
 import wgvk
-from tests.support import Function, assert_matches, get_test_context, launches, randn
+from tests.support import Function, assert_matches, check_op, get_test_context, launches, randn
 from wgvk import progress
-from wgvk.gpu.adapter import Traits
+from wgvk.gpu import probe
+from wgvk.gpu.adapter import AdapterClass, Traits
 from wgvk.gpu.tunings import tunings_path
 
 TABLE = randn(9, 5).numpy()
@@ -189,12 +190,31 @@ def test_a_profile_counts_work_and_keeps_state(context):
 
 
 def test_long_work_is_cut_into_submits(monkeypatch):
-    monkeypatch.setattr(Traits, "work_per_submit", 400_000)
+    monkeypatch.setattr("wgvk.gpu.adapter._SECONDS_AT_THE_PEAK", 1e-7)
+    monkeypatch.setattr("wgvk.gpu.context.recall_flops", lambda _: 6e12)
     context = wgvk.Context(adapter_class="integrated", check_bounds=True)
     model, x = product(context, 301), randn(301, 90)
     before = context.queue.submits
     assert_matches(model(x), (x @ randn(150, 90).T).relu())
     assert context.queue.submits - before >= launches(model).count("matmul") >= 10
+
+
+@pytest.mark.parametrize("op", ["aten.amax", "aten.cumsum", "aten._softmax", "aten.sort"])
+def test_any_long_kernel_is_cut(op, monkeypatch):
+    monkeypatch.setattr("wgvk.gpu.adapter._SECONDS_AT_THE_PEAK", 1e-7)
+    monkeypatch.setattr("wgvk.gpu.context.recall_flops", lambda _: 6e12)
+    context = wgvk.Context(adapter_class="integrated", check_bounds=True)
+    more = {"aten.amax": [[1]], "aten._softmax": [1, False]}.get(op, [1])
+    check_op(op, randn(301, 331), *more, context=context)
+    assert context.queue.submits >= 8
+
+
+def test_the_size_of_a_gpu_is_measured_once(context, monkeypatch):
+    flops = probe.recall_flops(context.device)
+    monkeypatch.delattr(probe, "measure_flops")
+    assert probe.recall_flops(context.device) == flops > 0
+    sizes = [Traits.of(context.device, AdapterClass.DISCRETE, False, {}, x) for x in (5e10, 6e13)]
+    assert [(x.cores, x.work_per_submit) for x in sizes] == [(2, 1 << 31), (128, 1 << 39)]
 
 
 @pytest.mark.parametrize("adapter_class", ["cpu", "discrete"])

@@ -108,7 +108,7 @@ def test_views_follow_a_storage_that_grows():
 def test_factories_items_and_out():
     def function(x):
         at, out = {"device": x.device}, x.new_empty(0)
-        torch.manual_seed(3)
+        seeded = at | {"generator": torch.Generator().manual_seed(3)}
         filled = (
             torch.zeros(2, 3, **at),
             torch.full((2,), 2**40, **at),
@@ -121,10 +121,10 @@ def test_factories_items_and_out():
             torch.tensor([[1.5]], **at),
         )
         drawn = (
-            torch.randn(20, **at),
-            torch.rand(3, **at),
-            torch.randint(9, (4,), **at),
-            torch.randperm(5, **at),
+            torch.randn(20, **seeded),
+            torch.rand(3, **seeded),
+            torch.randint(9, (4,), **seeded),
+            torch.randperm(5, **seeded),
         )
         scalars = x * torch.tensor(2.5), x + x.sum().item(), x[torch.tensor([1, 0])], x * -0.0
         return (

@@ -6,7 +6,7 @@ import json
 from rich.console import Console
 from rich.table import Table
 
-from wgvk.gpu.adapter import class_of, find_adapter, list_adapters
+from wgvk.gpu.adapter import HIDDEN_DRIVERS, class_of, find_adapter, list_adapters
 
 # The others concern drawing; --json has them all.
 _FEATURE_WORDS = ("shader-f", "shader-i", "subgroup", "timestamp", "immediates", "mappable")
@@ -48,3 +48,5 @@ def run(arguments: argparse.Namespace) -> None:
             if any(word in name for word in _LIMIT_WORDS):
                 table.add_row(name, f"{value:,}")
         console.print(table)
+    if all(row["class"] == "cpu" for row in rows):
+        console.print(f"\nThere is no GPU here. {HIDDEN_DRIVERS}")

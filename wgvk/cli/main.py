@@ -8,13 +8,13 @@ import warnings
 from collections.abc import Sequence
 
 import wgvk
-from wgvk.cli import chat, generate, info, inspect, profile, run, translate, tune
+from wgvk.cli import chat, check, generate, info, inspect, profile, run, translate, tune
 from wgvk.errors import Error
 from wgvk.terminal import printable
 
 _COMMANDS = {
     x.__name__.rpartition(".")[2]: x
-    for x in (info, chat, generate, run, inspect, profile, tune, translate)
+    for x in (info, check, chat, generate, run, inspect, profile, tune, translate)
 }
 
 

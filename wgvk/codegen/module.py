@@ -32,6 +32,7 @@ from wgvk.layout.symbolic import (
 )
 
 _TRANSCENDENTAL = re.compile(r"(?<![\w.])(exp2?|log2?|pow|a?(sin|cos|tan)h?|atan2)\(")
+_WORK_PER_ELEMENT = 64  # that is loaded or stored
 _LITERALS_IN_GENERIC_CODE = range(5)  # the arithmetic of lanes, which is the same for all shapes
 
 
@@ -49,6 +50,11 @@ class Cost(NamedTuple):
     flops: Size
     reach: tuple[tuple[Size, TensorMeta], ...]
     is_upper_bound: bool = False  # the data decides how much of it is done
+
+    @property
+    def work(self) -> Size:
+        """Its duration, in the operations that the adapter could do in that time."""
+        return self.flops + _WORK_PER_ELEMENT * sum(count for count, _ in self.reach)
 
     def bytes_moved(self, symbols: Symbols) -> int:
         """Counting each element once at most, as if caches were perfect."""
@@ -241,8 +247,8 @@ class Module:
         """Wraps `body`, which defines `run(group, local)`, into a whole kernel."""
         folds = self._generic or bounds(groups)[1] > self.traits.workgroups_per_axis
         group_count = self.u32(groups) if folds else None
-        is_long = bounds(cost.flops)[1] > self.traits.work_per_submit
-        is_divisible = turns == 1 and (is_long or (self._generic and cost.flops != 0))
+        is_long = self._generic or bounds(cost.work)[1] > self.traits.work_per_submit
+        is_divisible = turns == 1 and is_long and not self.traits.is_cpu
         first_group = self._uniform(0, always=True) if is_divisible else None
         turn = self._uniform(0, always=True) if turns != 1 else None
         bindings, windows, declarations = list[BindingType](), list[Window](), list[str]()

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from wgvk import errors
+from wgvk.files import WGSL_FOLDERS
 from wgvk.layout.symbolic import product
 
 if TYPE_CHECKING:
     import jinja2
-
-_PACKAGE = Path(__file__).parent.parent
-FOLDERS = (_PACKAGE / "wgsl", _PACKAGE.parent / "wgsl")  # in a wheel, and in a checkout
 
 
 @cache
@@ -22,7 +19,7 @@ def _environment() -> jinja2.Environment:
     import jinja2  # which a start from cached schedules never needs
 
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(FOLDERS),
+        loader=jinja2.FileSystemLoader(WGSL_FOLDERS),
         block_start_string="{$",
         block_end_string="$}",
         line_statement_prefix="$$",

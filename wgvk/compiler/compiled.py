@@ -84,7 +84,7 @@ class CompiledProgram:
         lowered = self._add_variant(
             lowering(program, self._tracer, self.examples), self.examples
         ).lowered
-        self._metas = [lowered.tensors[slot] for slot in (*lowered.inputs, *lowered.outputs)]
+        self._metas = [_as_it_lies(lowered.tensors[x]) for x in (*lowered.inputs, *lowered.outputs)]
         self.staged = self._new_staged()
         for notice in lowered.notices:
             warnings.warn(notice, stacklevel=2)
@@ -195,6 +195,10 @@ class CompiledProgram:
         self.variants.append(Variant(lowered, executable))
         del self.variants[1 : -_KEPT_VARIANTS + 1]
         return self.variants[-1]
+
+
+def _as_it_lies(meta: TensorMeta) -> TensorMeta:
+    return TensorMeta(tuple(meta.sizes[dim] for dim in meta.dim_order[: meta.rank]), meta.dtype)
 
 
 def _evaluated(meta: TensorMeta, symbols: Symbols) -> TensorMeta:

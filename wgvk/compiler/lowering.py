@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import NamedTuple
 
 from wgvk.codegen.builder import is_patch_of
@@ -104,7 +105,10 @@ class _Lowering:
         changed = [y for y in program.updates.values() if y not in self._state_of]
         self.lowered = lowered = Lowered()
         lowered.inputs = [self._add(x, x.meta) for x in program.inputs]
-        lowered.outputs = [self._add(y, y.meta) for y in (*program.result, *changed)]
+        lowered.outputs = [
+            self._add(y, y.meta.reconfigured(y.sizes, order) if order else y.meta)
+            for y, order in zip_longest((*program.result, *changed), program.dim_orders)
+        ]
         lowered.states = [self._add(x, state_meta(x, tracer.traits)) for x in program.states]
         lowered.constants = [self._add(x, x.meta) for x in program.constants]
 

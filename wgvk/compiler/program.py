@@ -119,6 +119,9 @@ class Program:
     guards: list[Guard] = field(default_factory=list)
     readings: dict[str, Reading] = field(default_factory=dict)  # for symbols that no size gives
     strides: dict[Value, Sizes] = field(default_factory=dict)  # that the caller's inputs must have
+    # For each tensor in the result, any order other than its own in which its dims are to lie.
+    # The caller gets it permuted to that order.
+    dim_orders: Sequence[Sequence[int] | None] = ()
     precision: str | None = None  # that the passes were run for
     placements: dict[Value, Placement] | None = None  # if given, each node runs as it stands
     _known: set[Value] = field(default_factory=set, repr=False)

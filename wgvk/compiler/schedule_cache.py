@@ -6,12 +6,12 @@ from enum import Enum
 from functools import cache
 from pathlib import Path
 
-from wgvk.codegen.templates import FOLDERS
 from wgvk.compiler.lowering import Lowered, lower
 from wgvk.compiler.program import Program
 from wgvk.compiler.serial import dump_program
 from wgvk.disk_cache import recall
 from wgvk.errors import Error
+from wgvk.files import WGSL_FOLDERS
 from wgvk.layout.symbolic import Expr, Symbols
 from wgvk.ops.registry import get_operator
 from wgvk.ops.tracing import Tracer
@@ -41,7 +41,7 @@ def _key(program: Program, tracer: Tracer, symbols: Symbols) -> str:
 def _source_version() -> list[tuple[str, int, int]]:
     """Changes with any of wgvk's files, in a checkout too."""
     paths = sorted(Path(__file__).parents[1].rglob("*.py"))
-    paths += sorted(path for folder in FOLDERS for path in folder.rglob("*.wgsl"))
+    paths += sorted(path for folder in WGSL_FOLDERS for path in folder.rglob("*.wgsl"))
     return [(str(path), (stat := path.stat()).st_mtime_ns, stat.st_size) for path in paths]
 
 

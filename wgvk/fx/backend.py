@@ -82,6 +82,8 @@ def backend(
 def _partition(joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
     """Saves what is cheapest. PyTorch cannot draw wgvk's random numbers again, so those too."""
     for node in joint.graph.nodes:
+        if node.target is torch.ops.aten.native_batch_norm_backward.default and node.args[7]:
+            node.args = *node.args[:3], None, None, *node.args[5:]  # the unread running statistics
         if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
             for own in (node, *(x for x in node.users if name_of(x) == "getitem")):
                 if "recompute" in own.meta:

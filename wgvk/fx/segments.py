@@ -91,12 +91,11 @@ class Segment:
         }
         lanes = preferred_lanes(calls.program) if free else {}
         results = [
-            self._in_memory_order(
-                calls, calls.argument(x), x.meta.get("val"), lanes if x in free else {}
-            )
+            self._ordered(calls, calls.argument(x), x.meta.get("val"), lanes if x in free else {})
             for x in self._outputs
         ]
         calls.program.output(results)
+        calls.program.dim_orders = self._orders
         program = optimise(calls.program, context, self._precision)
         program.constants = {x: interned(array) for x, array in program.constants.items()}
         self._signature, self._names = Signature(program), list(program.parameters)
@@ -123,13 +122,13 @@ class Segment:
         results = (_filled(x, made, symbols) for x in self._compiled.program.result)
         values.update(zip(self._outputs, results, strict=True))
 
-    def _in_memory_order(
+    def _ordered(
         self, calls: Calls, result: Any, example: Any, lanes: Mapping[Value, int | None]
     ) -> Any:
-        """A result with its dims permuted to end in its `lanes`, or as PyTorch would store them."""
+        """Notes how a result is to lie: with its `lanes` last, or else as PyTorch's would."""
         if isinstance(result, tuple):
             pairs = zip(result, example, strict=True)
-            return tuple(self._in_memory_order(calls, *x, lanes) for x in pairs)
+            return tuple(self._ordered(calls, *x, lanes) for x in pairs)
         if not isinstance(result, Value):
             return result
         order, last, dims = None, lanes.get(result), range(len(result.sizes))
@@ -139,8 +138,8 @@ class Segment:
             order = dim_order(example)
         if last is not None and last != (order or dims)[-1]:
             order = [*(dim for dim in order or dims if dim != last), last]
-        self._orders.append(order and inverse(order))
-        return calls.program.call("aten.permute", result, order) if order else result
+        self._orders.append(order)
+        return result
 
     def _outside(self, node: Node) -> Value:
         example, program = node.meta.get("val"), self._calls.program
@@ -172,7 +171,7 @@ def _filled(result: Any, tensors: Iterator[Any], symbols: Symbols) -> Any:
 def _as_tensor(output: Download | vTensor, order: Order) -> Any:
     tensor = output.as_torch() if isinstance(output, Download) else device_tensors().adopt(output)
     # `detach` keeps autograd from taking it for a view.
-    return tensor.permute(order).detach() if order else tensor
+    return tensor.permute(inverse(order)).detach() if order else tensor
 
 
 def _is_view(node: Node) -> bool:

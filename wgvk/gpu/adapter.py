@@ -1,8 +1,11 @@
 """Finds Vulkan adapters, and says what kernels may rely on."""
 
 import contextlib
+import math
 import os
+import sys
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cache
@@ -16,14 +19,19 @@ from wgvk.gpu.tunings import Tunings
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.meta import StorageType
 
-_NO_DRIVER = """no Vulkan driver was found. Install the one for your GPU:
+HIDDEN_DRIVERS = """If vulkaninfo lists a GPU that wgvk does not, as in WSL2, its driver claims no
+conformance: set WGPU_ALLOW_UNDERLYING_NONCOMPLIANT_ADAPTER=1 to use it."""
+_NO_DRIVER = f"""no Vulkan driver was found. Install the one for your GPU:
   Debian, Ubuntu   sudo apt install libvulkan1 mesa-vulkan-drivers
   Fedora           sudo dnf install vulkan-loader mesa-vulkan-drivers
   NVIDIA, Windows  the vendor's graphics driver includes Vulkan
-Mesa's package covers AMD, Intel and ARM, and has lavapipe, which needs no GPU."""
+Mesa's package covers AMD, Intel and ARM, and has lavapipe, which needs no GPU.
+{HIDDEN_DRIVERS}"""
 
 # lavapipe silently leaves a loop once an invocation has made 65,535 trips in all.
 LOOP_BUDGET = 16384
+_FLOPS_PER_CORE = 2 * 128 * 1.75e9
+_SECONDS_AT_THE_PEAK = 0.05  # a kernel that reaches a tenth of it still ends in time
 
 
 class AdapterClass(StrEnum):
@@ -32,6 +40,11 @@ class AdapterClass(StrEnum):
     DISCRETE = "discrete"
     INTEGRATED = "integrated"
     CPU = "cpu"
+
+    @property
+    def typical_flops(self) -> float:
+        """What a CPU is taken for when it stands in for this class."""
+        return {"discrete": 5e13, "integrated": 6e12, "cpu": 1e11}[self]
 
 
 @dataclass(frozen=True)
@@ -50,6 +63,8 @@ class Traits:
     workgroup_bytes: int
     workgroups_per_axis: int
     check_bounds: bool
+    cores: int  # of 128 lanes, that would do as much arithmetic: a power of two
+    work_per_submit: int  # the operations that are sure to end before a watchdog's half second
     tunings: Tunings = field(compare=False, repr=False)  # the schedule for each timed problem
 
     @classmethod
@@ -59,8 +74,11 @@ class Traits:
         adapter_class: AdapterClass,
         check_bounds: bool,
         tunings: Tunings,
+        flops: float,
     ) -> "Traits":
-        limits = device.limits
+        limits, is_cpu = device.limits, adapter_class is AdapterClass.CPU
+        cores = 2 ** math.ceil(math.log2(0.9 * flops / _FLOPS_PER_CORE))
+        work = min(2 ** int(math.log2(flops * _SECONDS_AT_THE_PEAK)), 1 << 39)
         return cls(
             adapter_class,
             frozenset(device.features),
@@ -77,6 +95,8 @@ class Traits:
             workgroup_bytes=limits["max-compute-workgroup-storage-size"],
             workgroups_per_axis=min(limits["max-compute-workgroups-per-dimension"], 65535),
             check_bounds=check_bounds,
+            cores=min(max(cores, 2), 128),  # the schedules have not been tuned beyond
+            work_per_submit=1 << 62 if is_cpu else work,
             tunings=tunings,
         )
 
@@ -95,19 +115,9 @@ class Traits:
         return self.texture_2d_extent if is_flat else self.texture_3d_extent
 
     @property
-    def work_per_submit(self) -> int:
-        """About a second's operations for the slowest of this class. Watchdogs allow two."""
-        return {"discrete": 1 << 39, "integrated": 1 << 35, "cpu": 1 << 62}[self.adapter_class]
-
-    @property
-    def cores(self) -> int:
-        """Roughly how many cores of 128 lanes a GPU of this class has."""
-        return self.busy_invocations // 512
-
-    @property
     def busy_invocations(self) -> int:
-        """Roughly how many invocations keep an adapter of this class busy."""
-        return {"discrete": 1 << 16, "integrated": 1 << 13, "cpu": 1 << 8}[self.adapter_class]
+        """Roughly how many invocations keep the adapter busy."""
+        return 256 if self.is_cpu else 512 * self.cores
 
 
 def class_of(adapter: wgpu.GPUAdapter) -> AdapterClass:
@@ -118,18 +128,32 @@ def class_of(adapter: wgpu.GPUAdapter) -> AdapterClass:
 
 @cache
 def _start_vulkan() -> None:
+    if sys.platform == "darwin":  # before wgpu's one instance is spoilt for other libraries
+        raise StateError("wgvk does not run on macOS: wgpu has no Vulkan there, even with MoltenVK")
     watch_for_forks()
-    # Mesa complains on stderr when this is unset.
-    os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())
     with contextlib.suppress(RuntimeError):  # the program has used wgpu already
         set_instance_extras(backends=["Vulkan"], flags=["DiscardHalLabels", "WithEnv"])
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Listing adapters makes Mesa complain on stderr if this variable is unset."""
+    is_unset = "XDG_RUNTIME_DIR" not in os.environ
+    os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())
+    try:
+        yield
+    finally:
+        if is_unset:
+            os.environ.pop("XDG_RUNTIME_DIR", None)
 
 
 def list_adapters() -> list[wgpu.GPUAdapter]:
     """The Vulkan adapters, fastest class first."""
     check_process()
-    _start_vulkan()
-    found = [a for a in wgpu.gpu.enumerate_adapters_sync() if a.info["backend_type"] == "Vulkan"]
+    with quietly():
+        _start_vulkan()
+        listed = wgpu.gpu.enumerate_adapters_sync()
+    found = [adapter for adapter in listed if adapter.info["backend_type"] == "Vulkan"]
     if not found:
         raise StateError(_NO_DRIVER)
     return sorted(found, key=lambda adapter: list(AdapterClass).index(class_of(adapter)))

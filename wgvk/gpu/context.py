@@ -12,6 +12,7 @@ from wgvk.gpu.allocator import Allocator
 from wgvk.gpu.forks import check_process, watch_for_forks
 from wgvk.gpu.patches import protect
 from wgvk.gpu.pipelines import Pipeline, Shader
+from wgvk.gpu.probe import recall_flops
 from wgvk.gpu.queue import Queue
 from wgvk.gpu.resources import Device
 from wgvk.gpu.transfer import Transfers
@@ -68,7 +69,9 @@ class Context:
         self._device = device or self._open(features, limits or {})
         protect(self._device)
         isolate_triton()
-        self.traits = Traits.of(self._device, kind, check_bounds, read_tunings(self.adapter))
+        is_gpu = class_of(self.adapter) is not AdapterClass.CPU
+        flops = recall_flops(self._device) if is_gpu else kind.typical_flops
+        self.traits = Traits.of(self._device, kind, check_bounds, read_tunings(self.adapter), flops)
         logging.getLogger("wgvk").info("opened %s, as a %s adapter", self.name, kind)
         self.compiled_shaders = 0
         self.copy_kernels = Cache[Hashable, Any](_KEPT_COPIES)

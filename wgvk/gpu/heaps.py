@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from wgvk.errors import StateError
+from wgvk.gpu.adapter import quietly
 from wgvk.gpu.forks import check_process
 
 _VULKAN_1_1 = 1 << 22 | 1 << 12
@@ -49,7 +50,8 @@ def memory_info(adapter_name: str, reserved: int) -> tuple[int, int]:
     A driver that has no budgets knows only the total; then all but `reserved` counts as free.
     """
     check_process()
-    library, devices = _physical_devices()
+    with quietly():
+        library, devices = _physical_devices()
     if adapter_name not in devices:
         raise StateError(f"Vulkan lists no {adapter_name}")
     budget = _Budget(1000237000)

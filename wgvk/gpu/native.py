@@ -33,6 +33,9 @@ _ON_MAPPED.mode = lib.WGPUCallbackMode_AllowProcessEvents
 _ON_MAPPED.callback = ffi.cast("WGPUBufferMapCallback", lib.wgpuGetVersion)
 
 
+LOST = "the GPU device is lost; open a new wgvk.Context"
+
+
 @contextlib.contextmanager
 def explained(
     kind: type[Error] = ArgumentError, failure: str = "wgpu refused a kernel's resources"
@@ -43,7 +46,7 @@ def explained(
     except wgpu.GPUError as error:
         reason = " ".join(error.message.partition("Caused by:")[2].split()) or error.message
         if "is lost" in reason:
-            raise StateError("the GPU device is lost; open a new wgvk.Context") from None
+            raise StateError(LOST) from None
         raise kind(f"{failure}: {reason}") from None
 
 

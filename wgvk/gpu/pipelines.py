@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import wgpu
 
-from wgvk.errors import ShaderError
+from wgvk.errors import ShaderError, StateError
 from wgvk.gpu import native
 from wgvk.gpu.resources import Device
 
@@ -62,6 +62,8 @@ class Pipeline:
                 compute={"module": module},
             )
         except wgpu.GPUError as error:
+            if "is lost" in error.message:
+                raise StateError(f"{name!r} was not compiled, since {native.LOST}") from None
             # naga's report quotes the offending line; wgpu's preamble adds nothing to it.
             report = re.sub(r"(?s)^.*?(Shader '[^']*'|Caused by:)\s*", "", error.message, count=1)
             raise ShaderError(f"the kernel {name!r} does not compile: {report.strip()}") from None

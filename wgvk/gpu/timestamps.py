@@ -14,6 +14,7 @@ from wgvk.gpu.queue import Recording
 from wgvk.gpu.resources import STORAGE, create_buffer
 
 _PER_SET = 4096  # WebGPU's limit
+_SHORTEST_CYCLE = 1 << 36  # Vulkan lets a clock have so few bits
 
 
 class Timestamps:
@@ -49,5 +50,6 @@ class Timestamps:
         device.queue.submit([encoder.finish()])
         self._context.transfers.download(resolved, ticks)
         period = native.timestamp_period(device)
-        origin = int(ticks[0]) if count else 0
-        return [round((int(tick) - origin) * period) for tick in ticks]
+        steps = np.diff(ticks.view(np.int64), prepend=ticks[:1].view(np.int64))
+        steps[steps < -_SHORTEST_CYCLE // 2] %= _SHORTEST_CYCLE
+        return [round(int(tick) * period) for tick in steps.cumsum()]

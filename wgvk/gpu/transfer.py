@@ -1,9 +1,12 @@
 """Moves arrays of any size between the host and the GPU, through a bounded amount of staging."""
 
 from collections.abc import Collection
+from itertools import product
 
 import numpy as np
 
+from wgvk.errors import OutOfMemoryError
+from wgvk.gpu import native
 from wgvk.gpu.queue import Queue
 from wgvk.gpu.resources import Buffer, Device, Texture
 from wgvk.gpu.staging import Transfer
@@ -50,10 +53,19 @@ class Transfers:
 
     def write_texture(self, texture: Texture, texels: Array) -> None:
         """Fills a texture, from its origin, with an array [z, y, x, 4]."""
-        with self._queue.lock:
+        depth, height = texels.shape[:2]
+        rows = max(_CHUNK_BYTES // texels[0, 0].nbytes, 1)
+        slices = max(rows // height, 1)
+        with self._queue.lock, native.explained(OutOfMemoryError, "a texture could not be filled"):
             self._queue.flush()
-            self._device.queue.write_texture({"texture": texture}, texels, *_region(texels))
-            self._device.queue.submit([])  # or wgpu keeps its copy of the data until the next one
+            # In parts, since wgpu loses the device if it cannot allocate its copy of the data.
+            for z, y in product(range(0, depth, slices), range(0, height, rows)):
+                part, place = texels[z : z + slices, y : y + rows], (0, y, z)
+                where = {"texture": texture, "origin": place}
+                self._device.queue.write_texture(where, part, *_region(part))
+                self._device.queue.submit([])  # or wgpu keeps that copy until the next one
+                if part.size < texels.size:
+                    native.wait(self._device)
 
     def read_texture(self, texture: Texture, texels: Array, tickets: Collection[Ticket]) -> None:
         """Fills an array [z, y, x, 4] from a texture's origin."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wgvk.errors import FileError, MissingWeightsError, UnsupportedError
-from wgvk.files import FilePath, map_file, name_of, require_unchanged
+from wgvk.files import FilePath, name_of, open_model_file, require_unchanged
 from wgvk.layout.dtypes import Array, ScalarType
 from wgvk.layout.meta import MAX_BUFFER_RANK
 from wgvk.pte import schema
@@ -150,7 +150,7 @@ class Container:
         return self._arrays.setdefault(key, array.transpose(np.argsort(order).tolist()))
 
     def _add_data(self, path: FilePath) -> None:
-        raw = map_file(path)
+        raw = open_model_file(path)
         try:
             if not is_ptd(raw):
                 raise FileError("it is no .ptd file")

@@ -23,7 +23,6 @@ from wgvk.layout.symbolic import Symbols, ceil_div
 from wgvk.runtime.allocation import Allocation
 from wgvk.runtime.memory_plan import lifetimes, plan_memory
 
-_WORK_PER_INVOCATION = 512  # the operations that a few loads and a store are worth
 _KEPT_LAUNCHES = 1 << 16  # for earlier sizes and other memory
 _BATCH = 24  # launches per submit: the GPU works on these while the host queues the next
 _NO_SYMBOLS = Symbols()
@@ -177,8 +176,7 @@ class Executable:
         if rows > limit or groups * dispatch.workgroup > 1 << 32:
             raise UnsupportedError(f"the kernel {dispatch.name!r} needs {groups:,} workgroups")
         values = [evaluate(size) & 0xFFFFFFFF for size in dispatch.sizes]
-        work = evaluate(dispatch.cost.flops) // turns
-        work += _WORK_PER_INVOCATION * groups * dispatch.workgroup
+        work = max(evaluate(dispatch.cost.work) // turns, 1)
         group = None if self._is_unbound[at] else self._bind_group(at, {}, self._scratch)
 
         def launch(grid: tuple[int, int, int], work: int, *last: int) -> Launch:

@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 
 from wgvk.errors import ArgumentError, ArgumentTypeError, DeviceError, UnsupportedError
 from wgvk.ops.registry import get_operator, has_operator, list_operators
-from wgvk.tensor.torch_device import is_on_device
+from wgvk.tensor.torch_device import device_tensors, is_on_device
 from wgvk.torch import adaptors
 from wgvk.torch.cpu_fallback import call_on_cpu, run_on_cpu
 from wgvk.torch.plans import Kernel
@@ -42,13 +42,25 @@ def register(library: torch.library.Library) -> None:
         kernel = _kernel_for(op)
         if _is_composite(op) and op is not aten.scaled_dot_product_attention.default:
             library.impl(op, partial(run_unless_recorded, op), "AutogradPrivateUse1")
-        library.impl(op, partial(_run, kernel), "PrivateUse1")
+        learns = op in (aten.native_batch_norm.default, aten._native_batch_norm_legit.default)
+        run = partial(_train_batch_norm, op) if learns else partial(_run, kernel)
+        library.impl(op, run, "PrivateUse1")
         for twin in overloads(_base_name(op).removesuffix("_functional") + "_"):
             is_own = not _is_composite(twin) and twin is not aten.copy_.default
             if is_own and _functional(twin) is op and torch.Tag.inplace_view not in twin.tags:
                 library.impl(
                     twin, partial(_run, kernel._replace(op=twin, in_place=True)), "PrivateUse1"
                 )
+
+
+def _train_batch_norm(op: Any, /, *args: Any) -> Any:
+    """It changes the running statistics, although its schema does not say so."""
+    if not args[5] or args[3] is None or args[4] is None or not args[0].numel():
+        return run_operator(op, *args)
+    *results, mean, variance = run_operator(aten._native_batch_norm_legit_functional.default, *args)
+    for old, new in zip(args[3:5], (mean, variance), strict=True):
+        device_tensors().donate(old, new)
+    return tuple(results)
 
 
 def run_operator(op: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -33,6 +33,7 @@ def fold_constants(program: Program, context: Context, keeps_schedules: bool) ->
         part.parameters, part.result, part.states, part.updates = {}, wanted, {}, {}
         part.guards, part.readings = [], {}
         part.precision, part.placements, part.strides = None, None, {}
+        part.dim_orders = ()
         memory = WeightsAndState(context, keeps_schedules=keeps_schedules)
         ticket, outputs = CompiledProgram(remove_dead_code(part), memory).start([], Symbols())
         ticket.wait()

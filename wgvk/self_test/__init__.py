@@ -1,0 +1,1 @@
+"""Tests an adapter against NumPy, and measures it: what `wgvk check` reports."""
