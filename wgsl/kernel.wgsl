@@ -10,6 +10,12 @@ $$ if size_count
 $$ endif
 $$ if has_status
 @group(0) @binding({{ next_binding + 1 }}) var<storage, read_write> wgvk_status: atomic<u32>;
+var<private> wgvk_fault: u32;
+fn wgvk_report_fault() {
+    if wgvk_fault != 0u {
+        atomicMax(&wgvk_status, wgvk_fault);
+    }
+}
 $$ endif
 var<private> wgvk_zero: u32;
 $$ if turn
@@ -51,5 +57,8 @@ $$ if group_count
     }
 $$ else
     {{ entry }}({{ start }}id.x, local);
+$$ endif
+$$ if has_status
+    wgvk_report_fault();
 $$ endif
 }

@@ -205,7 +205,7 @@ def test_any_long_kernel_is_cut(op, monkeypatch):
     monkeypatch.setattr("wgvk.gpu.context.recall_flops", lambda _: 6e12)
     context = wgvk.Context(adapter_class="integrated", check_bounds=True)
     more = {"aten.amax": [[1]], "aten._softmax": [1, False]}.get(op, [1])
-    check_op(op, randn(301, 331), *more, context=context)
+    check_op(op, randn(301, 331).argsort() / 50, *more, context=context)
     assert context.queue.submits >= 8
 
 

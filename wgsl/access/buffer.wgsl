@@ -31,12 +31,12 @@ $$ endfor
 $$ if emulates_int64
 {# An int64 in 32 bits: see wgvk/codegen/int64_emulation.py. -2147483647 marks one that does not fit. #}
 fn {{ name }}_narrow(v: vec2i) -> i32 {
-    let is_end = (v.y == 2147483647 || v.y == -2147483647 - 1) && v.x == ~(v.y >> 31u);
-    let fits = v.y == v.x >> 31u && v.x > -2147483647 && v.x < 2147483647;
+    let is_end = ((v.y == 2147483647) | (v.y == -2147483647 - 1)) & (v.x == ~(v.y >> 31u));
+    let fits = (v.y == v.x >> 31u) & (v.x > -2147483647) & (v.x < 2147483647);
     return select(select(-2147483647, v.x, fits), v.y, is_end);
 }
 fn {{ name }}_widen(v: i32) -> vec2i {
-    return select(vec2(v, v >> 31u), vec2(~(v >> 31u), v), v == 2147483647 || v < -2147483647);
+    return select(vec2(v, v >> 31u), vec2(~(v >> 31u), v), (v == 2147483647) | (v < -2147483647));
 }
 fn {{ name }}_unpack(v: array<vec2i, 4>) -> vec4i {
     return vec4({{ name }}_narrow(v[0]), {{ name }}_narrow(v[1]), {{ name }}_narrow(v[2]), {{ name }}_narrow(v[3]));

@@ -2,7 +2,7 @@
 
 $$ block sigmoid
 fn {{ name }}(x: vec4f) -> vec4f {
-    return 1.0 / (1.0 + exp(-x));
+    return {{ fn.basic.keeping_nan }}(x, 1.0 / (1.0 + exp(-x)));
 }
 $$ endblock
 

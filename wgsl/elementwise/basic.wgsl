@@ -133,9 +133,8 @@ $$ endblock
 $$ block within_half_range
 fn {{ name }}(x: vec4f) -> vec4f {
     let bits = bitcast<vec4u>(x) & vec4(0x7fffffffu);
-    if any((bits >= vec4(0x477ff000u)) & (bits < vec4(0x7f800000u))) {
-        {{ fail(errors.HalfOverflowError, "a value is beyond 65,504, the largest half; compile without precision='fp16'") }}
-    }
+    let is_beyond = any((bits >= vec4(0x477ff000u)) & (bits < vec4(0x7f800000u)));
+    {{ fail(errors.HalfOverflowError, "a value is beyond 65,504, the largest half; compile without precision='fp16'", "is_beyond") }}
     return x;
 }
 $$ endblock
@@ -143,9 +142,15 @@ $$ endblock
 $$ block within_int32
 fn {{ name }}(x: {{ V }}) -> {{ V }} {
     let high = vec4i(((x >> vec4(31u)) + {{ V }}(1)) >> vec4(1u));
-    if any(high != vec4i()) {
-        {{ fail(errors.OutOfRangeError, "an int64 value does not fit the int32 in which the model computes it") }}
-    }
+    let is_beyond = any(high != vec4i());
+    {{ fail(errors.OutOfRangeError, "an int64 value does not fit the int32 in which the model computes it", "is_beyond") }}
     return x;
+}
+$$ endblock
+
+{# y, or x where that is NaN. SwiftShader's exp makes infinity of a NaN, as Vulkan lets it. #}
+$$ block keeping_nan
+fn {{ name }}(x: {{ V }}, y: {{ V }}) -> {{ V }} {
+    return select(y, x, {{ fn.basic.is_nan }}(x));
 }
 $$ endblock

@@ -19,6 +19,9 @@ $$ if may_repeat
             atomicStore(&is_overwritten, 1u);
         }
     }
+$$   if stops_at_fault
+    wgvk_report_fault();
+$$   endif
     storageBarrier();
     workgroupBarrier();
     if atomicLoad(&is_overwritten) != 0u {

@@ -152,9 +152,9 @@ class _Body:
     def start(self, name: str, operand: Operand, lanes: int | None) -> tuple[Sizes, Sizes, Size]:
         counts, index, last = _signature(operand, lanes)
         if self._module.traits.check_bounds and counts:
-            beyond = " || ".join(f"i{d} >= {self._module.u32(n)}" for d, n in enumerate(counts))
+            beyond = " | ".join(f"(i{d} >= {self._module.u32(n)})" for d, n in enumerate(counts))
             complaint = f"a kernel reached outside its operand {name}, {operand}"
-            self.add(f"if {beyond} {{ {self._module.fail(OutOfRangeError, complaint)} }}")
+            self.add(self._module.fail(OutOfRangeError, complaint, beyond))
         return counts, index, self._named(last, 4)
 
     def define(self, name: str, counts: Sizes, extra: str, returns: str, ending: str) -> None:
@@ -324,11 +324,9 @@ class _Body:
         picked = []
         for value, x, limit in zip(values, operand.indices, operand.limits, strict=True):
             kind, count = x.dtype.wgsl, self._module.u32(limit)
-            valid = self.let(f"{value.text}.x >= {kind}(0) && {value.text}.x < {kind}({count})")
+            valid = self.let(f"({value.text}.x >= {kind}(0)) & ({value.text}.x < {kind}({count}))")
             if operand.complaint:
-                self.add(
-                    f"if !{valid} {{ {self._module.fail(OutOfRangeError, operand.complaint)} }}"
-                )
+                self.add(self._module.fail(OutOfRangeError, operand.complaint, f"!{valid}"))
             picked.append(
                 index_variable(self.let(f"select(0u, u32({value.text}.x), {valid})"), limit)
             )

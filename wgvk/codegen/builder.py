@@ -236,7 +236,7 @@ class Builder:
 
         Each of `reads` gets a load function, each of `writes` a store function, and each of
         `updates`, a view of a scratch buffer, both. The template also has `u(size)`,
-        `literal(number, dtype)`, `apply(code, dtype, *args)`, `fail(error, message)`,
+        `literal(number, dtype)`, `apply(code, dtype, *args)`, `fail(error, message, condition)`,
         `has_failed()` and `subgroups()`.
         A kernel that is not `trusted` has every index checked. One that `skips` does as much of
         its `flops` as its data calls for. One with several `turns` is launched so often, and

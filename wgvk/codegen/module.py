@@ -172,15 +172,20 @@ class Module:
             self.define(name, source)
         return name
 
-    def fail(self, error: type[Error], message: str) -> str:
-        """The statement that makes the run raise `error(message)`."""
+    def fail(self, error: type[Error], message: str, condition: str = "true") -> str:
+        """The statement that makes the run raise `error(message)`, if a condition holds.
+
+        It has no branch: SwiftShader's compile time doubles with each one in a loop.
+        """
         fault = self._faults[message] = Fault.of(error, message)
-        return f"atomicMax(&wgvk_status, {self._uniform(fault.code)});"
+        return (
+            f"wgvk_fault = max(wgvk_fault, select(0u, {self._uniform(fault.code)}, {condition}));"
+        )
 
     def has_failed(self) -> str:
         """The condition that a kernel has already made the run raise an error."""
         self._reads_status = True
-        return "(atomicLoad(&wgvk_status) != 0u)"
+        return "((atomicLoad(&wgvk_status) | wgvk_fault) != 0u)"
 
     def subgroups(self) -> tuple[str, str]:
         """The number of the invocation's subgroup, and how many its workgroup has."""
