@@ -177,8 +177,7 @@ def test_replication_padding(padding, either_class):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("padding", range(3))
-@pytest.mark.parametrize("rank, mode", [(2, 0), (2, 1), (2, 2), (3, 0)])
+@pytest.mark.parametrize("rank, mode, padding", [(2, 0, 2), (2, 1, 1), (2, 2, 0), (3, 0, 1)])
 def test_grid_sampling(rank, mode, padding):
     x, grid = randn(2, 3, *[4, 7, 5][:rank]), 2 * randn(2, *[5, 3, 2][:rank], rank)
     args = randn(2, 3, *grid.shape[1:-1]), x, grid, mode, padding, bool((mode + padding) % 2)

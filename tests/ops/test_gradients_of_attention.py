@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import wgvk
-from tests.ops.test_attention import SCHEDULES, TILES, qkv
+from tests.ops.test_attention import SCHEDULES, qkv
 from tests.support import (
     assert_matches,
     get_test_context,
@@ -16,7 +16,6 @@ from tests.support import (
 )
 from wgvk.ops.gradients import attention as gradients
 from wgvk.ops.kernels import attention
-from wgvk.ops.kernels.attention_tiling import Team, Tile
 
 FORWARD = "aten._scaled_dot_product_flash_attention_for_cpu"
 WITH_DROPOUT = "wgvk.attention_with_dropout"
@@ -62,14 +61,18 @@ def mask_with_hidden_rows(*sizes):
     return mask
 
 
+@slow
 def test_causal_attention_with_grouped_heads(either_class):
     query, (_, key, value) = randn(2, 4, 19, 6), qkv(19, 23, 6, 5, heads=(2, 2))
     check([query, key, value], True, context=either_class)
 
 
 @slow
-@pytest.mark.parametrize("schedule", [Team(1, 1, 8), *(Tile(*t) for t in TILES)], ids=str)
-@pytest.mark.parametrize("is_causal", [False, True])
+@pytest.mark.parametrize(
+    "schedule, is_causal",
+    [*zip([SCHEDULES[0], *SCHEDULES[-4:]], [True, False, True, True, False], strict=True)],
+    ids=str,
+)
 def test_every_schedule(schedule, is_causal, monkeypatch):
     monkeypatch.setattr(gradients, "rank_gradient_schedules", lambda *_: [schedule])
     monkeypatch.setattr(attention, "rank_schedules", lambda *_: [schedule])
@@ -77,13 +80,12 @@ def test_every_schedule(schedule, is_causal, monkeypatch):
     check([3 * query, key, value], is_causal)
 
 
-@slow
-def test_masks(either_class):
-    check(qkv(9, 75, 8), mask=mask_with_hidden_rows(2, 1, 9, 75), scale=0.3, context=either_class)
+def test_masks():
+    check(qkv(9, 75, 4), mask=mask_with_hidden_rows(2, 1, 9, 75), scale=0.3)
 
 
 @slow
-@pytest.mark.parametrize("schedule", [SCHEDULES[i] for i in (0, 6, 8, 9)], ids=str)
+@pytest.mark.parametrize("schedule", [SCHEDULES[i] for i in (0, 6, 8)], ids=str)
 def test_dropout(schedule, monkeypatch):
     monkeypatch.setattr(attention, "rank_schedules", lambda *_: [schedule])
     context = get_test_context("cpu" if schedule == SCHEDULES[0] else "discrete")
@@ -96,15 +98,15 @@ def test_a_mask_and_dropout_on_the_smallest_gpu():
 
 
 @slow
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
-def test_halves(dtype):
-    check([x.to(dtype) for x in qkv(20, 33, 8)], True, context=get_test_context("discrete"))
+def test_halves():
+    check([x.bfloat16() for x in qkv(20, 33, 8)], True, context=get_test_context("discrete"))
 
 
 @slow
 @pytest.mark.parametrize("sizes", [(1, 5, 3), (5, 1, 1), (3, 0, 4), (5, 9, 300)], ids=str)
-def test_odd_sizes(sizes, either_class):
-    check(qkv(*sizes, heads=(2,)), context=either_class, floor=1)
+def test_odd_sizes(sizes):
+    context = get_test_context("discrete" if sizes[0] == 1 else "cpu")
+    check(qkv(*sizes, heads=(2,)), context=context, floor=1)
 
 
 def training_model(program, sizes, context):

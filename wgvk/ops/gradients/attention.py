@@ -72,7 +72,7 @@ def attention_with_dropout_backward(
     scale: float | None = None,
 ) -> _Gradients:
     """The gradients of the query, the key and the value. The mask gets none."""
-    shared = (repeat_heads(x, query) for x in (key, value))
+    shared = repeat_heads(key, query), repeat_heads(value, query)
     call = aten_call(query, *shared, attn_mask, 0.0 if seed else dropout_p, is_causal, scale)
     keep, gain = dropout_of(call, seed, dropout_p) if seed else (None, 1.0)
     *heads, queries, _ = score_sizes(call)
@@ -83,7 +83,8 @@ def attention_with_dropout_backward(
     # The weighted mean of the gradients of a query's weights, which softmax takes off each.
     means = reduce(mul(wide(grad_out), wide(out)), [out.rank - 1], "sum", keepdim=True)
     normalisers = wide(logsumexp).unsqueeze(logsumexp.rank)
-    backward = _Backward(call._replace(keep=keep), gain, key, value, grad_out, normalisers, means)
+    tensors = _Tensors(key, value, call.query, grad_out, normalisers, means)
+    backward = _Backward(call._replace(keep=keep), gain, tensors)
 
     for_query = mul(backward.gradient("query"), call.scale)
     if scale is None and isinstance(depth := query.sizes[-1], Expr):
@@ -123,9 +124,9 @@ class _Tensors(NamedTuple):
 class _Backward:
     """The gradients of one call, for each query head, and without their constant factors."""
 
-    def __init__(self, call: Attention, gain: float, *tensors: Operand) -> None:
+    def __init__(self, call: Attention, gain: float, tensors: _Tensors) -> None:
         self._call, self._gain, self._sizes = call, gain, score_sizes(call)
-        self._tensors = _Tensors(*tensors[:2], call.query, *tensors[2:])
+        self._tensors = tensors
         self._prepared: Callable[[Builder], _Tensors] = cache(self._prepare)
 
     def gradient(self, name: str) -> Operand:

@@ -105,7 +105,7 @@ class _Taps:
 
         if interpolation_mode == _NEAREST:
             places = pointwise("{fn.basic.nearest}({0})", at)
-            self.weights = self.slopes = Fill(at.sizes, at.dtype, 1)
+            self.weights = self.slopes = as_operand(1, at.dtype, at.sizes)
         else:
             kernel = CUBIC if is_cubic else LINEAR
             sizes = replaced(at.sizes, 2 + dim, kernel.taps)
