@@ -147,3 +147,9 @@ def test_repeated_runs_are_the_same_bits():
     model = wgvk.compile(torch.nn.Linear(384, 384), (x,), context=get_test_context("discrete"))
     first = model(x)
     assert all(torch.equal(model(x), first) for _ in range(20))
+
+
+def test_int8_products_are_summed_in_int32(either_class):
+    x, y = randn(19, 1030, dtype=torch.int8), randn(1030, 9, dtype=torch.int8)
+    x[0], y[:, 0] = -128, -127
+    check_op("aten._int_mm", x, y, context=either_class, constants=[1])

@@ -97,3 +97,22 @@ def test_a_few_of_a_long_row_with_ties(dtype, largest, either_class):
     values, places = x.sort(dim=1, descending=largest, stable=True)
     got = run_program("aten.topk", x, 37, 1, largest, context=either_class)
     assert_matches(got, (values[:, :37], places[:, :37]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_searchsorted_in_each_row(side, either_class):
+    rows, x = randn(2, 3, 37).round(), randn(2, 3, 11).round()
+    x[0, 0, :4] = torch.tensor([torch.nan, torch.inf, -torch.inf, -0.0])
+    ordered, sorter = rows.sort()
+    for edges, order in ((ordered, None), (rows, sorter), (ordered[0, 0], None)):
+        arguments = edges, x, False, False, side, order
+        got = run_program("aten.searchsorted.Tensor", *arguments, context=either_class)
+        assert torch.equal(got, torch.searchsorted(edges, x, side=side, sorter=order))
+
+
+def test_searchsorted_checks_its_arguments():
+    with pytest.raises(ValueError, match="agree with right"):
+        run_program("aten.searchsorted.Tensor", randn(3), randn(3), False, True, "left")
+    with pytest.raises(ValueError, match="cannot search the rows"):
+        run_program("aten.searchsorted.Tensor", randn(2, 3), randn(3))

@@ -1,7 +1,7 @@
 """Matrix products."""
 
 from wgvk.codegen.builder import Builder
-from wgvk.codegen.operands import KernelResult, Lookup, Operand
+from wgvk.codegen.operands import KernelResult, Operand
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_equal
@@ -69,6 +69,13 @@ def mm(x: Operand, mat2: Operand) -> Operand:
     return matmul(x, mat2)
 
 
+@operator("aten._int_mm")
+def int_mm(x: Operand, mat2: Operand) -> Operand:
+    if x.dtype not in (ScalarType.Char, ScalarType.Byte) or mat2.dtype is not ScalarType.Char:
+        raise ArgumentTypeError(f"multiplies int8 or uint8 by int8, not {x} by {mat2}")
+    return mm(x.retyped(ScalarType.Int), mat2.retyped(ScalarType.Int))
+
+
 @operator("aten.bmm", factors=(0, 1))
 def bmm(x: Operand, mat2: Operand) -> Operand:
     message = f"needs two equally long batches of matrices, not {x} and {mat2}"
@@ -94,39 +101,6 @@ def linear(x: Operand, weight: Operand, bias: Operand | None = None) -> Operand:
     require_one_dtype(x, weight, bias)
     result = matmul(x, t(weight))
     return result if bias is None else add(result, bias.expand(*result.sizes))
-
-
-@operator("wgvk.expert_linear")
-def expert_linear(x: Operand, weights: Operand, chosen: Operand) -> Operand:
-    """For each index in `chosen`, its vector of `x` times that one of `weights`, [experts, n, k].
-
-    It reads only the weights that are chosen.
-    """
-    require_one_dtype(x, weights)
-    if weights.rank != 3:
-        raise ArgumentError(f"needs a stack of matrices, not {weights}")
-    (experts, n, k), batch = weights.sizes, chosen.sizes
-    a = x.expand(*batch, k).unsqueeze(len(batch))
-
-    def emit(builder: Builder, target: Operand) -> None:
-        b = Lookup(
-            builder.vectorised(weights, 1),
-            [chosen.reshape(*batch, 1, 1).expand(*batch, k, n)],
-            [experts],
-            lambda index, picked: (picked[0], index[-1], index[-2]),
-            f"an expert's number is not below {experts}",
-        )
-        y = target.unsqueeze(len(batch))
-        if not emit_gemv(builder, y, a, b, 1):
-            emit_gemm(
-                builder,
-                y,
-                builder.vectorised(x, x.rank - 1).expand(*batch, k).reshape(*a.sizes),
-                b,
-                "matmul",
-            )
-
-    return KernelResult((*batch, n), x.dtype, emit, lanes=len(batch))
 
 
 @operator("wgvk.normed_linear")

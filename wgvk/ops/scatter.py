@@ -7,7 +7,7 @@ nothing races, the last of several updates wins as on PyTorch's CPU, and sums ha
 from collections.abc import Sequence
 from functools import cached_property
 
-from wgvk.codegen.operands import IndexValue, Lookup, Operand, Overlay, replaced
+from wgvk.codegen.operands import Fill, IndexValue, Lookup, Operand, Overlay, replaced
 from wgvk.errors import ArgumentError, ArgumentTypeError, OutOfRangeError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import wrap_dim
@@ -98,6 +98,11 @@ class _Routes:
         keys = take(self._places, self._dim, order)
         wanted = ramp(replaced(self._sizes, self._dim, self._size + 1), self._dim)
         return order, keys, count_below(keys, self._dim, wanted)
+
+
+def tally(places: Operand, size: Size) -> Operand:
+    """How often an int32 vector holds each number below `size`. It may also hold `size` itself."""
+    return Fill([size], Int, 0) if places.numel == 0 else _Routes(places, 0, size).count()
 
 
 def _places(indices: Sequence[Operand], limits: Sequence[Size], complaint: str) -> Operand:

@@ -13,12 +13,12 @@ from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_at_most, wrap_dim
 from wgvk.layout.meta import TensorMeta
 from wgvk.layout.symbolic import Size, bounds, ceil_div, is_less, minimum, product
-from wgvk.ops.indexing import at_least_1d, ramp, take
+from wgvk.ops.indexing import at_least_1d, ramp, range_complaint, take
 from wgvk.ops.kernels.reduce import monoid, reduce
 from wgvk.ops.pointwise import add, isnan, sub, where
-from wgvk.ops.promotion import OperandLike, as_operand, pointwise, result_type, widened
+from wgvk.ops.promotion import OperandLike, as_operand, pointwise, result_type, rounded, widened
 from wgvk.ops.registry import operator
-from wgvk.ops.views import flip
+from wgvk.ops.views import flip, require_sizes
 
 Int, Long = ScalarType.Int, ScalarType.Long
 
@@ -204,16 +204,38 @@ def bucketize(
 ) -> Operand:
     if boundaries.rank != 1:
         raise ArgumentError(f"the boundaries must be a vector, not {boundaries}")
-    dtype, sizes = result_type(x, boundaries), x.sizes if isinstance(x, Operand) else ()
-    edges, keys = (
-        _keys(as_operand(value, dtype, own).reshape(product(own)).to(widened(dtype)))
-        for value, own in ((boundaries, boundaries.sizes), (x, sizes))
-    )
+    return searchsorted(boundaries, x, out_int32, right)
+
+
+@operator("aten.searchsorted.Tensor", "aten.searchsorted.Scalar")
+def searchsorted(
+    sorted_sequence: Operand,
+    x: OperandLike,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Operand | None = None,
+) -> Operand:
+    if side not in (None, "right", "right" if right else "left"):
+        raise ArgumentError(f"side must be 'left' or 'right', and agree with right; got {side!r}")
+    dtype, sizes = result_type(x, sorted_sequence), x.sizes if isinstance(x, Operand) else ()
+    edges, last = sorted_sequence, sorted_sequence.rank - 1
+    if last < 0 or (last and len(sizes) != edges.rank):
+        raise ArgumentError(f"cannot search the rows of {edges} for {x}")
+    if sorter is not None:
+        require_sizes(sorter, edges.sizes)
+        edges = take(edges, last, sorter, range_complaint(sorter, edges, last))
+    values = as_operand(x, dtype, sizes)
+    if last:
+        require_sizes(values, (*edges.sizes[:-1], sizes[-1]))
+    else:
+        values = values.reshape(values.numel)
+    edges, keys = (_keys(rounded(y.to(dtype)).to(widened(dtype))) for y in (edges, values))
     if edges.numel == 0:
         counts: Operand = Fill(keys.sizes, Int, 0)
-    elif right:  # all but the greater ones, which are the lesser ones in the reverse order
-        edges, keys = (pointwise("~{0}", y) for y in (flip(edges, [0]), keys))
-        counts = sub(edges.numel, count_below(edges, 0, keys))
+    elif right or side == "right":  # all but the greater, which are the lesser in reverse order
+        edges, keys = (pointwise("~{0}", y) for y in (flip(edges, [last]), keys))
+        counts = sub(edges.sizes[last], count_below(edges, last, keys))
     else:
-        counts = count_below(edges, 0, keys)
+        counts = count_below(edges, last, keys)
     return counts.reshape(*sizes).to(Int if out_int32 else Long)
