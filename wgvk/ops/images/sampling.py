@@ -16,7 +16,7 @@ from wgvk.ops.promotion import pointwise, require_floats, require_one_dtype, wid
 from wgvk.ops.registry import operator
 
 _BILINEAR, _NEAREST, _BICUBIC = _INTERPOLATION_MODES = range(3)
-_ZEROS, _BORDER, _REFLECTION = _PADDING_MODES = range(3)
+ZEROS, _BORDER, _REFLECTION = _PADDING_MODES = range(3)
 
 
 def grid_sampler(
@@ -96,7 +96,7 @@ def _confine(padding_mode: int, align_corners: bool, coordinate: Operand, length
     if padding_mode == _REFLECTION:
         code, margin = "{fn.resampling.fold}({0} + {2}, {1}) - {2}", 0.0 if align_corners else 0.5
         coordinate = pointwise(code, coordinate, length - align_corners, margin)
-    return coordinate if padding_mode == _ZEROS else _clip(coordinate, length)
+    return coordinate if padding_mode == ZEROS else _clip(coordinate, length)
 
 
 def _clip(coordinate: Operand, length: Size) -> Operand:
