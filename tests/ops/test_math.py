@@ -56,7 +56,7 @@ def test_accuracy_over_all_floats(name):
     assert_close(run_program(f"aten.{name}", x), want, TOLERANCES[name])
 
 
-@pytest.mark.parametrize("name", [*sorted(TOLERANCES.keys() - {"sqrt", "rsqrt", "reciprocal"})])
+@pytest.mark.parametrize("name", ["erf", "erfc"])
 def test_float64_is_refused(name):
     with pytest.raises(UnsupportedError, match="no float64"):
         run_program(f"aten.{name}", randn(3, dtype=torch.float64))
@@ -113,12 +113,10 @@ def test_integers_have_no_negative_powers():
         run_program("aten.pow.Tensor_Scalar", torch.arange(3), -1)
 
 
-def test_float64_pow_is_exact_or_refused():
+def test_float64_pow_by_a_number():
     x = randn(9, dtype=torch.float64).abs() / 3
-    for exponent in (3, -2, 0.5, -0.5):
+    for exponent in (3, -2, 0.5, -0.5, 0.3):
         assert_matches(run_program("aten.pow.Tensor_Scalar", x, exponent), x**exponent, floor=0)
-    with pytest.raises(UnsupportedError, match="no float64 pow"):
-        run_program("aten.pow.Tensor_Scalar", x, 0.3)
 
 
 @pytest.mark.parametrize("dtype", [torch.bool, torch.int32, torch.float16, torch.bfloat16])

@@ -66,10 +66,14 @@ fn {{ name }}(x: {{ V }}) -> vec4<bool> {
 $$ endblock
 
 $$ block copy_sign
-fn {{ name }}(magnitude: vec4f, sign: vec4f) -> vec4f {
+fn {{ name }}(magnitude: {{ V }}, sign: {{ V }}) -> {{ V }} {
+$$ if T == "f64"
+    return select(magnitude, -magnitude, {{ fn.basic.sign_bit }}(magnitude) != {{ fn.basic.sign_bit }}(sign));
+$$ else
     return bitcast<vec4f>(
         (bitcast<vec4u>(magnitude) & vec4(0x7fffffffu)) | (bitcast<vec4u>(sign) & vec4(0x80000000u))
     );
+$$ endif
 }
 $$ endblock
 

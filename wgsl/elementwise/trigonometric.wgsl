@@ -1,4 +1,4 @@
-{# Circular functions in float32. Vulkan promises only 2^-11 for sin and cos, and that on [-pi, pi]. #}
+{# Circular functions. Vulkan promises only 2^-11 for sin and cos, and that on [-pi, pi]. #}
 
 {# The upper word of m * word, for m below 2^24. #}
 $$ block carry_of_product
@@ -18,7 +18,10 @@ The argument is reduced in integers, because a compiler may regroup the float su
 it. Of the bits of 1 / 2pi, those that give whole turns are skipped, and the next 96 are enough. #}
 $$ block sin_cos
 $$ set bits = [0, 0x28be60db, 0x9391054a, 0x7f09d5f4, 0x7d4d3770, 0x36d8a566, 0x4f10e410, 0x7f9458ea]
-fn {{ name }}(x: vec4f) -> array<vec4f, 2> {
+fn {{ name }}(x: {{ V }}) -> array<{{ V }}, 2> {
+$$ if T == "f64"
+    return {{ fn.float64.circular }}(x);
+$$ else
     let skipped = vec4u(max({{ fn.basic.exponent }}(x) - 118, vec4(0)));
 $$ for k in range(4)
     var word{{ k }} = vec4({{ bits[k] }}u);
@@ -53,28 +56,33 @@ $$ endfor
     let is_finite = {{ fn.basic.is_finite }}(x);
     let nan = {{ fn.basic.nan }}();
     return array(select(nan, bitcast<vec4f>(sine), is_finite), select(nan, bitcast<vec4f>(cosine), is_finite));
+$$ endif
 }
 $$ endblock
 
 $$ block tan
-fn {{ name }}(x: vec4f) -> vec4f {
+fn {{ name }}(x: {{ V }}) -> {{ V }} {
     let both = {{ fn.trigonometric.sin_cos }}(x);
     return both[0] / both[1];
 }
 $$ endblock
 
-{# The polynomial is a minimax fit on [0, 1], to a relative error of 2e-8. #}
+{# The float32 polynomial is a minimax fit on [0, 1], to a relative error of 2e-8. #}
 $$ block atan2
-fn {{ name }}(y: vec4f, x: vec4f) -> vec4f {
+fn {{ name }}(y: {{ V }}, x: {{ V }}) -> {{ V }} {
     let near = min(abs(x), abs(y));
     let far = max(abs(x), abs(y));
-    let scale = select(vec4(1.0), vec4(0.25), far > vec4(1e37)); // GPUs divide by less than 2^126
-    let t = select(select((near * scale) / (far * scale), vec4(1.0), near == far), vec4f(), far == vec4f());
+    let scale = select({{ V }}(1.0), {{ V }}(0.25), far > {{ V }}(1e37)); // GPUs divide by less than 2^126
+    let t = select(select((near * scale) / (far * scale), {{ V }}(1.0), near == far), {{ V }}(), far == {{ V }}());
+$$ if T == "f64"
+    var angle = {{ fn.float64.small_atan }}(t);
+$$ else
     let s = t * t;
     let tail = -0.075521835 + s * (0.0432114605 + s * (-0.0163676597 + s * 0.00292061975));
     var angle = t + t * s * (-0.333331527 + s * (0.199937725 + s * (-0.142110524 + s * (0.106659917 + s * tail))));
-    angle = select(angle, 1.57079632679 - angle, abs(y) > abs(x));
-    angle = select(angle, 3.14159265359 - angle, {{ fn.basic.sign_bit }}(x));
+$$ endif
+    angle = select(angle, 1.5707963267948966 - angle, abs(y) > abs(x));
+    angle = select(angle, 3.141592653589793 - angle, {{ fn.basic.sign_bit }}(x));
     let has_nan = {{ fn.basic.is_nan }}(x) | {{ fn.basic.is_nan }}(y);
     return select({{ fn.basic.copy_sign }}(angle, y), {{ fn.basic.nan }}(), has_nan);
 }
@@ -82,7 +90,7 @@ $$ endblock
 
 {# sqrt(1 - x * x), without its cancellation near 1. #}
 $$ block other_leg
-fn {{ name }}(x: vec4f) -> vec4f {
-    return select({{ fn.basic.nan }}(), sqrt((1.0 - x) * (1.0 + x)), abs(x) <= vec4(1.0));
+fn {{ name }}(x: {{ V }}) -> {{ V }} {
+    return select({{ fn.basic.nan }}(), sqrt((1.0 - x) * (1.0 + x)), abs(x) <= {{ V }}(1.0));
 }
 $$ endblock

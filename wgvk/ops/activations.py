@@ -3,7 +3,14 @@
 from wgvk.codegen.operands import Operand
 from wgvk.errors import ArgumentError
 from wgvk.ops.pointwise import clamp, maximum, mul
-from wgvk.ops.promotion import Scalar, approximation, pointwise, require_floats, stepwise
+from wgvk.ops.promotion import (
+    Scalar,
+    approximation,
+    float_pointwise,
+    pointwise,
+    require_floats,
+    stepwise,
+)
 from wgvk.ops.registry import operator
 
 
@@ -25,12 +32,12 @@ def leaky_relu(x: Operand, negative_slope: Scalar = 0.01) -> Operand:
 
 @operator("aten.sigmoid")
 def sigmoid(x: Operand) -> Operand:
-    return approximation("sigmoid", "{fn.activations.sigmoid}({0})", x)
+    return float_pointwise("{fn.activations.sigmoid}({0})", x)
 
 
 @operator("aten.tanh")
 def tanh(x: Operand) -> Operand:
-    return approximation("tanh", "{fn.exponential.tanh}({0})", x)
+    return float_pointwise("{fn.exponential.tanh}({0})", x)
 
 
 @operator("aten.silu")
@@ -63,20 +70,20 @@ def gelu(x: Operand, approximate: str = "none") -> Operand:
 def elu(x: Operand, alpha: Scalar = 1, scale: Scalar = 1, input_scale: Scalar = 1) -> Operand:
     require_floats(x)
     code = "{2} * select({0}, {1} * {fn.exponential.expm1}({0} * {3}), {V}() > {0})"
-    return approximation("elu", code, x, alpha, scale, input_scale)
+    return float_pointwise(code, x, alpha, scale, input_scale)
 
 
 @operator("aten.softplus")
 def softplus(x: Operand, beta: Scalar = 1, threshold: Scalar = 20) -> Operand:
     require_floats(x)
-    code = "select({fn.exponential.log1p}(exp({0} * {1})) / {1}, {0}, {0} * {1} > {2})"
-    return approximation("softplus", code, x, beta, threshold)
+    smooth = "{fn.exponential.log1p}({fn.exponential.exp}({0} * {1})) / {1}"
+    return float_pointwise("select(" + smooth + ", {0}, {0} * {1} > {2})", x, beta, threshold)
 
 
 @operator("aten.mish")
 def mish(x: Operand) -> Operand:
     require_floats(x)
-    return approximation("mish", "{fn.activations.mish}({0})", x)
+    return float_pointwise("{fn.activations.mish}({0})", x)
 
 
 @operator("aten.hardshrink")

@@ -1,16 +1,23 @@
 """Powers, logarithms, and circular, hyperbolic and error functions."""
 
-from wgvk.codegen.operands import Operand
+from wgvk.codegen.operands import Operand, Pointwise
 from wgvk.errors import ArgumentError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.ops.pointwise import mul, reciprocal, rsqrt, sqrt
-from wgvk.ops.promotion import OperandLike, approximation, as_operand, pointwise, result_type
+from wgvk.ops.promotion import (
+    OperandLike,
+    approximation,
+    as_operand,
+    float_pointwise,
+    pointwise,
+    result_type,
+)
 from wgvk.ops.registry import operator
 
 _LARGEST_POWER_BY_PRODUCTS = 32  # their rounding errors add up
 
 _UNARY = {
-    "exp2": "exp2({0})",
+    "exp2": "{fn.exponential.exp2}({0})",
     "expm1": "{fn.exponential.expm1}({0})",
     "log2": "{fn.exponential.log2}({0})",
     "log10": "{fn.exponential.log10}({0})",
@@ -29,12 +36,17 @@ _UNARY = {
     "erf": "{fn.gaussian.erf}({0})",
     "erfc": "{fn.gaussian.erfc}({0})",
 }
+_ONLY_FLOAT32, _OF_ANGLES = ("erf", "erfc"), ("sin", "cos", "tan")
 
 
 def _register_unary(name: str) -> None:
     @operator(f"aten.{name}")
     def function(x: Operand) -> Operand:
-        return approximation(name, _UNARY[name], x)
+        if name in _ONLY_FLOAT32:
+            return approximation(name, _UNARY[name], x)
+        y = float_pointwise(_UNARY[name], x)
+        may_raise = name in _OF_ANGLES and y.dtype is ScalarType.Double
+        return Pointwise(_UNARY[name], y.inputs, y.dtype, raises=True) if may_raise else y
 
 
 for _name in _UNARY:
@@ -43,7 +55,7 @@ for _name in _UNARY:
 
 @operator("aten.atan2")
 def atan2(y: Operand, x: Operand) -> Operand:
-    return approximation("atan2", "{fn.trigonometric.atan2}({0}, {1})", y, x)
+    return float_pointwise("{fn.trigonometric.atan2}({0}, {1})", y, x)
 
 
 @operator("aten.pow.Tensor_Tensor", "aten.pow.Tensor_Scalar", "aten.pow.Scalar", is_unbounded=True)
@@ -58,7 +70,7 @@ def power(x: OperandLike, y: OperandLike) -> Operand:
             product = _whole_power(x.to(dtype), abs(int(y)))
             return reciprocal(product) if y < 0 else product
     if dtype.is_floating_point:
-        return approximation("pow", "{fn.exponential.pow}({0}, {1})", x, y)
+        return float_pointwise("{fn.exponential.pow}({0}, {1})", x, y)
     return pointwise(
         "{0} | !{1}" if dtype is ScalarType.Bool else "{fn.integer.power}({0}, {1})", x, y
     )

@@ -11,7 +11,7 @@ from wgvk.layout.guards import require_at_most, require_equal
 from wgvk.layout.symbolic import Size, product
 from wgvk.ops.kernels.rows import OverRow, in_separate_kernels, rowwise
 from wgvk.ops.pointwise import add, div, exp, log, maximum, mul, rsqrt, sub
-from wgvk.ops.promotion import refuse_float64, require_floats, widened
+from wgvk.ops.promotion import require_floats, widened
 from wgvk.ops.reduction import reduced_dims
 from wgvk.ops.registry import operator
 
@@ -29,7 +29,6 @@ def softmax(x: Operand, dim: int, half_to_float: bool = False) -> Operand:
         powers = exp(sub(row, over_row(row, "max")))
         return div(powers, over_row(powers, "sum"))
 
-    refuse_float64("softmax", x)
     result = rowwise(_wide(x), reduced_dims(x, dim), function, "softmax")
     return result if half_to_float else result.to(x.dtype)
 
@@ -39,11 +38,11 @@ def safe_softmax(x: Operand, dim: int, dtype: ScalarType | None = None) -> Opera
     """Zeros for a row that is all -inf, where softmax gives NaN."""
 
     def function(row: Operand, over_row: OverRow) -> Operand:
-        powers = exp(sub(row, maximum(over_row(row, "max"), float(np.finfo(np.float32).min))))
+        lowest = float(np.finfo(row.dtype.numpy).min)
+        powers = exp(sub(row, maximum(over_row(row, "max"), lowest)))
         return div(powers, maximum(over_row(powers, "sum"), 1))  # any other row has a term of 1
 
     x = x if dtype is None else x.to(dtype)
-    refuse_float64("softmax", x)
     return rowwise(_wide(x), reduced_dims(x, dim), function, "softmax").to(x.dtype)
 
 
@@ -53,7 +52,6 @@ def log_softmax(x: Operand, dim: int, half_to_float: bool = False) -> Operand:
         shifted = sub(row, over_row(row, "max"))
         return sub(shifted, log(over_row(exp(shifted), "sum")))
 
-    refuse_float64("log_softmax", x)
     result = rowwise(_wide(x), reduced_dims(x, dim), function, "log_softmax")
     return result if half_to_float else result.to(x.dtype)
 

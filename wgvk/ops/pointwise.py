@@ -6,7 +6,6 @@ from wgvk.layout.dtypes import ScalarType
 from wgvk.ops.promotion import (
     OperandLike,
     Scalar,
-    approximation,
     as_operand,
     broadcast_sizes,
     float_pointwise,
@@ -106,12 +105,12 @@ def copysign(x: Operand, y: OperandLike) -> Operand:
 
 @operator("aten.exp", is_unbounded=True)
 def exp(x: OperandLike) -> Operand:
-    return approximation("exp", "exp({0})", x)
+    return float_pointwise("{fn.exponential.exp}({0})", x)
 
 
 @operator("aten.log")
 def log(x: OperandLike) -> Operand:
-    return approximation("log", "{fn.exponential.log}({0})", x)
+    return float_pointwise("{fn.exponential.log}({0})", x)
 
 
 @operator("aten.sqrt")
