@@ -106,5 +106,5 @@ def reason_to_skip(op, args, kwargs):
 
 
 def is_documented_refusal(error):
-    """A few samples ask for float64 through `dtype=`, and Vulkan has no float64 exp or log."""
+    """A few samples ask for float64 through `dtype=`, which some functions lack."""
     return isinstance(error, NotImplementedError) and "Vulkan has no float64" in str(error)

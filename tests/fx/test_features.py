@@ -160,10 +160,7 @@ def test_other_floats(dtype, either_class):
     )
     want = module.double()(x.double()).to(dtype)
     module.to(dtype)
-    if dtype is torch.float64:
-        with pytest.raises(NotImplementedError, match="float64"):
-            wgvk.compile(module, (x,))
-    for precision in ("fp32", None)[: 1 + (dtype is not torch.float64)]:
+    for precision in ("fp32", None):
         got = wgvk.compile(module, (x,), precision=precision, context=either_class)(x)
         assert got.dtype is dtype and relative_error(got, want) < max(
             2 * torch.finfo(dtype).eps, 1e-6

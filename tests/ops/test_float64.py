@@ -99,3 +99,17 @@ def test_a_position_table(shapes):
 
     x = randn(9, 16)
     assert_matches(wgvk.compile(Function(function), (x,), dynamic_shapes=shapes)(x), function(x))
+
+
+@slow
+def test_attention(either_class):
+    query, key, value = randn(3, 2, 2, 9, 7, dtype=Double)
+    for mask in (randn(9, 9, dtype=Double), randn(9, 9, dtype=torch.bool)):
+        check_op("aten.scaled_dot_product_attention", query, key, value, mask, context=either_class)
+
+
+def test_a_function_that_is_lacking_needs_a_precision():
+    module, x = torch.nn.GELU(), randn(9, dtype=Double)
+    with pytest.raises(UnsupportedError, match=r"no float64 gelu.*precision='fp32'"):
+        wgvk.compile(module, (x,))
+    assert_matches(wgvk.compile(module, (x,), precision="fp32")(x).float(), module(x).float())

@@ -16,9 +16,9 @@ from wgvk.ops.pointwise import add, eq, exp, log, lt, mul, rsqrt, sub, where
 from wgvk.ops.promotion import (
     as_operand,
     broadcast_sizes,
-    refuse_float64,
     require_floats,
     require_one_dtype,
+    widened,
 )
 from wgvk.ops.registry import operator
 
@@ -41,7 +41,7 @@ def scaled_dot_product_attention(
     if attn_mask is not None and attn_mask.dtype is ScalarType.Bool:
         attn_mask = where(attn_mask, 0.0, -math.inf)
     if scale is None and isinstance(depth := query.sizes[-1], Expr):
-        query, scale = mul(query, rsqrt(as_operand(depth, ScalarType.Float, ()))), 1
+        query, scale = mul(query, rsqrt(as_operand(depth, widened(query.dtype), ()))), 1
     scale = 1 / math.sqrt(max(int(query.sizes[-1]), 1)) if scale is None else scale
     return attention(query, key, value, attn_mask, scale, is_causal, zero_if_masked=True)
 
@@ -60,7 +60,7 @@ def attention_with_normaliser(
     result = scaled_dot_product_attention(
         query, key, value, attn_mask, dropout_p, is_causal, scale, True
     )
-    depth = as_operand(query.sizes[-1], ScalarType.Float, ())
+    depth = as_operand(query.sizes[-1], widened(query.dtype), ())
     scores = _scores(
         query,
         repeat_heads(key, query),
@@ -76,7 +76,8 @@ def attention_with_normaliser(
 def _scores(
     query: Operand, key: Operand, bias: Operand | None, scale: Operand | float, is_causal: bool
 ) -> Operand:
-    scores = mul(matmul(query.to(ScalarType.Float), key.to(ScalarType.Float).move(-1, -2)), scale)
+    wide = widened(query.dtype)
+    scores = mul(matmul(query.to(wide), key.to(wide).move(-1, -2)), scale)
     if bias is not None:
         scores = where(eq(bias, -math.inf), bias, add(scores, bias))
     if is_causal:
@@ -103,7 +104,7 @@ def attention(
     """
     require_floats(query)
     require_one_dtype(query, key, value)
-    refuse_float64("softmax", query)
+    wide = widened(query.dtype)
     message = f"cannot attend with the query {query}, the key {key} and the value {value}"
     if min(query.rank, key.rank, value.rank) < 2:
         raise ArgumentError(message)
@@ -111,7 +112,7 @@ def attention(
     require_equal(key.sizes[-1], depth, message)
     require_equal(key.sizes[-2], keys, message)
     heads = broadcast_sizes(*(x.sizes[:-2] for x in (query, key, value, bias) if x is not None))
-    bias = None if bias is None else bias.to(ScalarType.Float).expand(*heads, queries, keys)
+    bias = None if bias is None else bias.to(wide).expand(*heads, queries, keys)
     counts = key_counts and key_counts.expand(*heads, queries)
     if keys == 0:
         return Fill((*heads, queries, width), query.dtype, 0)
@@ -121,9 +122,7 @@ def attention(
         if counts:
             numbers = IndexValue(scores.sizes, lambda index: index[-1])
             scores = where(lt(numbers, counts.unsqueeze(counts.rank)), scores, -math.inf)
-        return matmul(
-            (safe_softmax if zero_if_masked else softmax)(scores, -1), value.to(ScalarType.Float)
-        )
+        return matmul((safe_softmax if zero_if_masked else softmax)(scores, -1), value.to(wide))
 
     def emit(builder: Builder, target: Operand) -> None:
         masked_row = 0 if zero_if_masked else math.nan
@@ -132,7 +131,7 @@ def attention(
             if not emit_attention(builder, target, call, rows):
                 builder.assign(target, with_stored_scores())
 
-    if not all(isinstance(n, int) and n > 0 for n in (depth, width)):
+    if wide is ScalarType.Double or not all(isinstance(n, int) and n > 0 for n in (depth, width)):
         return with_stored_scores().to(query.dtype)
     return KernelResult((*heads, queries, width), query.dtype, emit, lanes=len(heads) + 1)
 
