@@ -113,3 +113,18 @@ def test_a_function_that_is_lacking_needs_a_precision():
     with pytest.raises(UnsupportedError, match=r"no float64 gelu.*precision='fp32'"):
         wgvk.compile(module, (x,))
     assert_matches(wgvk.compile(module, (x,), precision="fp32")(x).float(), module(x).float())
+
+
+@slow
+@pytest.mark.parametrize("name", ["fmod.Tensor", "remainder.Tensor", "floor_divide"])
+def test_remainders_are_exact(name, either_class):
+    special = torch.tensor([0, 0.1, 1, 3, 2 * math.pi, 1e6, math.inf, math.nan], dtype=Double)
+    y = torch.cat([special, -special, randn(99, dtype=Double)])
+    x = torch.cat([y, y * 12345, randn(300, dtype=Double) * 1e10])[:, None]
+    got, want = (
+        run_program(f"aten.{name}", x, y, context=either_class),
+        aten_op(f"aten.{name}")(x, y),
+    )
+    torch.testing.assert_close(got, want, rtol=0, atol=0, equal_nan=True)
+    with pytest.raises(UnsupportedError, match=r"quotient below 2\^48"):
+        run_program(f"aten.{name}", x * 1e9, y, context=either_class)

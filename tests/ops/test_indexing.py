@@ -119,3 +119,10 @@ def test_embedding_bag_with_empty_long_and_padded_bags(mode):
 def test_embedding_bag_checks_its_offsets(offsets):
     with pytest.raises(IndexError, match="offsets"):
         run_program("aten._embedding_bag", randn(9, 5), places(0, 9, 4), torch.tensor(offsets))
+
+
+def test_one_hot_checks_its_classes():
+    check_op("aten.one_hot", randn(3, 5, dtype=torch.int64) % 7, 7)
+    for stray in (-1, 7):
+        with pytest.raises(IndexError, match="out of range"):
+            run_program("aten.one_hot", torch.tensor([0, stray]), 7)

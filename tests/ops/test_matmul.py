@@ -153,3 +153,9 @@ def test_int8_products_are_summed_in_int32(either_class):
     x, y = randn(19, 1030, dtype=torch.int8), randn(1030, 9, dtype=torch.int8)
     x[0], y[:, 0] = -128, -127
     check_op("aten._int_mm", x, y, context=either_class, constants=[1])
+
+
+@pytest.mark.parametrize(("name", "batch"), [("mm", ()), ("bmm", (2,))])
+def test_halves_with_a_float32_product(name, batch):
+    x, y = (randn(*batch, *sizes, dtype=torch.float16) * 300 for sizes in ((5, 9), (9, 3)))
+    assert_matches(run_program(f"aten.{name}.dtype", x, y, torch.float32), x.float() @ y.float())

@@ -17,7 +17,7 @@ from tests.support import (
     run_program,
 )
 from wgvk.codegen.operands import Fill
-from wgvk.errors import Error, UnsupportedError
+from wgvk.errors import Error
 from wgvk.ops.promotion import pointwise, result_type
 from wgvk.ops.registry import operator
 
@@ -159,11 +159,6 @@ def test_integer_division_by_zero_raises():
     for name, divisor in (("Scalar", 0), ("Tensor", x - 5)):
         with pytest.raises(Error, match="integer division by zero"):
             run_program(f"aten.remainder.{name}", x, divisor)
-
-
-def test_float64_remainders_are_refused():
-    with pytest.raises(UnsupportedError, match="no float64 fmod"):
-        run_program("aten.fmod.Scalar", randn(3).double(), 0.3)
 
 
 def test_relative_position_buckets():

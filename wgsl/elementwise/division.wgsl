@@ -23,10 +23,9 @@ fn {{ name }}(x: {{ V }}) -> {{ V }} {
 }
 $$ endblock
 
-{# The same for float64. Products of halves are exact, whether or not the driver fuses them. #}
-$$ block refine_wide_quotient
-fn {{ name }}(estimate: {{ V }}, a: {{ V }}, b: {{ V }}) -> {{ V }} {
-    let q = {{ fn.basic.fence }}(estimate);
+{# a - q * b in float64. Products of halves are exact, whether or not the driver fuses them. #}
+$$ block wide_residual
+fn {{ name }}(q: {{ V }}, a: {{ V }}, b: {{ V }}) -> {{ V }} {
 $$ for x in "qb"
     let {{ x }}_high = {{ fn.division.leading_half }}({{ x }});
     let {{ x }}_low = {{ fn.basic.fence }}({{ x }} - {{ x }}_high);
@@ -35,6 +34,15 @@ $$ endfor
 $$ for of_q, of_b in (("high", "high"), ("high", "low"), ("low", "high"), ("low", "low"))
     residual = {{ fn.basic.fence }}(residual - q_{{ of_q }} * b_{{ of_b }});
 $$ endfor
+    return residual;
+}
+$$ endblock
+
+{# refine_quotient for float64. #}
+$$ block refine_wide_quotient
+fn {{ name }}(estimate: {{ V }}, a: {{ V }}, b: {{ V }}) -> {{ V }} {
+    let q = {{ fn.basic.fence }}(estimate);
+    let residual = {{ fn.division.wide_residual }}(q, a, b);
     let is_in_range = {{ fn.basic.is_finite }}(residual) & (min(abs(a), abs(q)) > {{ V }}(1e-290lf));
     return select(q, q + residual / b, is_in_range);
 }
@@ -80,6 +88,16 @@ $$   endfor
     let y = select({{ fn.basic.copy_sign }}(fraction * power, a), a, bits < vec4(0));
     let is_defined = {{ fn.basic.is_finite }}(a) & (power > vec4f()) & !{{ fn.basic.is_nan }}(b);
     return select({{ fn.basic.nan }}(), y, is_defined);
+$$ elif T == "f64"
+    let is_defined = {{ fn.basic.is_finite }}(a) & (abs(b) > {{ V }}()) & !{{ fn.basic.is_nan }}(b);
+    let divides = is_defined & (abs(a) >= abs(b));
+    let q = {{ fn.basic.fence }}(floor(abs(a / b) + 0.5));
+    if any(divides & ((q > {{ V }}({{ 2.0 ** 48 }}lf)) | (abs(a) > {{ V }}(1e290lf)) | (abs(b) < {{ V }}(1e-290lf)))) {
+        {{ fail(errors.UnsupportedError, "a float64 remainder needs a quotient below 2^48, and magnitudes from 1e-290 to 1e290") }}
+    }
+    let r = {{ fn.division.wide_residual }}(q, abs(a), abs(b));
+    let y = {{ fn.basic.copy_sign }}(select(r, r + abs(b), r < {{ V }}()), a);
+    return select({{ fn.basic.nan }}(), select(a, y, divides), is_defined);
 $$ else
     return a - a / b * b; // Vulkan leaves `%` of negative integers undefined
 $$ endif
@@ -106,11 +124,11 @@ $$ block floor_divide
 fn {{ name }}(a: {{ V }}, b: {{ V }}) -> {{ V }} {
     let r = {{ fn.division.fmod }}(a, b);
     let excess = {{ V }}({{ fn.division.floor_differs }}(r, b));
-$$ if T == "f32"
+$$ if T in ("f32", "f64")
     let q = {{ fn.division.divide }}(a - r, b);
     // The excess comes last: Mesa would move it across the floor, and round otherwise.
-    let whole = floor(q) + vec4f(q - floor(q) > vec4(0.5)) - excess;
-    return select({{ fn.basic.copy_sign }}(whole, a / b), a / b, b == vec4f());
+    let whole = floor(q) + {{ V }}(q - floor(q) > {{ V }}(0.5)) - excess;
+    return select({{ fn.basic.copy_sign }}(whole, a / b), a / b, b == {{ V }}());
 $$ else
     return a / b - excess;
 $$ endif

@@ -7,7 +7,7 @@ from wgvk.codegen.operands import IndexValue, Lookup, Number, Operand, replaced
 from wgvk.errors import ArgumentError, ArgumentTypeError, OutOfRangeError, UnsupportedError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_at_most, wrap_dim
-from wgvk.layout.symbolic import Size, Sizes, minimum
+from wgvk.layout.symbolic import Size, Sizes, is_less, minimum
 from wgvk.ops.promotion import broadcast_sizes, pointwise
 from wgvk.ops.registry import operator
 
@@ -163,6 +163,17 @@ def embedding(
         lambda index, picked: (picked[0], index[-1]),
         range_complaint(indices, weight, 0),
     )
+
+
+@operator("aten.one_hot")
+def one_hot(x: Operand, num_classes: Size = -1) -> Operand:
+    if x.dtype is not ScalarType.Long:
+        raise ArgumentTypeError(f"the classes must be int64, not {x.dtype}")
+    if num_classes == -1:
+        raise UnsupportedError("the size of its result depends on data; give it num_classes")
+    require_at_most(1, num_classes, f"needs at least one class, not {num_classes}")
+    identity = IndexValue([num_classes] * 2, lambda i: 1 - is_less(*i) - is_less(*i[::-1]))
+    return embedding(identity, x).to(ScalarType.Long)
 
 
 @operator("aten.gather")

@@ -10,7 +10,7 @@ from wgvk.ops.kernels.gemm import emit_gemm
 from wgvk.ops.kernels.gemv import RmsNorm, emit_gemv
 from wgvk.ops.normalization import rms_norm
 from wgvk.ops.pointwise import add, mul
-from wgvk.ops.promotion import Scalar, broadcast_sizes, promote_types, require_one_dtype
+from wgvk.ops.promotion import Scalar, broadcast_sizes, promote_types, require_one_dtype, widened
 from wgvk.ops.registry import operator
 from wgvk.ops.views import t
 
@@ -83,6 +83,22 @@ def bmm(x: Operand, mat2: Operand) -> Operand:
         raise ArgumentError(message)
     require_equal(x.sizes[0], mat2.sizes[0], message)
     return matmul(x, mat2)
+
+
+@operator("aten.mm.dtype", factors=(0, 1), weight=1)
+def mm_as(x: Operand, mat2: Operand, out_dtype: ScalarType) -> Operand:
+    return mm(*_as_factors_of(out_dtype, x, mat2))
+
+
+@operator("aten.bmm.dtype", factors=(0, 1))
+def bmm_as(x: Operand, mat2: Operand, out_dtype: ScalarType) -> Operand:
+    return bmm(*_as_factors_of(out_dtype, x, mat2))
+
+
+def _as_factors_of(dtype: ScalarType, *factors: Operand) -> list[Operand]:
+    if any(dtype not in (x.dtype, widened(x.dtype)) for x in factors):
+        raise ArgumentTypeError(f"the product of {factors[0]} and {factors[1]} cannot be {dtype}")
+    return [x.to(dtype) for x in factors]
 
 
 @operator("aten.addmm", factors=(1, 2), weight=2, weight_dims="kn")

@@ -1,6 +1,6 @@
 """Rounding to whole numbers, and the quotients and remainders that go with it."""
 
-from wgvk.codegen.operands import Fill, Operand
+from wgvk.codegen.operands import Fill, Operand, Pointwise
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.ops.indexing import provided
@@ -10,7 +10,6 @@ from wgvk.ops.promotion import (
     as_operand,
     broadcast,
     pointwise,
-    refuse_float64,
     require_floats,
     result_type,
     rounded,
@@ -57,12 +56,12 @@ def round_to_decimals(x: Operand, decimals: int) -> Operand:
 
 @operator("aten.fmod.Tensor", "aten.fmod.Scalar")
 def fmod(x: OperandLike, y: OperandLike) -> Operand:
-    return _long_division("fmod", "{fn.division.fmod}({0}, {1})", x, y)
+    return _long_division("{fn.division.fmod}({0}, {1})", x, y)
 
 
 @operator("aten.remainder.Tensor", "aten.remainder.Scalar", "aten.remainder.Scalar_Tensor")
 def remainder(x: OperandLike, y: OperandLike) -> Operand:
-    return _long_division("remainder", "{fn.division.remainder}({0}, {1})", x, y)
+    return _long_division("{fn.division.remainder}({0}, {1})", x, y)
 
 
 @operator("aten.floor_divide", "aten.floor_divide.Scalar")
@@ -84,17 +83,18 @@ def div_with_mode(x: OperandLike, y: OperandLike, rounding_mode: str | None = No
         x = rounded(broadcast([x, y], dtype)[0]).to(widened(dtype))
         return div_with_mode(x, as_operand(y, x.dtype, ()), rounding_mode).to(dtype)
     if rounding_mode == "floor":
-        return _long_division("floor_divide", "{fn.division.floor_divide}({0}, {1})", x, y)
+        return _long_division("{fn.division.floor_divide}({0}, {1})", x, y)
     if dtype.is_floating_point:
         return trunc(true_divide(x, y))
-    return _long_division("div", "{0} / {1}", x, y)
+    return _long_division("{0} / {1}", x, y)
 
 
-def _long_division(name: str, code: str, x: OperandLike, y: OperandLike) -> Operand:
-    refuse_float64(name, x, y)
+def _long_division(code: str, x: OperandLike, y: OperandLike) -> Operand:
     dtype = result_type(x, y)
     if dtype is ScalarType.Bool:
         raise ArgumentTypeError("bool tensors have no quotient or remainder; convert them first")
+    if dtype is ScalarType.Double:
+        return Pointwise(code, broadcast([x, y], dtype), dtype, raises=True)
     if dtype.is_floating_point:
         return stepwise(code, x, y)
     dividend, divisor = broadcast([x, y], dtype)
