@@ -66,3 +66,19 @@ def test_sizes_that_do_not_divide():
         run_program("aten.view.dtype", randn(2, 3), torch.int64)
     with pytest.raises(ArgumentError, match="no dim"):
         run_program("aten.view.dtype", randn(), torch.int16)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", [None, "fp32"])
+def test_packed_weights(precision, either_class):
+    """Codes that are kept as halves, some of which are NaN, and scales that are kept as bytes."""
+    codes = torch.arange(31000, 33048).short().view(torch.float16).view(64, 32)
+    scales = randn(64, 1, dtype=torch.float16).view(torch.uint8)
+
+    def function(x):
+        weight = codes.view(torch.int16).float() * scales.view(torch.float16).float()
+        return x @ weight
+
+    x = torch.eye(64)
+    model = wgvk.compile(Function(function), (x,), precision=precision, context=either_class)
+    assert torch.equal(model(x), function(x))

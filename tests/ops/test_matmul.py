@@ -10,6 +10,7 @@ from tests.support import (
     launches,
     randn,
     relative_error,
+    run_program,
     smallest_context,
 )
 from wgvk.ops.kernels import gemm, gemv

@@ -9,9 +9,9 @@ from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_equal
 from wgvk.ops.bitwise import bitwise_and, bitwise_or, shift_left, shift_right
 from wgvk.ops.promotion import dtype_of, rounded
-from wgvk.ops.registry import operator
+from wgvk.ops.registry import Call, Tensor, composite, operator
 
-BIT_CASTS = ("aten.view.dtype", "aten.view_copy.dtype")
+BIT_CAST = "wgvk.bit_cast.default"
 
 _INTEGERS = {1: ScalarType.Byte, 2: ScalarType.Short, 4: ScalarType.Int, 8: ScalarType.Long}
 # For each float, the code that gives its bits and the code that takes them.
@@ -23,7 +23,13 @@ _CODES = {
 }
 
 
-@operator(*BIT_CASTS, is_unbounded=True)
+@composite("aten.view.dtype", "aten.view_copy.dtype")
+def view_as_dtype(call: Call, x: Tensor, dtype: ScalarType) -> Tensor:
+    """Passes know an operator by its name alone, and must not take this one for a reshape."""
+    return call(BIT_CAST, x, dtype)
+
+
+@operator(BIT_CAST, is_unbounded=True)
 def bit_cast(x: Operand, dtype: ScalarType) -> Operand:
     if dtype is dtype_of(x):
         return x

@@ -1,5 +1,7 @@
 """Matrix products."""
 
+from functools import partial
+
 from wgvk.codegen.builder import Builder
 from wgvk.codegen.operands import KernelResult, Operand
 from wgvk.errors import ArgumentError, ArgumentTypeError
@@ -11,7 +13,7 @@ from wgvk.ops.kernels.gemv import RmsNorm, emit_gemv
 from wgvk.ops.normalization import rms_norm
 from wgvk.ops.pointwise import add, mul
 from wgvk.ops.promotion import Scalar, broadcast_sizes, promote_types, require_one_dtype, widened
-from wgvk.ops.registry import operator
+from wgvk.ops.registry import Call, Tensor, composite, operator
 from wgvk.ops.views import t
 
 _FEW_COLUMNS = 16  # with no more, the rows are read once, which repacking them would only add to
@@ -85,20 +87,14 @@ def bmm(x: Operand, mat2: Operand) -> Operand:
     return matmul(x, mat2)
 
 
-@operator("aten.mm.dtype", factors=(0, 1), weight=1)
-def mm_as(x: Operand, mat2: Operand, out_dtype: ScalarType) -> Operand:
-    return mm(*_as_factors_of(out_dtype, x, mat2))
+def _product_as(name: str, call: Call, x: Tensor, mat2: Tensor, out_dtype: ScalarType) -> Tensor:
+    if any(out_dtype not in (y.dtype, widened(y.dtype)) for y in (x, mat2)):
+        raise ArgumentTypeError(f"the product of {x} and {mat2} cannot be {out_dtype}")
+    return call(name, *(call("aten._to_copy", y, out_dtype) for y in (x, mat2)))
 
 
-@operator("aten.bmm.dtype", factors=(0, 1))
-def bmm_as(x: Operand, mat2: Operand, out_dtype: ScalarType) -> Operand:
-    return bmm(*_as_factors_of(out_dtype, x, mat2))
-
-
-def _as_factors_of(dtype: ScalarType, *factors: Operand) -> list[Operand]:
-    if any(dtype not in (x.dtype, widened(x.dtype)) for x in factors):
-        raise ArgumentTypeError(f"the product of {factors[0]} and {factors[1]} cannot be {dtype}")
-    return [x.to(dtype) for x in factors]
+for _name in ("aten.mm", "aten.bmm"):
+    composite(f"{_name}.dtype")(partial(_product_as, _name))
 
 
 @operator("aten.addmm", factors=(1, 2), weight=2, weight_dims="kn")

@@ -5,7 +5,7 @@ from typing import Any
 from wgvk.compiler.program import Program, Value, single
 from wgvk.errors import ArgumentError
 from wgvk.layout.dtypes import ScalarType
-from wgvk.ops.bit_casts import BIT_CASTS
+from wgvk.ops.bit_casts import BIT_CAST
 from wgvk.trees import leaves, map_leaves
 
 
@@ -29,7 +29,7 @@ def compute_in_float32(program: Program) -> Program:
         return result.call("aten._to_copy", twins[value], value.dtype) if value in twins else value
 
     for node in program.nodes:
-        if node.op in BIT_CASTS:  # the bits are those of the model's own dtypes
+        if node.op == BIT_CAST:  # the bits are those of the model's own dtypes
             cast = result.call(node.op, restore(node.args[0]), node.args[1], source=node.source)
             twins[node.outputs[0]] = twin(cast)
             continue
