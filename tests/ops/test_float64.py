@@ -55,6 +55,7 @@ def test_accuracy_over_all_floats(name, either_class):
 
 
 def test_an_angle_that_is_too_large_raises():
+    check_op("aten.sin", torch.tensor([1, 2.0**48], dtype=Double))
     with pytest.raises(UnsupportedError, match=r"beyond 2\^48"):
         run_program("aten.sin", torch.tensor([1, 1e15], dtype=Double))
 

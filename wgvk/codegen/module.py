@@ -118,9 +118,7 @@ class Module:
         if self.emulates_int64(dtype):
             self.define("i64", "alias i64 = i32;")
         elif not self.traits.computes(dtype):
-            raise UnsupportedError(
-                f"this adapter can copy {dtype} tensors but not compute on them; use float32"
-            )
+            raise Float64Error(f"this adapter can copy {dtype} tensors but not compute on them")
         return f"vec4<{dtype.wgsl}>"
 
     def bind(self, tensor: Stored, mode: str) -> str:
