@@ -13,14 +13,14 @@ from wgvk.ops.kernels.attention import Attention, emit_attention
 from wgvk.ops.kernels.byproducts import Byproducts
 from wgvk.ops.kernels.reduce import reduce
 from wgvk.ops.matmul import matmul
-from wgvk.ops.normalization import safe_softmax, softmax
+from wgvk.ops.normalization import safe_softmax, softmax, wide
 from wgvk.ops.pointwise import add, eq, exp, log, lt, mul, rsqrt, sub, where
 from wgvk.ops.promotion import (
     as_operand,
     broadcast_sizes,
-    refuse_float64,
     require_floats,
     require_one_dtype,
+    widened,
 )
 from wgvk.ops.random import keep_mask
 from wgvk.ops.registry import operator
@@ -96,14 +96,14 @@ def aten_call(
     if mask is not None and mask.dtype is ScalarType.Bool:
         mask = where(mask, 0.0, -math.inf)
     if scale is None and isinstance(depth := query.sizes[-1], Expr):
-        query, scale = mul(query, dynamic_scale(depth)), 1
+        query, scale = mul(query, dynamic_scale(depth, query.dtype)), 1
     scale = 1 / math.sqrt(max(int(query.sizes[-1]), 1)) if scale is None else scale
     return _checked(Attention(query, key, value, mask, None, scale, is_causal, 0))
 
 
-def dynamic_scale(depth: Size) -> Operand:
+def dynamic_scale(depth: Size, dtype: ScalarType) -> Operand:
     """The default scale for heads whose size is not known yet."""
-    return rsqrt(as_operand(depth, ScalarType.Float, ()))
+    return rsqrt(as_operand(depth, widened(dtype), ()))
 
 
 def score_sizes(call: Attention) -> Sizes:
@@ -128,8 +128,8 @@ def scores_of(call: Attention, products: Operand) -> Operand:
 
 
 def row_products(a: Operand, b: Operand) -> Operand:
-    """Each row of `a` times each row of `b`, in float32."""
-    return matmul(a.to(ScalarType.Float), b.to(ScalarType.Float).move(-1, -2))
+    """Each row of `a` times each row of `b`, in float32 at least."""
+    return matmul(wide(a), wide(b).move(-1, -2))
 
 
 @operator("wgvk.attention", factors=(0, 1, 2))
@@ -157,7 +157,6 @@ def _checked(call: Attention) -> Attention:
     query, key, value, bias, counts, *_ = call
     require_floats(query)
     require_one_dtype(query, key, value)
-    refuse_float64("softmax", query)
     message = f"cannot attend with the query {query}, the key {key} and the value {value}"
     if min(query.rank, key.rank, value.rank) < 2:
         raise ArgumentError(message)
@@ -165,7 +164,7 @@ def _checked(call: Attention) -> Attention:
     require_equal(key.sizes[-2], value.sizes[-2], message)
     sizes = score_sizes(call)
     return call._replace(
-        bias=bias and bias.to(ScalarType.Float).expand(*sizes),
+        bias=bias and bias.to(widened(query.dtype)).expand(*sizes),
         counts=counts and counts.expand(*sizes[:-1]),
     )
 
@@ -176,7 +175,7 @@ def _attend(call: Attention) -> tuple[Operand, Operand]:
     dtype, depth, width = call.query.dtype, call.query.sizes[-1], call.value.sizes[-1]
     sizes = (*heads, queries, width)
     if keys == 0:
-        return Fill(sizes, dtype, 0), Fill(sizes[:-1], ScalarType.Float, 0)
+        return Fill(sizes, dtype, 0), Fill(sizes[:-1], widened(dtype), 0)
 
     def stored_scores() -> Operand:
         return scores_of(call, row_products(call.query, call.key))
@@ -184,7 +183,7 @@ def _attend(call: Attention) -> tuple[Operand, Operand]:
     def with_stored_scores() -> Operand:
         weights = (safe_softmax if call.masked_row == 0 else softmax)(stored_scores(), -1)
         weights = where(call.keep, weights, 0) if call.keep else weights
-        return matmul(weights, call.value.to(ScalarType.Float))
+        return matmul(weights, wide(call.value))
 
     def emit(builder: Builder, target: Operand) -> None:
         for rows in builder.one_or_many(queries):
@@ -199,15 +198,15 @@ def _attend(call: Attention) -> tuple[Operand, Operand]:
         if not emit_attention(builder, unread, narrow, rows, wanted=[(0, target)]):
             builder.assign(target, _logsumexp(stored_scores()))
 
-    if not has_fixed_heads(depth, width):
+    if not has_kernels(dtype, depth, width):
         return with_stored_scores().to(dtype), _logsumexp(stored_scores())
     byproducts = Byproducts(KernelResult(sizes[:-1], ScalarType.Float, emit_logsumexp))
     return KernelResult(sizes, dtype, emit, lanes=len(heads) + 1), byproducts.results[0]
 
 
-def has_fixed_heads(depth: Size, width: Size) -> bool:
-    """Whether the attention kernels can be written for heads of these sizes."""
-    return all(isinstance(n, int) and n > 0 for n in (depth, width))
+def has_kernels(dtype: ScalarType, depth: Size, width: Size) -> bool:
+    """Whether the attention kernels can be written for heads of this dtype and these sizes."""
+    return dtype.wgsl == "f32" and all(isinstance(n, int) and n > 0 for n in (depth, width))
 
 
 def _logsumexp(scores: Operand) -> Operand:

@@ -1,7 +1,9 @@
 """Matrix products."""
 
+from functools import partial
+
 from wgvk.codegen.builder import Builder
-from wgvk.codegen.operands import KernelResult, Lookup, Operand
+from wgvk.codegen.operands import KernelResult, Operand
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_equal
@@ -10,8 +12,8 @@ from wgvk.ops.kernels.gemm import emit_gemm
 from wgvk.ops.kernels.gemv import RmsNorm, emit_gemv
 from wgvk.ops.normalization import rms_norm
 from wgvk.ops.pointwise import add, mul
-from wgvk.ops.promotion import Scalar, broadcast_sizes, promote_types, require_one_dtype
-from wgvk.ops.registry import operator
+from wgvk.ops.promotion import Scalar, broadcast_sizes, promote_types, require_one_dtype, widened
+from wgvk.ops.registry import Call, Tensor, composite, operator
 from wgvk.ops.views import t
 
 _FEW_COLUMNS = 16  # with no more, the rows are read once, which repacking them would only add to
@@ -69,6 +71,13 @@ def mm(x: Operand, mat2: Operand) -> Operand:
     return matmul(x, mat2)
 
 
+@operator("aten._int_mm")
+def int_mm(x: Operand, mat2: Operand) -> Operand:
+    if x.dtype not in (ScalarType.Char, ScalarType.Byte) or mat2.dtype is not ScalarType.Char:
+        raise ArgumentTypeError(f"multiplies int8 or uint8 by int8, not {x} by {mat2}")
+    return mm(x.retyped(ScalarType.Int), mat2.retyped(ScalarType.Int))
+
+
 @operator("aten.bmm", factors=(0, 1))
 def bmm(x: Operand, mat2: Operand) -> Operand:
     message = f"needs two equally long batches of matrices, not {x} and {mat2}"
@@ -76,6 +85,16 @@ def bmm(x: Operand, mat2: Operand) -> Operand:
         raise ArgumentError(message)
     require_equal(x.sizes[0], mat2.sizes[0], message)
     return matmul(x, mat2)
+
+
+def _product_as(name: str, call: Call, x: Tensor, mat2: Tensor, out_dtype: ScalarType) -> Tensor:
+    if any(out_dtype not in (y.dtype, widened(y.dtype)) for y in (x, mat2)):
+        raise ArgumentTypeError(f"the product of {x} and {mat2} cannot be {out_dtype}")
+    return call(name, *(call("aten._to_copy", y, out_dtype) for y in (x, mat2)))
+
+
+for _name in ("aten.mm", "aten.bmm"):
+    composite(f"{_name}.dtype")(partial(_product_as, _name))
 
 
 @operator("aten.addmm", factors=(1, 2), weight=2, weight_dims="kn")
@@ -94,39 +113,6 @@ def linear(x: Operand, weight: Operand, bias: Operand | None = None) -> Operand:
     require_one_dtype(x, weight, bias)
     result = matmul(x, t(weight))
     return result if bias is None else add(result, bias.expand(*result.sizes))
-
-
-@operator("wgvk.expert_linear")
-def expert_linear(x: Operand, weights: Operand, chosen: Operand) -> Operand:
-    """For each index in `chosen`, its vector of `x` times that one of `weights`, [experts, n, k].
-
-    It reads only the weights that are chosen.
-    """
-    require_one_dtype(x, weights)
-    if weights.rank != 3:
-        raise ArgumentError(f"needs a stack of matrices, not {weights}")
-    (experts, n, k), batch = weights.sizes, chosen.sizes
-    a = x.expand(*batch, k).unsqueeze(len(batch))
-
-    def emit(builder: Builder, target: Operand) -> None:
-        b = Lookup(
-            builder.vectorised(weights, 1),
-            [chosen.reshape(*batch, 1, 1).expand(*batch, k, n)],
-            [experts],
-            lambda index, picked: (picked[0], index[-1], index[-2]),
-            f"an expert's number is not below {experts}",
-        )
-        y = target.unsqueeze(len(batch))
-        if not emit_gemv(builder, y, a, b, 1):
-            emit_gemm(
-                builder,
-                y,
-                builder.vectorised(x, x.rank - 1).expand(*batch, k).reshape(*a.sizes),
-                b,
-                "matmul",
-            )
-
-    return KernelResult((*batch, n), x.dtype, emit, lanes=len(batch))
 
 
 @operator("wgvk.normed_linear")

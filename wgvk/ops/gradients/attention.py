@@ -17,7 +17,7 @@ from wgvk.ops.attention import (
     aten_call,
     dropout_of,
     dynamic_scale,
-    has_fixed_heads,
+    has_kernels,
     repeat_heads,
     row_products,
     score_sizes,
@@ -88,7 +88,7 @@ def attention_with_dropout_backward(
 
     for_query = mul(backward.gradient("query"), call.scale)
     if scale is None and isinstance(depth := query.sizes[-1], Expr):
-        for_query = mul(for_query, dynamic_scale(depth))
+        for_query = mul(for_query, dynamic_scale(depth, query.dtype))
     for_key = mul(_over_sharers(backward.gradient("key"), key), call.scale)
     for_value = _over_sharers(backward.gradient("value"), value)
     for_value = for_value if gain == 1 else mul(for_value, gain)
@@ -136,7 +136,7 @@ class _Backward:
         sizes = (*heads, queries if name == "query" else keys, width if name == "value" else depth)
         if product(self._sizes) == 0:
             return Fill(sizes, Float, 0)
-        if not has_fixed_heads(depth, width):
+        if not has_kernels(self._call.query.dtype, depth, width):
             return self._with_stored_scores(name)
         return as_kernel(sizes, Float, len(heads) + 1, lambda builder: self._build(builder, name))
 
