@@ -12,7 +12,7 @@ from tests.support import Function, assert_matches, randn
 def test_every_unsupported_operator_is_listed_with_its_line():
     class Exotic(nn.Module):
         def forward(self, x):
-            spectrum = torch.fft.rfft(x).abs()
+            spectrum = torch.fft.rfft(x).prod().abs()
             noise = torch.rand(3)
             return spectrum.relu() + noise, torch.nonzero(x) * 2
 
@@ -20,11 +20,11 @@ def test_every_unsupported_operator_is_listed_with_its_line():
         wgvk.compile(Exotic(), (randn(4),))
     message = str(caught.value)
     for op, line in [
-        ("_fft_r2c", "torch.fft.rfft(x)"),
-        ("rand", "torch.rand(3)"),
-        ("nonzero", "torch.nonzero(x)"),
+        ("prod.default with complex numbers", "torch.fft.rfft(x)"),
+        ("rand.default", "torch.rand(3)"),
+        ("nonzero.default", "torch.nonzero(x)"),
     ]:
-        assert f"aten.{op}.default\n    at {__file__}:" in message and line in message
+        assert f"aten.{op}\n    at {__file__}:" in message and line in message
     assert "aten.relu" not in message and isinstance(caught.value, wgvk.Error)
 
 

@@ -12,9 +12,11 @@ from torch.fx import Node
 
 from wgvk.compiler.program import Program, Value
 from wgvk.errors import UnsupportedError
+from wgvk.fx.complex_calls import ComplexCalls, complex_dtypes, needs_rewriting, rule_for
 from wgvk.fx.sizes import SizeConverter
-from wgvk.layout.dtypes import convert_dtype, dtype_numbered
+from wgvk.layout.dtypes import ScalarType, convert_dtype, dtype_numbered
 from wgvk.layout.symbolic import Symbols
+from wgvk.model.complex_tensors import require_complex64
 from wgvk.ops.registry import get_operator, has_operator
 
 _TORCH_FOLDER = f"{Path(torch.__file__).parent}{os.sep}"
@@ -24,7 +26,10 @@ SYMBOLIC = (torch.SymInt, torch.SymBool, torch.SymFloat)
 
 
 class Calls:
-    """`values` maps nodes to what they are in `program`; `outside` supplies any other tensor."""
+    """`values` maps nodes to what they are in `program`; `outside` supplies any other tensor.
+
+    If it `takes_complex` tensors, each is a float32 one with a last dim of 2.
+    """
 
     def __init__(
         self,
@@ -32,10 +37,13 @@ class Calls:
         size: SizeConverter,
         outside: Callable[[Node], Value],
         keeps_float64: bool,
+        takes_complex: bool = False,
     ) -> None:
         self.program, self.size, self._outside = program, size, outside
         self._keeps_float64 = keeps_float64
         self.values: dict[Node, Any] = {}
+        self._takes_complex = takes_complex
+        self._complex = ComplexCalls(program)
 
     def add(self, node: Node) -> None:
         """Adds a call, or raises and leaves the Program as good as unchanged."""
@@ -48,18 +56,10 @@ class Calls:
         elif node.target is operator.getitem:
             results, position = self.argument(node.args)
             self.values[node] = results[position]
-        elif not has_operator(name):
-            raise UnsupportedError(name)
         else:
             _refuse_strided_storage(name, node)
-            args = self.argument(list(bound_arguments(node).values()))
-            if not get_operator(name).properties.takes_runtime_floats and any(
-                isinstance(x.meta.get("val"), torch.SymFloat) for x in node.all_input_nodes
-            ):
-                raise UnsupportedError(f"{name}: a float argument depends on a dynamic size")
-            result = self.program.call(name, *args, source=source_of(node))
-            if self._keeps_float64:  # raises now what the Program has put off
-                self.program.nodes[-1].trace(self.program.nodes[-1].placeholders())
+            is_complex = self._takes_complex and needs_rewriting(name, node)
+            result = self._call_complex(name, node) if is_complex else self._call(name, node)
             if isinstance(result, Value):
                 self._check_result(name, result, example)
             for user in node.users if isinstance(result, tuple) else ():
@@ -69,7 +69,11 @@ class Calls:
 
     def like(self, example: torch.Tensor) -> Value:
         """A new Value with a fake tensor's sizes and dtype."""
-        return self.program.value(map(self.size, example.shape), example.dtype)
+        sizes = list(map(self.size, example.shape))
+        if example.is_complex() and self._takes_complex:
+            require_complex64(example.dtype)
+            return self.program.value([*sizes, 2], ScalarType.Float)
+        return self.program.value(sizes, example.dtype)
 
     def argument(self, argument: Any) -> Any:
         """An FX argument as a Program's."""
@@ -89,6 +93,33 @@ class Calls:
         if isinstance(argument, torch.device | torch.layout | torch.memory_format):
             return None
         return argument
+
+    def _call(self, name: str, node: Node) -> Any:
+        if not has_operator(name):
+            raise UnsupportedError(name)
+        args = self.argument(list(bound_arguments(node).values()))
+        if not get_operator(name).properties.takes_runtime_floats and any(
+            isinstance(x.meta.get("val"), torch.SymFloat) for x in node.all_input_nodes
+        ):
+            raise UnsupportedError(f"{name}: a float argument depends on a dynamic size")
+        result = self.program.call(name, *args, source=source_of(node))
+        if self._keeps_float64:  # raises now what the Program has put off
+            self.program.nodes[-1].trace(self.program.nodes[-1].placeholders())
+        return result
+
+    def _call_complex(self, name: str, node: Node) -> Any:
+        def convert(argument: Any) -> Any:
+            if isinstance(argument, list | tuple):
+                return tuple(map(convert, argument))
+            if isinstance(argument, torch.dtype) and argument.is_complex:
+                return ScalarType.Float
+            value = self.argument(argument)
+            is_complex = isinstance(argument, Node) and complex_dtypes(argument)
+            return self._complex.parts(value) if is_complex else value
+
+        rule = rule_for(name, node)
+        args = {key: convert(argument) for key, argument in bound_arguments(node).items()}
+        return self._complex.add(rule, name, args, bool(complex_dtypes(node)), source_of(node))
 
     def _check_result(self, name: str, result: Any, example: Any) -> None:
         """PyTorch has worked out sizes and dtype too, which makes a free check on wgvk's."""

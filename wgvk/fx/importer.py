@@ -14,7 +14,9 @@ from torch.utils import _pytree as pytree
 from wgvk.compiler.program import Program, Value
 from wgvk.errors import Error, UnsupportedError
 from wgvk.fx.calls import Calls, name_of, source_of
+from wgvk.fx.complex_calls import complex_dtypes
 from wgvk.fx.sizes import SizeConverter
+from wgvk.model.complex_tensors import as_real, is_marked, mark, require_complex64
 from wgvk.trees import Fields, flat, record
 
 _MOST_PLACES = 3
@@ -33,7 +35,7 @@ class Importer:
         self.program = Program()
         self.rebuild: Callable[[Any], Any] | None = None
         size = SizeConverter(self.program, exported.range_constraints)
-        self.calls = Calls(self.program, size, _missing, keeps_float64)
+        self.calls = Calls(self.program, size, _missing, keeps_float64, takes_complex=True)
         self.exported = exported
         self.traced_inputs: list[Any] = []  # export's stand-in for each leaf of the arguments
         self._targets: dict[str, Value] = {}  # the states and inputs, by the names that outputs use
@@ -62,21 +64,21 @@ class Importer:
             if spec.kind is InputKind.USER_INPUT:
                 self.traced_inputs.append(value)
                 if isinstance(value, torch.Tensor):
-                    value = program.value(map(self.calls.size.declare, value.shape), value.dtype)
-                    self._targets[node.name] = value
+                    for size in value.shape:
+                        self.calls.size.declare(size)
+                    value = self._targets[node.name] = self.calls.like(value)
                 elif isinstance(value, torch.SymInt):
                     raise UnsupportedError(f"the input {node.name} is a dynamic int; pass a tensor")
-                given.append(value)
+                given.append(_marked(value, node))
             elif not isinstance(tensor, torch.Tensor):
                 continue
             elif spec.target in mutated:
-                value = self._targets[str(spec.target)] = program.state(tensor.to("cpu", copy=True))
+                value = self._targets[str(spec.target)] = program.state(_on_cpu(tensor))
             elif node.users:
                 # Tied weights are two parameters on one storage.
-                key = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
-                value = shared[key] = shared.get(key) or program.constant(
-                    tensor.to("cpu", copy=True)
-                )
+                flags = tensor.is_conj(), tensor.is_neg()
+                key = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), flags)
+                value = shared[key] = shared.get(key) or program.constant(_on_cpu(tensor))
             self.calls.values[node] = value
         args, kwargs = _plain(pytree.tree_unflatten(given, exported.call_spec.in_spec))
         call = exported.module_call_graph[0].signature
@@ -102,16 +104,19 @@ class Importer:
         exported, results = self.exported, []
         (returned,) = exported.graph.output_node().args
         values = self.calls.argument(returned)
-        for value, spec in zip(values, exported.graph_signature.output_specs, strict=True):
+        specs = exported.graph_signature.output_specs
+        for node, value, spec in zip(returned, values, specs, strict=True):
             if spec.kind is OutputKind.USER_OUTPUT:
-                results.append(value)
+                results.append(_marked(value, node))
+            elif spec.kind is OutputKind.USER_INPUT_MUTATION and complex_dtypes(node):
+                raise UnsupportedError(f"the module changes its complex input {spec.target}")
             elif target := self._targets.get(str(spec.target)):
                 self._update(str(spec.target), target, value)
             else:
                 raise UnsupportedError(f"the module has an output of kind {spec.kind.name}")
         layout = exported.call_spec.out_spec
         self.program.output(_plain(pytree.tree_unflatten(results, layout)))
-        if pytree.tree_structure(self.program.result) != layout:
+        if pytree.tree_structure(self.program.result, is_leaf=is_marked) != layout:
             self.rebuild = partial(_rebuilt, layout)
 
     def _update(self, name: str, target: Value, value: Value) -> None:
@@ -138,6 +143,18 @@ class _Missing(Exception):
 
 def _missing(node: Node) -> Value:
     raise _Missing(node)
+
+
+def _on_cpu(tensor: torch.Tensor) -> Any:
+    """A weight's copy, as a Program holds it."""
+    if tensor.is_complex():
+        require_complex64(tensor.dtype)
+    return as_real(tensor.to("cpu", copy=True))
+
+
+def _marked(value: Any, node: Any) -> Any:
+    """What stands for a node among the parameters or in the result."""
+    return mark(value) if isinstance(node, Node) and complex_dtypes(node) else value
 
 
 def _plain(tree: Any) -> Any:

@@ -7,8 +7,10 @@ from typing import Any
 from wgvk.compiler.compiled import Allocate, CompiledProgram, Download
 from wgvk.compiler.program import Program, Value
 from wgvk.compiler.weights_and_state import WeightsAndState
+from wgvk.errors import UnsupportedError
 from wgvk.graph.graph import ComputeGraph
 from wgvk.layout.symbolic import Expr
+from wgvk.model.complex_tensors import has_marks, with_complex
 from wgvk.model.gradients import needing_gradients, refuse_writes, without_gradient
 from wgvk.model.graph_view import as_graph
 from wgvk.model.out_arguments import Given, check_changeable, destinations
@@ -29,6 +31,7 @@ class Runner:
         self.compiled = CompiledProgram(program, memory)
         self._updated = [program.inputs.index(x) for x in program.updates if x in program.inputs]
         self._result_count = sum(1 for _ in leaves(program.result, Value))
+        self._returns_complex = has_marks(program.result)
         self._returns_sizes = any(True for _ in leaves(program.result, Expr))
 
     @cached_property
@@ -44,6 +47,11 @@ class Runner:
         inputs, symbols = self.signature.check(named)
         given = [x for _, x in named]
         places: list[Given] = []
+        if self._returns_complex and (out is not None or any(map(_is_on_gpu, given))):
+            raise UnsupportedError(
+                "a complex result is a new tensor on the host, so the call takes neither out= nor "
+                "tensors on the GPU; return torch.view_as_real() of it from the module"
+            )
         if out is not None:
             places = destinations(out, self.program.result, symbols, compiled.context)
         for at in self._updated:
@@ -71,6 +79,7 @@ class Runner:
                 _write(given[at], next(rest))
             if allocate and (places or self._updated):
                 queue.flush()  # other code on the device may use the results next
+            result = with_complex(result) if self._returns_complex else result
             return map_leaves(symbols.evaluate, result, Expr) if self._returns_sizes else result
 
         return finish

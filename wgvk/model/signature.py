@@ -11,6 +11,7 @@ from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import check_guards
 from wgvk.layout.symbolic import Expr, Symbols, substitute, symbols_in
+from wgvk.model.complex_tensors import as_pairs, is_marked, with_complex
 from wgvk.runtime.host import HostTensor, as_host, is_torch_tensor, to_bfloat16
 from wgvk.tensor.copy import from_vulkan
 from wgvk.tensor.torch_device import device_tensors, is_on_device
@@ -142,7 +143,8 @@ def made_up_arguments(program: Program) -> dict[str, Any]:
     made = {value: make(value) for value in program.inputs}
     for name, (value, position) in program.readings.items():
         made[value].array.flat[position] = program.examples.get(name, 0)
-    arguments: dict[str, Any] = map_leaves(made.__getitem__, program.parameters, Value)
+    filled = map_leaves(made.__getitem__, program.parameters, Value)
+    arguments: dict[str, Any] = with_complex(filled)
     return arguments
 
 
@@ -184,6 +186,8 @@ def _is_linear(size: object) -> bool:
 def _match(name: str, expected: Any, given: Any, found: list[tuple[str, Any]]) -> None:
     if isinstance(expected, Value):
         found.append((name, given))
+    elif is_marked(expected):
+        found.append((f"view_as_real({name})", as_pairs(given, name)))
     elif isinstance(expected, dict):
         fields = given if isinstance(given, Mapping) else getattr(given, "__dict__", {})
         if fields.keys() != expected.keys():
