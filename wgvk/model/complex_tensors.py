@@ -23,6 +23,11 @@ def is_marked(tree: Any) -> bool:
     return isinstance(tree, dict) and _KEY in tree
 
 
+def unmarked(tree: Any) -> Any:
+    """What is marked, or else `tree` itself."""
+    return tree[_KEY] if is_marked(tree) else tree
+
+
 def has_marks(tree: Any) -> bool:
     """Whether a nest holds a complex tensor."""
     children = tree.values() if isinstance(tree, dict) else tree

@@ -11,7 +11,7 @@ from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import check_guards
 from wgvk.layout.symbolic import Expr, Symbols, substitute, symbols_in
-from wgvk.model.complex_tensors import as_pairs, is_marked, with_complex
+from wgvk.model.complex_tensors import as_pairs, is_marked, unmarked, with_complex
 from wgvk.runtime.host import HostTensor, as_host, is_torch_tensor, to_bfloat16
 from wgvk.tensor.copy import from_vulkan
 from wgvk.tensor.torch_device import device_tensors, is_on_device
@@ -187,7 +187,7 @@ def _match(name: str, expected: Any, given: Any, found: list[tuple[str, Any]]) -
     if isinstance(expected, Value):
         found.append((name, given))
     elif is_marked(expected):
-        found.append((f"view_as_real({name})", as_pairs(given, name)))
+        found.append((f"view_as_real({name})", as_pairs(unmarked(given), name)))
     elif isinstance(expected, dict):
         fields = given if isinstance(given, Mapping) else getattr(given, "__dict__", {})
         if fields.keys() != expected.keys():
