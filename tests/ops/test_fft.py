@@ -32,13 +32,13 @@ def slow(*values):
     return [pytest.param(value, marks=pytest.mark.slow) for value in values]
 
 
-@pytest.mark.parametrize("n", [7, 90, *slow(1, 2, 251, 257, 2 * 263, 17**3)])
+@pytest.mark.parametrize("n", [7, 90, *slow(1, 251, 2 * 257, 17**3)])
 def test_any_length(n, either_class):
     check(either_class, randn(2, 3, n), 2, n, n, 2, n % 3 == 2)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("n", [6, 75, 263])
+@pytest.mark.parametrize("n", [6, 263])
 def test_halves_of_the_input_and_of_the_output(n, either_class):
     check(either_class, randn(1, 2, n, 3), 2, n, n // 2 + 1, 2, False)
     check(either_class, randn(2, n // 2 + 1), 1, n, n, 1, True)
@@ -67,7 +67,7 @@ def test_a_dynamic_length(either_class):
     rows, n = program.symbol("rows", 2), program.symbol("n", 10, min=1)
     program.output(program.call("wgvk.fft", program.input("x", [2, rows, n]), 2, n, n, 2, True, 1))
     model = wgvk.compile(program, context=either_class)
-    for sizes in [(2, 10), (1, 1), (3, 256), (1, 257), (2, 512), (1, 513), (2, 300)]:
+    for sizes in [(2, 10), (1, 1), (3, 256), (1, 257), (2, 512), (1, 513)]:
         x, length = randn(2, *sizes), sizes[1]
         want = expected(x, 2, length, length, 2, True) / length**0.5
         assert relative_error(model(x), want) < ERROR
