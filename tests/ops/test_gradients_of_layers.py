@@ -183,6 +183,30 @@ def test_embedding(tokens, rows, by_frequency, either_class):
     check_op("aten.embedding_dense_backward", *args, context=either_class)
 
 
+@slow
+def test_renorm_shortens_only_long_rows_that_are_chosen():
+    weight = randn(9, 5) * torch.arange(9)[:, None]
+    check_op("aten.embedding_renorm", weight, torch.tensor([[0, 7], [7, -1], [1, 3]]), 4.0, 3.0)
+
+
+@slow
+@pytest.mark.parametrize("make", [layer_norm, batch_norm, batch_norm_backward])
+def test_a_dynamic_batch(make, either_class):
+    program, (name, *args) = wgvk.Program(), make(4, 3, 6)
+    batch = program.symbol("batch", 4, min=1)
+    inputs = [
+        program.input(f"x{at}", [batch if n == 4 else n for n in x.shape])
+        if torch.is_tensor(x)
+        else x
+        for at, x in enumerate(args)
+    ]
+    program.output(program.call(name, *inputs))
+    model = wgvk.compile(program, context=either_class)
+    for size in (1, 301):
+        _, *args = make(size, 3, 6)
+        assert_matches(model(*filter(torch.is_tensor, args)), aten_op(name)(*args))
+
+
 ACTIVATIONS = [
     ("threshold", 0.5),
     ("hardtanh", -3, 0.5),
