@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 
 import wgvk
 from wgvk import GPUMemoryLayout, StorageType
+from wgvk.compiler.stages import has_stages
 from wgvk.layout.symbolic import Symbols
 
 BUFFER, TEXTURE_3D, TEXTURE_2D = StorageType
@@ -98,6 +99,8 @@ def lowered_of(model):
 
 def activations_of(model):
     """The GPU memory of a model, apart from its weights and states."""
+    if has_stages(model.program):  # it takes its memory during a call
+        return []
     compiled = compiled_of(model)
     with model.context.queue.lock:
         compiled.variants[0].executable.reserve(compiled.examples)

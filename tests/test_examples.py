@@ -48,3 +48,24 @@ def test_ray_actors_score_a_dataset():
     pytest.importorskip("ray")
     printed = run("score_with_ray.py", RAY_USAGE_STATS_ENABLED="0")
     assert float(re.search(r"1000 rows scored, within (\S+) of", printed)[1]) < 1e-5
+
+
+@pytest.mark.network
+def test_the_detector_finds_the_cat_and_then_nothing_without_torch(tmp_path):
+    from PIL import Image
+
+    photo, blank, drawn = EXAMPLES / "cat.jpg", tmp_path / "blank.png", tmp_path / "drawn.png"
+    assert "\ncat " in run("detect.py", photo, drawn, "--folder", tmp_path)
+    assert (255, 0, 0) in [color for _, color in Image.open(drawn).getcolors(1 << 24)]
+    Image.new("RGB", (90, 70), "gray").save(blank)
+    (tmp_path / "torch.py").write_text("raise ImportError")
+    printed = run("detect.py", blank, drawn, "--folder", tmp_path, PYTHONPATH=str(tmp_path))
+    assert printed == "0 found\n"
+
+
+@pytest.mark.network
+def test_fine_tuning_resumes_and_ships(tmp_path):
+    run("finetune.py", tmp_path, "--steps", "6", WGVK_STRICT="1")
+    printed = run("finetune.py", tmp_path, "--steps", "16", WGVK_STRICT="1")
+    assert "from step 6" in printed
+    assert printed.endswith("A goat stood there. animal\nA van stood there. vehicle\n")

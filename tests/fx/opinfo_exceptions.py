@@ -97,10 +97,6 @@ def reason_to_skip(op, args, kwargs):
         return (
             "older PyTorch truncates the bounds first; compile refuses if the lengths then differ"
         )
-    if op is torch.ops.aten.index.Tensor and any(map(is_mask, args[1])):
-        return "the size of a masked selection depends on data, and wgvk refuses it"
-    if op is torch.ops.aten.repeat_interleave.Tensor and kwargs.get("output_size") is None:
-        return "without output_size, the size depends on data, and wgvk refuses it"
     if op is torch.ops.aten.as_strided.default and leaves_its_tensor(*args):
         return "it reads the storage around a view, which the recorded copy does not have"
     if op is torch.ops.aten.resize_.default and math.prod(args[1]) > args[0].numel():

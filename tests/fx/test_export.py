@@ -13,16 +13,16 @@ def test_every_unsupported_operator_is_listed_with_its_line():
     class Exotic(nn.Module):
         def forward(self, x):
             spectrum = torch.fft.rfft(x).prod().abs()
-            noise = torch.rand(3)
-            return spectrum.relu() + noise, torch.nonzero(x) * 2
+            noise = torch.poisson(x[:3])
+            return spectrum.relu() + noise, torch.lgamma(x) * 2
 
     with pytest.raises(NotImplementedError) as caught:
         wgvk.compile(Exotic(), (randn(4),))
     message = str(caught.value)
     for op, line in [
         ("prod.default with complex numbers", "torch.fft.rfft(x)"),
-        ("rand.default", "torch.rand(3)"),
-        ("nonzero.default", "torch.nonzero(x)"),
+        ("poisson.default", "torch.poisson(x[:3])"),
+        ("lgamma.default", "torch.lgamma(x)"),
     ]:
         assert f"aten.{op}\n    at {__file__}:" in message and line in message
     assert "aten.relu" not in message and isinstance(caught.value, wgvk.Error)
@@ -110,3 +110,31 @@ def test_in_place_operators_on_views():
     assert_matches(
         wgvk.compile(Function(function), (randn(3, 5),))(randn(3, 5)), function(randn(3, 5))
     )
+
+
+def test_a_branch_on_data_gets_a_short_refusal(capfd):
+    with pytest.raises(wgvk.Error, match=r"torch\.cond") as raised:
+        wgvk.compile(Function(lambda x: x + 1 if x.sum() > 0 else x), (randn(3),))
+    assert len(str(raised.value).splitlines()) < 7 and "def forward" not in capfd.readouterr().err
+
+
+@pytest.mark.slow
+def test_what_pytorch_can_decompose_compiles():
+    def function(x):
+        places = torch.tril_indices(4, 4)
+        changed = x.diagonal_scatter(x[0] * 2), x[places[0], places[1]], x.dist(x.T, 3)
+        return *changed, x.ldexp(x.round()), x.erfc().logaddexp(x), x.nansum(), x.deg2rad()
+
+    assert_matches(wgvk.compile(Function(function), (x := randn(4, 4),))(x), function(x))
+
+
+@pytest.mark.slow
+def test_a_diffusers_model_returns_its_own_class():
+    import diffusers
+
+    blocks = {"down_block_types": ("DownBlock2D",), "up_block_types": ("UpBlock2D",)}
+    unet = diffusers.UNet2DModel(8, block_out_channels=(8,), norm_num_groups=2, **blocks).eval()
+    inputs = randn(1, 3, 8, 8), torch.tensor([3])
+    got, want = wgvk.compile(unet, inputs)(*inputs), unet(*inputs)
+    assert type(got) is type(want)
+    assert_matches(got.sample, want.sample)

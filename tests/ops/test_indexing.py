@@ -78,8 +78,8 @@ def test_nothing_is_in_range_of_an_empty_dim():
 
 
 def test_refusals():
-    with pytest.raises(NotImplementedError, match="depends on data"):
-        run_program("aten.index.Tensor", randn(3), [randn(3) > 0])
+    with pytest.raises(IndexError, match="mask"):
+        run_program("aten.index.Tensor", randn(3), [randn(4) > 0])
     with pytest.raises(TypeError, match="int32 or int64"):
         run_program("aten.embedding", randn(3, 2), randn(3))
 

@@ -17,6 +17,7 @@ import torchvision
 from torch import nn
 
 import wgvk
+from tests.fx import test_data_dependent
 from tests.support import Function, assert_matches, get_test_context, randn, spoil
 from wgvk.fx.versions import relying_on_torch
 from wgvk.gpu.allocator import Allocator
@@ -610,3 +611,14 @@ def test_an_untested_torch_is_named(version, age, monkeypatch):
         pass
     with pytest.raises(wgvk.Error, match=f"is too {age}"), relying_on_torch("the device"):
         _ = torch.a_name_that_has_gone
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["nonzero", "rows", "elements", "unique", "repeats", "nms"])
+def test_sizes_that_depend_on_data_stay_on_the_gpu(name, monkeypatch):
+    for x in test_data_dependent.INPUTS[:2]:
+        want = test_data_dependent.FUNCTIONS[name](x)
+        with monkeypatch.context() as patch:
+            patch.setattr(test_data_dependent, "WEIGHT", test_data_dependent.WEIGHT.to("wgvk"))
+            got = test_data_dependent.FUNCTIONS[name](x.to("wgvk"))
+        assert_matches(torch.utils._pytree.tree_map(torch.Tensor.cpu, got), want)

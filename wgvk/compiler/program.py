@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +18,9 @@ from wgvk.errors import ArgumentError, ArgumentTypeError, Float64Error
 from wgvk.layout.dtypes import Array, ScalarType, ScalarTypeLike, convert_dtype
 from wgvk.layout.guards import Guard, collecting_guards
 from wgvk.layout.meta import TensorMeta, as_sizes
-from wgvk.layout.symbolic import Expr, Size, Sizes, symbol
-from wgvk.ops.registry import Properties, as_results, get_operator
+from wgvk.layout.symbolic import Expr, Size, Sizes, symbol, symbols_in
+from wgvk.ops.registry import Properties, as_results, full_name, get_operator
+from wgvk.ops.sized_by_data import rule_for
 from wgvk.runtime.host import as_host, is_torch_tensor
 from wgvk.trees import leaves, map_leaves
 
@@ -84,7 +87,10 @@ class Node:
 
 
 class Reading(NamedTuple):
-    """Where a symbol gets its value: from an input's element, by its row-major position."""
+    """Where a symbol gets its value: from a tensor's element, by its row-major position.
+
+    If that tensor is no input, the call has to wait for it.
+    """
 
     input: Value
     position: int
@@ -154,8 +160,28 @@ class Program:
 
     @property
     def outputs(self) -> list[Value]:
-        """The tensors in the result, then the updates."""
-        return list(leaves((self.result, self.updates), Value))
+        """The tensors in the result, then the updates, then those that sizes are read from."""
+        read = [reading.input for reading in self.measurements.values()]
+        return list(leaves((self.result, self.updates, read), Value))
+
+    @property
+    def measurements(self) -> dict[str, Reading]:
+        """The readings of tensors that are no inputs."""
+        inputs = self.inputs if self.readings else ()
+        return {name: x for name, x in self.readings.items() if x.input not in inputs}
+
+    @property
+    def late_symbols(self) -> set[str]:
+        """Those that are known only once a part of a call has run."""
+        controls = [node for node in self.nodes if node.properties.is_control]
+        found = symbol_names(y.sizes for node in controls for y in node.outputs)
+        return self.measurements.keys() | found - symbol_names(x.sizes for x in self.inputs)
+
+    @property
+    def early_guards(self) -> list[Guard]:
+        """Those that can be checked before a call."""
+        late = self.late_symbols
+        return [x for x in dict.fromkeys(self.guards) if late.isdisjoint(symbol_names([x.slack]))]
 
     def count_uses(self) -> Counter[Value]:
         """How often each value is read or returned."""
@@ -178,10 +204,25 @@ class Program:
         """A size that may differ from call to call. Kernels are tuned for `example`."""
         if not name.isidentifier() or name in self.examples:
             raise ArgumentError(f"a symbol needs an identifier of its own, not {name!r}")
-        if not 0 <= min <= example <= max:
+        if not -LARGEST_READING <= min <= example <= max:
             raise ArgumentError(f"the example {example} of {name} is not between {min} and {max}")
         self.examples[name] = example
         return symbol(name, min, max)
+
+    def read(self, value: Value, min: int = 0, max: int = LARGEST_READING) -> Size:
+        """The one element of an integer tensor, as a size. Calls wait for it there."""
+        if self._known_value(value).dtype.is_floating_point or value.meta.numel != 1:
+            raise ArgumentError(f"only a single integer can be read as a size, not {value}")
+        own = self.call("aten._to_copy", value, ScalarType.Long)
+        size = self.late_symbol(min, max)
+        self.readings[str(size)] = Reading(own, 0)
+        return size
+
+    def late_symbol(self, low: int, high: float) -> Size:
+        """A new symbol that no input gives."""
+        names = (f"u{number}" for number in itertools.count(len(self.examples)))
+        name = next(name for name in names if name not in self.examples)
+        return self.symbol(name, int(min(max(2, low), high)), low, high)
 
     def input(self, name: str, sizes: Iterable[Size], dtype: ScalarTypeLike = "float32") -> Value:
         """Adds a parameter that is one tensor. A caller passes it by position or by name."""
@@ -223,6 +264,10 @@ class Program:
 
     def call(self, op: str, *args: Any, source: str = "", **kwargs: Any) -> Any:
         """Adds an operator, such as "aten.add.Tensor". Returns its Value, or a tuple of several."""
+        if rule := rule_for(full_name(op), args):
+            return rule(
+                partial(self.call, source=source), self.read, *self._argument(args), **kwargs
+            )
         operator = get_operator(op)
         args = operator.bind(args, kwargs)
         if operator.properties.draws and args[-1] is None:
@@ -251,6 +296,7 @@ class Program:
         program.constants, program._known = dict(self.constants), set(self._known)
         program.guards, program.states = list(self.guards), dict(self.states)
         program.result, program.updates = rename(self.result), rename(self.updates)
+        program.readings = {x: Reading(rename(y), at) for x, (y, at) in self.readings.items()}
         program.nodes = [replace(n, args=rename(n.args)) if renames else n for n in nodes]
         return program
 
@@ -270,9 +316,14 @@ class Program:
             return argument.item()
         if isinstance(argument, np.dtype | type):
             return convert_dtype(argument)
-        if argument is None or isinstance(argument, int | float | str | Expr):
+        if argument is None or isinstance(argument, int | float | str | Expr | Program):
             return argument
         raise ArgumentTypeError(f"an operator cannot take {argument!r} as an argument")
+
+
+def symbol_names(sizes: Iterable[Any]) -> set[str]:
+    """Those in any nest of sizes."""
+    return {atom.text for size in leaves(list(sizes), Expr) for atom in symbols_in(size)}
 
 
 def _sketch(node: Node) -> Any:

@@ -29,6 +29,8 @@ def dump_program(program: Program, name_array: Callable[[Array], Any]) -> dict[s
             return {tree.kind: dump(tree.args) or tree.text}
         if isinstance(tree, Value):
             return {"value": numbers[tree]}
+        if isinstance(tree, Program):
+            return {"program": dump_program(tree, name_array)}
         if isinstance(tree, ScalarType):
             return {"dtype": str(tree)}
         if isinstance(tree, Record):
@@ -79,6 +81,8 @@ def load_program(
         if not isinstance(tree, dict):
             return tuple(map(load, tree)) if isinstance(tree, list) else tree
         ((tag, content),) = tree.items()
+        if tag == "program":
+            return load_program(content, find_array)
         return OPERATIONS[tag](*load(content)) if tag in OPERATIONS else tags[tag](load(content))
 
     tags: dict[str, Callable[[Any], Any]] = {

@@ -22,8 +22,8 @@ from wgvk.caches import Cache
 from wgvk.compiler.passes.precision import check_precision
 from wgvk.errors import ArgumentError, Error
 from wgvk.fx.calls import SYMBOLIC, name_of
+from wgvk.fx.decompositions import decompositions
 from wgvk.fx.dim_orders import dim_order, in_order
-from wgvk.fx.export import decompositions
 from wgvk.fx.segments import Segment
 from wgvk.fx.weights import Watch, can_watch
 from wgvk.gpu.context import Context, context_or_default
@@ -74,7 +74,7 @@ def backend(
         fw_compiler=compiler("forward"),
         bw_compiler=compiler("backward"),
         partition_fn=_partition,
-        decompositions=decompositions(),
+        decompositions=decompositions(takes_all=False),
         keep_inference_input_mutations=True,
     )(graph, examples)
 

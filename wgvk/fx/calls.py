@@ -13,22 +13,26 @@ from torch.fx import Node
 from wgvk.compiler.program import Program, Value
 from wgvk.errors import UnsupportedError
 from wgvk.fx.complex_calls import ComplexCalls, complex_dtypes, needs_rewriting, rule_for
+from wgvk.fx.control_flow import CONTROL_FLOW
 from wgvk.fx.sizes import SizeConverter
 from wgvk.layout.dtypes import ScalarType, convert_dtype, dtype_numbered
 from wgvk.layout.symbolic import Symbols
 from wgvk.model.complex_tensors import require_complex64
+from wgvk.ops import sized_by_data
 from wgvk.ops.registry import get_operator, has_operator
 
 _TORCH_FOLDER = f"{Path(torch.__file__).parent}{os.sep}"
 # What these assert about sizes is among the guards of the graph's shape environment too.
 _CHECKS = ("aten._assert_tensor_metadata.", "aten.sym_constrain_range", "aten._assert_scalar.")
+_ITEMS = ("aten._local_scalar_dense.default", "aten.item.default")
 SYMBOLIC = (torch.SymInt, torch.SymBool, torch.SymFloat)
 
 
 class Calls:
     """`values` maps nodes to what they are in `program`; `outside` supplies any other tensor.
 
-    If it `takes_complex` tensors, each is a float32 one with a last dim of 2.
+    If it `takes_all`, that is complex tensors, each as a float32 one with a last dim of 2, and
+    the calls that make a run wait: branches, loops, and those whose sizes depend on data.
     """
 
     def __init__(
@@ -37,28 +41,34 @@ class Calls:
         size: SizeConverter,
         outside: Callable[[Node], Value],
         keeps_float64: bool,
-        takes_complex: bool = False,
+        takes_all: bool = False,
     ) -> None:
         self.program, self.size, self._outside = program, size, outside
         self._keeps_float64 = keeps_float64
         self.values: dict[Node, Any] = {}
-        self._takes_complex = takes_complex
+        self._takes_all = takes_all
         self._complex = ComplexCalls(program)
 
     def add(self, node: Node) -> None:
         """Adds a call, or raises and leaves the Program as good as unchanged."""
         name, example = name_of(node), node.meta.get("val")
         if name.startswith(_CHECKS):
-            return
-        if isinstance(example, SYMBOLIC):  # a size is converted where it is used, as a whole
-            if name.startswith("aten.") and not name.startswith("aten.sym_"):
+            condition = node.args[0].meta.get("val") if isinstance(node.args[0], Node) else None
+            if isinstance(condition, torch.SymBool):
+                self.size.require(condition)
+        elif self._takes_all and name in CONTROL_FLOW:
+            self.values[node] = CONTROL_FLOW[name](self, node)
+        elif isinstance(example, SYMBOLIC):  # a size is converted where it is used, as a whole
+            if self._takes_all and name in _ITEMS:
+                self.size.read(example, self.argument(node.args[0]))
+            elif name.startswith("aten.") and not name.startswith("aten.sym_"):
                 raise UnsupportedError(f"{name}: it reads a tensor's value into Python")
         elif node.target is operator.getitem:
             results, position = self.argument(node.args)
             self.values[node] = results[position]
         else:
             _refuse_strided_storage(name, node)
-            is_complex = self._takes_complex and needs_rewriting(name, node)
+            is_complex = self._takes_all and needs_rewriting(name, node)
             result = self._call_complex(name, node) if is_complex else self._call(name, node)
             if isinstance(result, Value):
                 self._check_result(name, result, example)
@@ -67,10 +77,14 @@ class Calls:
                     self._check_result(name, result[user.args[1]], user.meta.get("val"))
             self.values[node] = result
 
+    def within(self, body: Program) -> "Calls":
+        """For the body of a branch or a loop."""
+        return Calls(body, self.size.within(body), self._outside, self._keeps_float64, True)
+
     def like(self, example: torch.Tensor) -> Value:
         """A new Value with a fake tensor's sizes and dtype."""
         sizes = list(map(self.size, example.shape))
-        if example.is_complex() and self._takes_complex:
+        if example.is_complex() and self._takes_all:
             require_complex64(example.dtype)
             return self.program.value([*sizes, 2], ScalarType.Float)
         return self.program.value(sizes, example.dtype)
@@ -95,9 +109,16 @@ class Calls:
         return argument
 
     def _call(self, name: str, node: Node) -> Any:
-        if not has_operator(name):
+        if not has_operator(name) and name not in sized_by_data.RULES:
             raise UnsupportedError(name)
         args = self.argument(list(bound_arguments(node).values()))
+        if sized_by_data.rule_for(name, args):
+            if not self._takes_all:
+                raise UnsupportedError(f"{name}: the size of its result depends on data")
+            found = self.program.call(name, *args, source=source_of(node))
+            if isinstance(found, Value):
+                return self._with_traced_sizes(found, node.meta["val"])
+            return tuple(map(self._with_traced_sizes, found, node.meta["val"]))
         if not get_operator(name).properties.takes_runtime_floats and any(
             isinstance(x.meta.get("val"), torch.SymFloat) for x in node.all_input_nodes
         ):
@@ -106,6 +127,16 @@ class Calls:
         if self._keeps_float64:  # raises now what the Program has put off
             self.program.nodes[-1].trace(self.program.nodes[-1].placeholders())
         return result
+
+    def _with_traced_sizes(self, value: Value, example: torch.Tensor) -> Any:
+        """The trace may know that a size equals another. Calls then check that."""
+        if len(value.sizes) != example.ndim or value.meta.numel == 0:
+            return value  # a result that was not asked for
+        for own, size in zip(value.sizes, example.shape, strict=True):
+            if self.size.is_new(size):
+                self.size.bind(size, own)
+        sizes = tuple(map(self.size, example.shape))
+        return value if sizes == value.sizes else self.program.call("aten.view", value, sizes)
 
     def _call_complex(self, name: str, node: Node) -> Any:
         def convert(argument: Any) -> Any:

@@ -89,6 +89,10 @@ def needs_rewriting(name: str, node: Node) -> bool:
     return has_number or has_tensor or name == "aten._neg_view.default"
 
 
+def has_rule(name: str) -> bool:
+    return name in _RULES or name.removeprefix("aten.").partition(".")[0] in _RULES
+
+
 def rule_for(name: str, node: Node) -> Rule:
     """Raises for a call that cannot be rewritten."""
     for dtype in (x for n in (node, *node.all_input_nodes) for x in complex_dtypes(n)):

@@ -1,7 +1,7 @@
 """Runs torch.export on a module, and steps around its traps."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,23 +11,19 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from wgvk.errors import ArgumentError, ArgumentTypeError, UnsupportedError
-from wgvk.fx import random
 from wgvk.fx.calls import bound_arguments, source_of
+from wgvk.fx.decompositions import decompositions
 from wgvk.fx.importer import Importer
 from wgvk.fx.observer import Observer
+from wgvk.fx.patches import mending_torch
 from wgvk.fx.sandbox import sandboxed
 from wgvk.fx.size_one import dynamic_dims, guard_sizes_of_one, widened
 from wgvk.fx.snapshots import Snapshot
 from wgvk.fx.state import refuse_hidden_state
 from wgvk.fx.strides import guard_strides
 from wgvk.fx.trials import Trials
-from wgvk.fx.versions import mending_lstm
 from wgvk.locks import Lock
-from wgvk.ops.registry import has_operator
 from wgvk.runtime.host import as_host, to_torch
-
-# Whether this returns a view depends on strides, so PyTorch must resolve it to undo mutations.
-_ALWAYS_DECOMPOSED = {"aten.reshape.default"}
 
 _tracing = Lock()  # export keeps its state in globals, and in the module
 
@@ -151,7 +147,7 @@ def _export(
         _explained("torch.export could not trace the module"),
         Snapshot(module),
         torch.no_grad(),
-        mending_lstm(),
+        mending_torch(),
         warnings.catch_warnings(),
         observer.watching(module),
     ):
@@ -171,10 +167,17 @@ def _explained(problem: str, *clear: type[Exception]) -> Iterator[None]:
         raise
     except Exception as error:
         advice = next((text for clue, text in _ADVICE.items() if clue in str(error)), "")
-        raise UnsupportedError(f"{problem}: {error}{advice}") from error
+        lines = (x for x in str(error).splitlines() if x and not x.startswith(_FOR_TORCHS_AUTHORS))
+        raise UnsupportedError(f"{problem}: " + "\n".join(lines) + advice) from error
 
 
+_FOR_TORCHS_AUTHORS = (
+    *("consider using data-dep", "Caused by: (", "For more ", "For extended", "For C++"),
+    *("If you suspect", "The error above occurred"),
+)
 _ADVICE = {
+    "data-dependent": "\nIt branches on a tensor's values: use torch.cond or torch.where, or "
+    'torch.compile(backend="wgvk").',
     "copy__default": "\nIt assigns to a buffer that is unset; give that its first contents.",
     "compiled_fn to be": "\nIt changes a tensor that is no buffer, or that is two buffers at once.",
     "expected sympy.Symbol": "\nA reloaded program cannot have derived dims; compile the module.",
@@ -184,26 +187,16 @@ _ADVICE = {
 }
 
 
-def decompositions() -> dict[Any, Callable[..., Any]]:
-    """PyTorch's decompositions to Core ATen, for only those operators that wgvk does not have."""
-    table = torch.export.default_decompositions().materialize()
-    return {
-        op: rule
-        for op, rule in (table | random.RULES).items()
-        if not has_operator(str(op)) or str(op) in _ALWAYS_DECOMPOSED
-    }
-
-
 def decompose(exported: ExportedProgram, means_dropout: bool = False) -> ExportedProgram:
     """The same program in functional operators, most of which wgvk has."""
     _refuse_training(exported, means_dropout)
     with (
         _explained("PyTorch could not decompose the module"),
-        mending_lstm(),
+        mending_torch(),
         warnings.catch_warnings(),
     ):
         warnings.simplefilter("ignore", FutureWarning)  # about torch's own use of pytree
-        decomposed: ExportedProgram = exported.run_decompositions(decompositions())
+        decomposed: ExportedProgram = exported.run_decompositions(decompositions(takes_all=True))
     return decomposed
 
 

@@ -1,7 +1,7 @@
 """Turns a decomposed ExportedProgram into a Program."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -35,7 +35,7 @@ class Importer:
         self.program = Program()
         self.rebuild: Callable[[Any], Any] | None = None
         size = SizeConverter(self.program, exported.range_constraints)
-        self.calls = Calls(self.program, size, _missing, keeps_float64, takes_complex=True)
+        self.calls = Calls(self.program, size, _missing, keeps_float64, takes_all=True)
         self.exported = exported
         self.traced_inputs: list[Any] = []  # export's stand-in for each leaf of the arguments
         self._targets: dict[str, Value] = {}  # the states and inputs, by the names that outputs use
@@ -159,15 +159,18 @@ def _marked(value: Any, node: Any) -> Any:
 
 def _plain(tree: Any) -> Any:
     """The same nest in classes that need no torch."""
-    children, layout = pytree.tree_flatten_with_path(tree, is_leaf=lambda child: child is not tree)
-    if layout.is_leaf():
+    if pytree.tree_is_leaf(tree):
         return tree
     if isinstance(tree, tuple) and (names := getattr(tree, "__match_args__", ())):
         return record(names, map(_plain, tree))
     if isinstance(tree, tuple | list):
         return (list if isinstance(tree, list) else tuple)(map(_plain, tree))
-    keys = (getattr(step, "key", getattr(step, "name", str(step))) for (step,), _ in children)
-    items = {key: _plain(child) for key, (_, child) in zip(keys, children, strict=True)}
+    if isinstance(tree, Mapping):  # diffusers' outputs give no paths
+        items = {key: _plain(child) for key, child in tree.items()}
+    else:
+        children, _ = pytree.tree_flatten_with_path(tree, is_leaf=lambda child: child is not tree)
+        keys = (getattr(step, "key", getattr(step, "name", str(step))) for (step,), _ in children)
+        items = {key: _plain(child) for key, (_, child) in zip(keys, children, strict=True)}
     return items if type(tree).__module__ in ("builtins", "collections") else Fields(items)
 
 

@@ -15,6 +15,7 @@ import torch
 from torch.export import Dim
 from torch.export.dynamic_shapes import _combine_args, _tree_map_with_path
 
+from wgvk.compiler.program import symbol_names
 from wgvk.errors import ArgumentError, UnsupportedError
 from wgvk.fx.sizes import NOT_ONE
 from wgvk.fx.trials import Point, Trials, random_floats, random_positives
@@ -67,7 +68,9 @@ def guard_sizes_of_one(trials: Trials, conditions: Iterable[Any]) -> None:
     program, slacks = trials.program, dict[Any, Size]()
     for condition in conditions:
         with contextlib.suppress(UnsupportedError):  # it is about data, or about floats
-            slacks[condition] = trials.size.slack(condition)
+            slack = trials.size.slack(condition)
+            if program.late_symbols.isdisjoint(symbol_names([slack])):
+                slacks[condition] = slack
     sizes = {str(size): size for size in trials.size.symbols if bounds(size)[0] == 1}
     harmless = set[Any]()
     for count in range(1, len(sizes) + 1):

@@ -1,5 +1,6 @@
 """PyTorch's symbolic integers, and the conditions on them, as wgvk's."""
 
+import copy
 import math
 from collections.abc import Mapping
 from functools import partial, reduce
@@ -8,11 +9,11 @@ from typing import Any
 import sympy
 import torch
 
-from wgvk.compiler.program import Program
+from wgvk.compiler.program import LARGEST_READING, Program
 from wgvk.errors import ArgumentError, UnsupportedError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import Guard
-from wgvk.layout.symbolic import Size, ceil_div, maximum, minimum, product, surely_less
+from wgvk.layout.symbolic import Size, ceil_div, is_less, maximum, minimum, product, surely_less
 from wgvk.ops.images.coordinates import scaled_size
 
 NOT_ONE = (
@@ -27,7 +28,54 @@ class SizeConverter:
     def __init__(self, program: Program, ranges: Mapping[Any, Any]) -> None:
         self._program, self._ranges = program, ranges
         self._symbols: dict[Any, Size] = {}
+        self._late: dict[Any, Size] = {}  # the symbols that depend on data
+        self._floats: dict[Any, Any] = {}  # likewise, each with its tensor
         self._environment: Any = None
+
+    def within(self, body: Program) -> "SizeConverter":
+        """The same symbols, for the body of a branch or a loop."""
+        own = copy.copy(self)
+        own._program, own._late, own._floats = body, dict(self._late), {}
+        body.examples = self._program.examples
+        return own
+
+    def is_new(self, size: Any) -> bool:
+        """Whether it is a symbol that depends on data, and has not been seen."""
+        is_symbol = isinstance(size, torch.SymInt) and size.node.expr.is_Symbol
+        return is_symbol and size.node.expr not in self._symbols | self._late
+
+    def bind(self, size: Any, own: Size) -> None:
+        """Says what a new symbol stands for."""
+        self._environment, self._late[size.node.expr] = size.node.shape_env, own
+
+    def read(self, number: Any, tensor: Any) -> None:
+        """Takes the result of `item()`. A float stays on the GPU."""
+        self._environment = environment = number.node.shape_env
+        new = number.node.expr.free_symbols - self._symbols.keys() - self._late.keys()
+        if isinstance(number, torch.SymFloat):
+            self._floats[number.node.expr] = self._program.call("aten.view", tensor, ())
+        elif new:
+            (symbol,) = new
+            known = environment.var_to_range[symbol]
+            ends = (
+                int(min(max(x, -LARGEST_READING), LARGEST_READING))
+                for x in (known.lower, known.upper)
+            )
+            self._late[symbol] = self._program.read(tensor, *ends)
+        else:  # an assertion has told the trace what it is
+            own = self._program.read(tensor, -LARGEST_READING)
+            traced = self.truth(number) if isinstance(number, torch.SymBool) else self(number)
+            slack = minimum(own - traced, traced - own)
+            self._program.guards.append(self.guard(f"an item of {number}", slack))
+
+    def truth(self, condition: Any) -> Size:
+        """1 or 0, for a SymBool."""
+        return is_less(-1, self._slack(condition.node.expr))
+
+    def require(self, condition: Any) -> None:
+        """Makes calls check a SymBool that depends on data."""
+        if self._late.keys() & (expression := condition.node.expr).free_symbols:
+            self._program.guards.append(self.guard(expression, self._slack(expression)))
 
     def declare(self, size: Any) -> Size:
         """Converts the size of an input, which may bring a new symbol."""
@@ -60,6 +108,8 @@ class SizeConverter:
     def as_float(self, expression: Any) -> Any:
         """A float that depends on sizes, such as a square root, as a tensor of rank 0."""
         call, kind = self._program.call, type(expression).__name__
+        if expression in self._floats:
+            return self._floats[expression]
         if expression.is_Number:
             return call("aten.scalar_tensor", float(expression), ScalarType.Float)
         if kind == "ToFloat" or expression.is_integer:
@@ -83,6 +133,8 @@ class SizeConverter:
         for guard in [*self._environment.guards, *(check for checks in later for check in checks)]:
             condition = self._environment.replace(guard.expr)
             is_trusted = trusts_ones and isinstance(condition, sympy.Ne) and condition.rhs == 1
+            if not condition.free_symbols <= self._symbols.keys() | self._late.keys():
+                continue  # it is about a body's own sizes, or about ones that nothing reads
             if not is_trusted and not surely_less(-1, slack := self._slack(condition)):
                 self._program.guards.append(self.guard(condition, slack))
 
@@ -111,6 +163,8 @@ class SizeConverter:
             return int(expression)
         if expression in self._symbols:
             return self._symbols[expression]
+        if expression in self._late:
+            return self._late[expression]
         kind = type(expression).__name__
         if isinstance(expression, sympy.Symbol):
             raise UnsupportedError("a size depends on a tensor's values")

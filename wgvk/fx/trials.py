@@ -2,12 +2,15 @@
 
 import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
+from wgvk.compiler.program import symbol_names
+from wgvk.errors import UnsupportedError
 from wgvk.fx.importer import Importer
 from wgvk.fx.reference import error_of, flat_inputs, run_graph
 from wgvk.fx.sandbox import sandboxed
@@ -52,7 +55,7 @@ class Trials:
     def accepts(self, point: Point) -> bool:
         """Whether the Program's guards let a call of these sizes through."""
         symbols = self.symbols_at(point)
-        return all(symbols.evaluate(guard.slack) >= 0 for guard in self.program.guards)
+        return all(symbols.evaluate(guard.slack) >= 0 for guard in self.program.early_guards)
 
     def inputs_at(self, point: Point) -> list[Any]:
         """The leaves of the examples, cut down or repeated to other sizes."""
@@ -100,9 +103,7 @@ class Trials:
             formulas = sandbox.formulas.of([*results, *own])
             try:
                 torch.default_generator.manual_seed(1)
-                traced = run_graph(
-                    self._exported, inputs, before, lambda size: symbols.evaluate(self.size(size))
-                )
+                traced = run_graph(self._exported, inputs, before, partial(self._value, symbols))
             except Exception:
                 return Trial(False, formulas)
             pairs = [
@@ -111,6 +112,11 @@ class Trials:
                 *((traced.states[name], self.module.get_buffer(name)) for name in states),
             ]
             return Trial(all(itertools.starmap(_are_close, pairs)), formulas)
+
+    def _value(self, symbols: Symbols, size: torch.SymInt) -> int:
+        if self.program.late_symbols & symbol_names([own := self.size(size)]):
+            raise UnsupportedError("a size depends on a tensor's values")
+        return symbols.evaluate(own)
 
     def has_traced_formulas(self, point: Point) -> bool:
         """Whether the module computes its results as the trace does."""

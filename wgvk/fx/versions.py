@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 
@@ -28,20 +27,3 @@ def relying_on_torch(what: str) -> Iterator[None]:
     except (AttributeError, ImportError, RuntimeError, TypeError) as error:
         raise UnsupportedError(f"torch {torch.__version__} is {problem}") from error
     warnings.warn(f"torch {torch.__version__} may be {problem}", stacklevel=3)
-
-
-@contextmanager
-def mending_lstm() -> Iterator[None]:
-    """The oldest releases trace an LSTM's last states with a dim too many."""
-    rules: Any = torch._decomp.decompositions
-    original = rules.one_layer_lstm
-
-    def one_layer(x: Any, hidden: Any, *args: Any, **kwargs: Any) -> Any:
-        y, last = original(x, hidden, *args, **kwargs)
-        return y, tuple(end.reshape(first.shape) for end, first in zip(last, hidden, strict=True))
-
-    try:
-        rules.one_layer_lstm = one_layer
-        yield
-    finally:
-        rules.one_layer_lstm = original

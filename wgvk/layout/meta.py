@@ -165,7 +165,7 @@ class TensorMeta:
     def nbytes(self) -> Size:
         """The size of the buffer or texture, which holds whole groups of four elements."""
         count = round_up(self.span, 4) if self.is_buffer else 4 * product(self.extents)
-        return round_up(maximum(count * self.dtype.itemsize, 1), 16)
+        return round_up(maximum(count, 4) * self.dtype.itemsize, 16)
 
     @cached_property
     def footprint(self) -> Sizes:

@@ -17,7 +17,7 @@ from wgvk.errors import FileError, UnsupportedError
 from wgvk.files import FilePath, replacing, require_unchanged
 from wgvk.layout.dtypes import Array, ScalarType
 
-VERSION = 1
+VERSION = 2
 # By safetensors' names. A bfloat16 is held as its bits.
 _DTYPES = {
     "BOOL": "?",

@@ -75,7 +75,7 @@ class Bundle:
             return runner.start(args, kwargs)
         except MemoryError as error:
             with self.lock:
-                runner.compiled.shrink()
+                runner.runnable.shrink()
             raise OutOfMemoryError(str(error)) from None
 
     def close(self) -> None:

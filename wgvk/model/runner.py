@@ -5,12 +5,13 @@ from functools import cached_property, partial
 from typing import Any
 
 from wgvk.compiler.compiled import Allocate, CompiledProgram, Download
-from wgvk.compiler.program import Program, Value
+from wgvk.compiler.program import Program, Value, symbol_names
 from wgvk.compiler.seeds import Library
+from wgvk.compiler.stages import StagedProgram, has_stages
 from wgvk.compiler.weights_and_state import WeightsAndState
 from wgvk.errors import UnsupportedError
 from wgvk.graph.graph import ComputeGraph
-from wgvk.layout.symbolic import Expr
+from wgvk.layout.symbolic import Expr, Symbols
 from wgvk.model.complex_tensors import has_marks, with_complex
 from wgvk.model.gradients import needing_gradients, refuse_writes, without_gradient
 from wgvk.model.graph_view import as_graph
@@ -29,11 +30,22 @@ class Runner:
 
     def __init__(self, program: Program, memory: WeightsAndState) -> None:
         self.program, self.signature = program, Signature(program)
-        self.compiled = CompiledProgram(program, memory)
+        self.runnable = (StagedProgram if has_stages(program) else CompiledProgram)(program, memory)
         self._updated = [program.inputs.index(x) for x in program.updates if x in program.inputs]
         self._result_count = sum(1 for _ in leaves(program.result, Value))
+        sizes = symbol_names(y.sizes for y in leaves(program.result, Value))
+        self._has_late_results = not sizes.isdisjoint(program.late_symbols)
         self._returns_complex = has_marks(program.result)
         self._returns_sizes = any(True for _ in leaves(program.result, Expr))
+
+    @property
+    def compiled(self) -> CompiledProgram:
+        """For those who need one list of kernels."""
+        if isinstance(self.runnable, StagedProgram):
+            raise UnsupportedError(
+                "the model's kernels depend on its data, so it has no graph, profile or tuning"
+            )
+        return self.runnable
 
     @cached_property
     def graph(self) -> ComputeGraph:
@@ -41,7 +53,7 @@ class Runner:
 
     def start(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Callable[[], Any]:
         """Submits a call. What it returns finishes the call, and gives its result."""
-        out, compiled = None, self.compiled
+        out, compiled = None, self.runnable
         if "out" in kwargs and "out" not in self.program.parameters:
             out, kwargs = kwargs["out"], {name: x for name, x in kwargs.items() if name != "out"}
         named = self.signature.flatten(args, kwargs)
@@ -53,7 +65,11 @@ class Runner:
                 "a complex result is a new tensor on the host, so the call takes neither out= nor "
                 "tensors on the GPU; return torch.view_as_real() of it from the module"
             )
+        if isinstance(compiled, StagedProgram):
+            symbols = Symbols(symbols.values)  # which the run adds to
         if out is not None:
+            if self._has_late_results:
+                raise UnsupportedError("out= cannot take results whose sizes depend on data")
             places = destinations(out, self.program.result, symbols, compiled.context)
         for at in self._updated:
             check_changeable(at, named, inputs, places)
@@ -86,7 +102,7 @@ class Runner:
         return finish
 
     def _raise_earlier_faults(self, inputs: Sequence[HostTensor | vTensor]) -> None:
-        if (queue := self.compiled.context.queue).deferred:
+        if (queue := self.runnable.context.queue).deferred:
             on_gpu = (x for x in inputs if isinstance(x, vTensor))
             queue.raise_faults({y for x in on_gpu for y in x.allocation.tickets})
 
@@ -101,7 +117,7 @@ class Runner:
             return device_tensors().allocate, (
                 lambda x: x
             ) if has_vtensors else device_tensors().adopt
-        return partial(Allocation.recycled, allocator=self.compiled.memory.allocator), lambda x: x
+        return partial(Allocation.recycled, allocator=self.runnable.memory.allocator), lambda x: x
 
 
 def _library_of(given: Sequence[Any]) -> Library:

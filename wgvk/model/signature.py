@@ -30,7 +30,7 @@ class Signature:
         self._parameters, self._inputs = program.parameters, program.inputs
         self._strides = {self._inputs.index(x): strides for x, strides in program.strides.items()}
         self._positional = len(program.parameters) - program.keyword_only
-        self._guards = list(dict.fromkeys(program.guards))
+        self._guards, late = program.early_guards, program.late_symbols
         self._solved = Cache[tuple[_Shapes, tuple[int, ...]], Symbols](_KEPT_SHAPES)
         self._examples = program.examples
         sizes = [size for value in self._inputs for size in value.sizes]
@@ -38,13 +38,15 @@ class Signature:
         everywhere = sizes + [s for node in program.nodes for y in node.outputs for s in y.sizes]
         everywhere += [size for node in program.nodes for size in node.dynamic_sizes]
         everywhere += [*leaves(program.result, Expr), *(guard.slack for guard in self._guards)]
-        needed = {atom.text for size in everywhere for atom in symbols_in(size)}
+        needed = {atom.text for size in everywhere for atom in symbols_in(size)} - late
         self._readings = {
             name: (self._inputs.index(reading.input), reading.position)
             for name, reading in program.readings.items()
             if name in needed
         }
-        self._numbers = {x for x, _ in program.readings.values() if not x.sizes}
+        self._numbers = {
+            x for x, _ in program.readings.values() if not x.sizes and x in self._inputs
+        }
         if unsolved := needed - solvable - self._readings.keys():
             raise ArgumentError(f"no input has a size that gives {', '.join(sorted(unsolved))}")
 
@@ -142,7 +144,8 @@ def made_up_arguments(program: Program) -> dict[str, Any]:
 
     made = {value: make(value) for value in program.inputs}
     for name, (value, position) in program.readings.items():
-        made[value].array.flat[position] = program.examples.get(name, 0)
+        if value in made:
+            made[value].array.flat[position] = program.examples.get(name, 0)
     filled = map_leaves(made.__getitem__, program.parameters, Value)
     arguments: dict[str, Any] = with_complex(filled)
     return arguments

@@ -34,6 +34,7 @@ class Properties:
         is_unbounded: Its result can leave fp16's range where its inputs are well inside.
         takes_runtime_floats: A float32 operand of rank 0 can stand for any of its float arguments.
         draws: It draws random numbers, and its last argument is a Draw (see random.py).
+        is_control: It is a branch or a loop, with Programs among its arguments.
     """
 
     factors: tuple[int, ...] = ()
@@ -42,6 +43,7 @@ class Properties:
     is_unbounded: bool = False
     takes_runtime_floats: bool = False
     draws: bool = False
+    is_control: bool = False
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,7 @@ def composite[Function: Callable[..., Any]](*names: str) -> Callable[[Function],
 
 
 def _register(names: Sequence[str], *definition: Any) -> None:
-    for name in map(_full_name, names):
+    for name in map(full_name, names):
         if name in _OPERATORS:
             raise ArgumentError(f"the operator {name!r} is registered already")
         _OPERATORS[name] = Operator(name, *definition)
@@ -135,18 +137,18 @@ def _call_on_operands(name: str, *args: Any, **kwargs: Any) -> Any:
 
 def has_operator(name: str) -> bool:
     """Whether an operator is registered. The overload `.default` may be left out."""
-    return _full_name(name) in _OPERATORS
+    return full_name(name) in _OPERATORS
 
 
 def get_operator(name: str) -> Operator:
     """A registered operator."""
     if not has_operator(name):
-        stem = _full_name(name).rpartition(".")[0]
+        stem = full_name(name).rpartition(".")[0]
         similar = [known for known in _OPERATORS if known.startswith(f"{stem}.")]
-        similar = similar or difflib.get_close_matches(_full_name(name), _OPERATORS, cutoff=0.7)
+        similar = similar or difflib.get_close_matches(full_name(name), _OPERATORS, cutoff=0.7)
         hint = f"; similar are {', '.join(similar)}" if similar else ""
         raise UnsupportedError(f"there is no operator {name!r}{hint}")
-    return _OPERATORS[_full_name(name)]
+    return _OPERATORS[full_name(name)]
 
 
 def list_operators() -> list[Operator]:
@@ -162,5 +164,6 @@ def as_results(returned: Any) -> tuple[Operand, ...]:
     return results
 
 
-def _full_name(name: str) -> str:
+def full_name(name: str) -> str:
+    """An operator's name, with its overload."""
     return f"{name}.default" if name.count(".") == 1 else name

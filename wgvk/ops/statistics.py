@@ -1,6 +1,7 @@
 """Variance and standard deviation."""
 
 import math
+from collections.abc import Sequence
 
 from wgvk.codegen.operands import Operand
 from wgvk.layout.dtypes import ScalarType
@@ -12,6 +13,7 @@ from wgvk.ops.pointwise import absolute, div, gt, mul, ne, sqrt, sub, where
 from wgvk.ops.promotion import Scalar, as_operand, require_floats, widened
 from wgvk.ops.reduction import Dims, mean, reduced_dims
 from wgvk.ops.registry import operator
+from wgvk.ops.views import cat
 
 
 def _moments(
@@ -75,3 +77,9 @@ def vector_norm(
     if ord == 0:
         return reduce(ne(sizes, 0).to(sizes.dtype), dims, "sum", keepdim).to(dtype)
     return power(reduce(power(sizes, ord), dims, "sum", keepdim), 1 / ord).to(dtype)
+
+
+@operator("wgvk.norms")
+def norms(tensors: Sequence[Operand], ord: float) -> Operand:
+    """A vector with the norm of each tensor. They have equally many elements."""
+    return vector_norm(cat([x.reshape(1, x.numel) for x in tensors]), ord, [1])

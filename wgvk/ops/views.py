@@ -261,6 +261,23 @@ def diagonal(x: Operand, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Opera
     return x.view((*x.sizes[:-2], length), lambda i: (*i[:-1], row + i[-1], column + i[-1]))
 
 
+@operator("aten.diagonal_scatter")
+def diagonal_scatter(
+    x: Operand, src: Operand, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> Operand:
+    src = _replacing(diagonal(x, offset, dim1, dim2), src)
+    rows, columns = _existing_dim(x, dim1), _existing_dim(x, dim2)
+    if src.numel == 0:
+        return x
+
+    def locate(index: Sizes) -> Sizes:
+        others = (i for dim, i in enumerate(index) if dim not in (rows, columns))
+        return *others, minimum(index[columns if offset < 0 else rows], src.sizes[-1] - 1)
+
+    heights = IndexValue(x.sizes, lambda index: index[columns] - index[rows])
+    return where(eq(heights, offset), src.view(x.sizes, locate), x)
+
+
 @operator("aten.unfold", "aten.unfold_copy")
 def unfold(x: Operand, dimension: int, size: Size, step: Size) -> Operand:
     dim = wrap_dim(dimension, x.rank)

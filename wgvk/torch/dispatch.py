@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -11,10 +12,12 @@ from torch.utils import _pytree as pytree
 
 from wgvk.errors import ArgumentError, ArgumentTypeError, DeviceError, UnsupportedError
 from wgvk.ops.registry import get_operator, has_operator, list_operators
+from wgvk.ops.sized_by_data import RULES, rule_for
 from wgvk.tensor.torch_device import device_tensors, is_on_device
 from wgvk.torch import adaptors
 from wgvk.torch.cpu_fallback import call_on_cpu, run_on_cpu
 from wgvk.torch.plans import Kernel
+from wgvk.torch.registered import call_registered
 from wgvk.torch.runtime import Declined, OnHost, get_runtime
 from wgvk.torch.tensors import NAME
 from wgvk.trees import leaves
@@ -73,6 +76,8 @@ def run_in_place(op: Any, functional: Any, *args: Any) -> Any:
 
 def fall_back(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     """For any operator that has no kernel of its own on the device."""
+    if op.namespace == "torchvision" and has_operator(str(op)):
+        return run_operator(op, *args, **kwargs)
     functional = _functional(op)
     if functional and _has_gpu_form(functional):
         return _through_functional(op, functional, args, kwargs)
@@ -148,6 +153,9 @@ def _uploaded(kernel: Kernel, args: Any, kwargs: Any) -> Any:
 
 def _decompose(op: Any, args: Any, kwargs: Any, reason: Exception | None = None) -> Any:
     """A decomposition may end in the operator itself, which then has to run on the CPU."""
+    if sized := rule_for(str(op), [*args, *kwargs.values()]):
+        with suppress(UnsupportedError):
+            return sized(call_registered, lambda x: int(x.item()), *args, **kwargs)
     rule = _decompositions().get(op)
     if rule and op not in _decomposing.ops:
         _decomposing.ops.add(op)
@@ -216,7 +224,11 @@ def _is_eager(op: Any) -> bool:
 
 
 def _has_gpu_form(op: Any) -> bool:
-    return _is_eager(op) or (op in _decompositions() and op not in _decomposing.ops)
+    return (
+        _is_eager(op)
+        or str(op) in RULES
+        or (op in _decompositions() and op not in _decomposing.ops)
+    )
 
 
 @cache

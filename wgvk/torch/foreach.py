@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -11,12 +11,10 @@ from torch import Tensor
 from wgvk.codegen.operands import Operand
 from wgvk.layout.dtypes import convert_dtype
 from wgvk.ops.registry import get_operator
-from wgvk.ops.statistics import vector_norm
-from wgvk.ops.views import cat
 from wgvk.tensor.torch_device import is_on_device
 from wgvk.torch.list_programs import Argument, Function, ListProgram, Tensors
 from wgvk.torch.memory import Layout, Memory
-from wgvk.torch.plans import Kernel
+from wgvk.torch.registered import call_registered
 from wgvk.torch.runtime import get_runtime
 from wgvk.torch.tensors import memory_order, new_tensor
 
@@ -48,7 +46,6 @@ def register(library: torch.library.Library) -> None:
                     library.impl(op, partial(_elementwise, op, function), "PrivateUse1")
     library.impl("_foreach_copy_", _copy, "PrivateUse1")
     library.impl("_foreach_norm.Scalar", _norm, "PrivateUse1")
-    torch.library.define("wgvk::norms", "(Tensor[] tensors, float order) -> Tensor")
 
 
 def apply(function: Function, reads: Sequence[Any], writes: Sequence[Sequence[Tensor]]) -> bool:
@@ -81,7 +78,7 @@ def norms(tensors: Sequence[Tensor], order: float) -> list[tuple[list[int], Tens
     width = min(_TENSORS_IN_A_NORM, runtime.list_kernels.bindings)
     parts = (x[at : at + width] for x in alike.values() for at in range(0, len(x), width))
     return [
-        (part, runtime.run(_norm_kernel(), ([tensors[at] for at in part], float(order)), {}))
+        (part, call_registered("wgvk.norms", [tensors[at] for at in part], float(order)))
         for part in parts
     ]
 
@@ -138,14 +135,6 @@ def _norm(tensors: list[Tensor], ord: float = 2, dtype: Any = None) -> list[Tens
         at: y for part, x in norms(tensors, ord) for at, y in zip(part, x.unbind(), strict=True)
     }
     return [found[at] for at in range(len(tensors))]
-
-
-@cache
-def _norm_kernel() -> Kernel:
-    def by_rows(tensors: Sequence[Operand], order: float) -> Operand:
-        return vector_norm(cat([x.reshape(1, x.numel) for x in tensors]), order, [1])
-
-    return Kernel(torch.ops.wgvk.norms.default, by_rows)
 
 
 def _hold_back(function: Function, reads: Sequence[Argument], writes: Sequence[Tensors]) -> bool:

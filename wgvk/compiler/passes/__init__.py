@@ -21,6 +21,7 @@ from wgvk.compiler.passes.ties import tie_weights
 from wgvk.compiler.passes.weights import fold_into_weights
 from wgvk.compiler.program import Program
 from wgvk.gpu.context import Context
+from wgvk.trees import map_leaves
 
 
 def optimise(
@@ -28,6 +29,7 @@ def optimise(
 ) -> Program:
     """Runs the passes. Their result suits any adapter; `context` only evaluates constants."""
     steps: list[Callable[[Program], Program]] = [
+        partial(_with_bodies, lambda body: optimise(body, context, precision, keeps_schedules)),
         expand_composites,
         *[compute_in_float32] * (precision is not None),
         merge_duplicates,
@@ -47,3 +49,13 @@ def optimise(
     for step in steps:
         program = step(remove_dead_code(program))
     return replace(remove_dead_code(program), precision=precision)
+
+
+def _with_bodies(rewrite: Callable[[Program], Program], program: Program) -> Program:
+    """With those of its branches and loops rewritten."""
+    return program.rewritten(
+        [
+            replace(x, args=map_leaves(rewrite, x.args, Program)) if x.properties.is_control else x
+            for x in program.nodes
+        ]
+    )

@@ -16,6 +16,7 @@ def merge_duplicates(program: Program) -> Program:
             continue
         # By their text, 1, 1.0 and True are different arguments, as they must be.
         args = map_leaves(lambda value: {id(renames.get(value, value))}, node.args, Value)
+        args = map_leaves(id, args, Program)
         first = seen.setdefault((node.op, repr(args)), node)
         renames.update(zip(node.outputs, first.outputs, strict=True))
     return program.rewritten(list(seen.values()), renames)

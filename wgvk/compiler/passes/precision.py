@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from wgvk.compiler.program import Program, Value, single
+from wgvk.compiler.program import Program, Reading, Value, single
 from wgvk.errors import ArgumentError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.ops.bit_casts import BIT_CAST
@@ -29,13 +29,14 @@ def compute_in_float32(program: Program) -> Program:
         return result.call("aten._to_copy", twins[value], value.dtype) if value in twins else value
 
     for node in program.nodes:
-        if node.op == BIT_CAST:  # the bits are those of the model's own dtypes
-            cast = result.call(node.op, restore(node.args[0]), node.args[1], source=node.source)
-            twins[node.outputs[0]] = twin(cast)
+        if node.op == BIT_CAST or node.properties.is_control:  # these need the model's own dtypes
+            own = result.call(node.op, *map_leaves(restore, node.args, Value), source=node.source)
+            twins.update(zip(node.outputs, map(twin, leaves(own, Value)), strict=True))
             continue
         args = map_leaves(single, map_leaves(twin, node.args, Value), ScalarType)
         outputs = leaves(result.call(node.op, *args, source=node.source), Value)
         twins.update(zip(node.outputs, outputs, strict=True))
     result.result = map_leaves(restore, program.result, Value)
     result.updates = map_leaves(restore, program.updates, Value)
+    result.readings |= {x: Reading(restore(y), at) for x, (y, at) in program.measurements.items()}
     return result

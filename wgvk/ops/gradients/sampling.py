@@ -10,14 +10,14 @@ from wgvk.ops.gradients.embedding import add_rows
 from wgvk.ops.gradients.resampling import settled
 from wgvk.ops.images.filters import CUBIC, LINEAR
 from wgvk.ops.images.sampling import (
-    _BICUBIC,
-    _NEAREST,
-    _REFLECTION,
-    _ZEROS,
-    _clip,
-    _confine,
-    _to_pixels,
+    BICUBIC,
+    NEAREST,
+    REFLECTION,
+    ZEROS,
+    clip,
+    confined,
     grid_sampler,
+    to_pixels,
 )
 from wgvk.ops.indexing import ramp
 from wgvk.ops.normalization import wide
@@ -67,7 +67,7 @@ def grid_sampler_backward(
         for axis in reversed(axes)
     ]
     for_grid = sum_(cat(slopes, -1), range(2, 2 + rank)).reshape(*grid.sizes)
-    if interpolation_mode == _NEAREST:
+    if interpolation_mode == NEAREST:
         for_grid = Fill(grid.sizes, grid.dtype, 0)
     return for_x.move(-1, 1).to(x.dtype), for_grid.to(grid.dtype)
 
@@ -89,21 +89,21 @@ class _Taps:
         padding_mode: int,
         align_corners: bool,
     ) -> None:
-        length, is_cubic = lengths[dim], interpolation_mode == _BICUBIC
-        confine = partial(_confine, padding_mode, align_corners, length=length)
-        given = _to_pixels(coordinate, length, align_corners)
+        length, is_cubic = lengths[dim], interpolation_mode == BICUBIC
+        confine = partial(confined, padding_mode, align_corners, length=length)
+        given = to_pixels(coordinate, length, align_corners)
         # Computed once, since two kernels might round it to either side of a whole number.
         at = settled(given if is_cubic else confine(given))
         at = at.reshape(*at.sizes, *[1] * (len(lengths) + 1))
         slope = mul(as_operand(length - align_corners, at.dtype, ()), 0.5)
-        if padding_mode != _ZEROS and not is_cubic:
-            if padding_mode == _REFLECTION:
+        if padding_mode != ZEROS and not is_cubic:
+            if padding_mode == REFLECTION:
                 code = "{fn.resampling.fold_slope}({0} + {2}, {1})"
                 terms = given.reshape(*at.sizes), length - align_corners, 0.5 * (not align_corners)
                 slope = mul(slope, pointwise(code, *terms))
             slope = where(mul(gt(at, 0), lt(at, length - 1)), slope, 0)
 
-        if interpolation_mode == _NEAREST:
+        if interpolation_mode == NEAREST:
             places = pointwise("{fn.basic.nearest}({0})", at)
             self.weights = self.slopes = as_operand(1, at.dtype, at.sizes)
         else:
@@ -119,7 +119,7 @@ class _Taps:
                 )
             else:
                 self.slopes = mul(sub(mul(steps, 2), 1), slope)
-        clipped = _clip(places, length)
+        clipped = clip(places, length)
         self.places, self.is_inside = clipped.to(Int), eq(places, clipped)
 
 

@@ -15,8 +15,8 @@ from wgvk.ops.pointwise import add, eq, mul, where
 from wgvk.ops.promotion import pointwise, require_floats, require_one_dtype, widened
 from wgvk.ops.registry import operator
 
-_BILINEAR, _NEAREST, _BICUBIC = _INTERPOLATION_MODES = range(3)
-ZEROS, _BORDER, _REFLECTION = _PADDING_MODES = range(3)
+BILINEAR, NEAREST, BICUBIC = _INTERPOLATION_MODES = range(3)
+ZEROS, BORDER, REFLECTION = _PADDING_MODES = range(3)
 
 
 def grid_sampler(
@@ -38,7 +38,7 @@ def grid_sampler(
         raise ArgumentError(f"{interpolation_mode} and {padding_mode} are not both known modes")
 
     coordinates = [
-        _to_pixels(grid.select(rank + 1, rank - 1 - dim).unsqueeze(1), length, align_corners)
+        to_pixels(grid.select(rank + 1, rank - 1 - dim).unsqueeze(1), length, align_corners)
         for dim, length in enumerate(x.sizes[2:])
     ]
     return sample(x, coordinates, interpolation_mode, padding_mode, align_corners)
@@ -47,32 +47,32 @@ def grid_sampler(
 def sample(
     x: Operand,
     coordinates: Sequence[Operand],
-    interpolation_mode: int = _BILINEAR,
-    padding_mode: int = _BORDER,
+    interpolation_mode: int = BILINEAR,
+    padding_mode: int = BORDER,
     align_corners: bool = True,
 ) -> Operand:
     """`x` at coordinates in pixels: a tensor [batch, 1, ...] for each spatial dim."""
     dtype, lengths, sizes = widened(x.dtype), x.sizes[2:], (*x.sizes[:2], *coordinates[0].sizes[2:])
-    confine = partial(_confine, padding_mode, align_corners)
+    confine = partial(confined, padding_mode, align_corners)
 
     def fetch(image: Operand, places: Sequence[Operand]) -> Operand:
-        if interpolation_mode == _BICUBIC:  # it pads each neighbour, and not the coordinate
+        if interpolation_mode == BICUBIC:  # it pads each neighbour, and not the coordinate
             places = list(map(confine, places, lengths))
-        clipped = list(map(_clip, places, lengths))
+        clipped = list(map(clip, places, lengths))
         indices = [place.to(ScalarType.Int).expand(*sizes) for place in clipped]
         found = Lookup(image, indices, lengths, lambda index, picked: (*index[:2], *picked))
         return where(reduce(mul, map(eq, places, clipped)), found.to(dtype), 0)
 
-    if interpolation_mode != _BICUBIC:
+    if interpolation_mode != BICUBIC:
         coordinates = list(map(confine, coordinates, lengths))
 
     def sampled(builder: Builder) -> Operand:
         """By four channels, which share their coordinates and lie side by side."""
         source = partial(fetch, builder.vectorised(x, 1))
-        if interpolation_mode == _NEAREST:
+        if interpolation_mode == NEAREST:
             y = source([pointwise("{fn.basic.nearest}({0})", place) for place in coordinates])
         else:
-            kernel = CUBIC if interpolation_mode == _BICUBIC else LINEAR
+            kernel = CUBIC if interpolation_mode == BICUBIC else LINEAR
             y = blend(list(map(kernel.neighbours, coordinates)), source)
         y.lanes = None if sizes[1] == 1 else 1
         return y.to(x.dtype)
@@ -84,20 +84,20 @@ for _rank in (2, 3):
     operator(f"aten.grid_sampler_{_rank}d")(partial(grid_sampler, _rank))
 
 
-def _to_pixels(coordinate: Operand, length: Size, align_corners: bool) -> Operand:
+def to_pixels(coordinate: Operand, length: Size, align_corners: bool) -> Operand:
     """From -1 and 1 at the edges, or at the centres of the corner pixels."""
     coordinate = coordinate.to(widened(coordinate.dtype))
     scaled = pointwise("({0} + 1.0) * ({1} * 0.5)", coordinate, length - align_corners)
     return scaled if align_corners else add(scaled, -0.5)
 
 
-def _confine(padding_mode: int, align_corners: bool, coordinate: Operand, length: Size) -> Operand:
+def confined(padding_mode: int, align_corners: bool, coordinate: Operand, length: Size) -> Operand:
     """Moves a coordinate into the image, unless the padding is zeros."""
-    if padding_mode == _REFLECTION:
+    if padding_mode == REFLECTION:
         code, margin = "{fn.resampling.fold}({0} + {2}, {1}) - {2}", 0.0 if align_corners else 0.5
         coordinate = pointwise(code, coordinate, length - align_corners, margin)
-    return coordinate if padding_mode == ZEROS else _clip(coordinate, length)
+    return coordinate if padding_mode == ZEROS else clip(coordinate, length)
 
 
-def _clip(coordinate: Operand, length: Size) -> Operand:
+def clip(coordinate: Operand, length: Size) -> Operand:
     return pointwise("{fn.resampling.clip}({0}, {1})", coordinate, length - 1)

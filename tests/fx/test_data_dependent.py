@@ -1,0 +1,123 @@
+"""Sizes that depend on data, branches and loops, against PyTorch."""
+
+import pickle
+
+import pytest
+import torch
+import torchvision
+from torch import nn
+from torch._higher_order_ops import scan, while_loop
+
+import wgvk
+from tests.support import Function, assert_matches, get_test_context, randn
+
+pytestmark = pytest.mark.slow
+WEIGHT = randn(5, 5)
+# With many, with none, with one and with all elements above 0.
+INPUTS = [randn(7, 5), -randn(7, 5).abs(), torch.eye(35)[9].view(7, 5) * 2 - 1, randn(7, 5).abs()]
+
+
+def counted(x):
+    count = (x[:, 0] > 0).sum().item()
+    torch._check(count <= 7)
+    torch._check(count >= 0)
+    return x[:count] * count, torch.arange(count), x * x.max().item(), x + x[0, 0].long().item()
+
+
+def detect(x):
+    boxes = torch.cat([x[:, :2], x[:, :2] + x[:, 2:4].abs() + 1], 1)
+    chosen = x[:, 4] > 0
+    boxes, scores = boxes[chosen], x[:, 4][chosen]
+    return boxes[torchvision.ops.nms(boxes, scores, 0.1)]
+
+
+def branches(x):
+    y = torch.cond(x.sum() > 0, lambda x: (x @ WEIGHT).sin(), lambda x: x.cos(), (x,))
+    return y, torch.cond(x.sum() > 0, lambda x: x + 1, lambda x: x + 2, (x,))
+
+
+def halvings(x):
+    return while_loop(
+        lambda n, y: y.abs().max() > 0.3, lambda n, y: (n + 1, y / 2), (torch.tensor(0), x)
+    )
+
+
+def running(x):
+    weight = x[:5].sin()
+
+    def step(h, row):
+        h = (h @ weight + row).tanh()
+        return h, (h.clone(), h > 0)
+
+    return scan(step, torch.zeros(5), x)
+
+
+FUNCTIONS = {
+    "nonzero": lambda x: (x.relu().nonzero(), torch.where(x > 0)),
+    "rows": lambda x: (x[x[:, 4] > 0] @ WEIGHT).softmax(1),
+    "columns": lambda x: x[:, x[0] > 0].sum(1),
+    "elements": lambda x: (x[x > 0].sum(), x.masked_select(x[0] > 0), x[x > 0] + x[x > 0]),
+    "twice": lambda x: (y := x[x > 0])[y > 0.5].sort()[0],
+    "unique": lambda x: torch.unique(x.relu().round(), return_inverse=True, return_counts=True),
+    "repeats": lambda x: x.repeat_interleave((x[:, 4] > 0) * 3, dim=0),
+    "items": counted,
+    "nms": detect,
+    "cond": branches,
+    "cond of sizes": lambda x: torch.cond(x.sum() > 0, lambda x: x[:2] * 1, lambda x: x * 2, (x,)),
+    "while": halvings,
+    "scan": running,
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_model_and_its_file_follow_pytorch(name, tmp_path):
+    function, context = FUNCTIONS[name], get_test_context("discrete" if len(name) % 2 else "cpu")
+    model = wgvk.compile(Function(function), (INPUTS[0],), context=context)
+    model.save(tmp_path / "model.wgvk")
+    for call, inputs in ((model, INPUTS), (wgvk.load(tmp_path / "model.wgvk"), INPUTS[1:] * 2)):
+        for x in inputs:
+            assert_matches(call(x), function(x))
+
+
+@pytest.mark.parametrize("precision", [None, "fp32"])
+def test_dynamic_inputs_and_other_precisions(precision):
+    def function(x):
+        y = torch.cond(x.shape[0] > 4, lambda x: x * 2, lambda x: x * 3, (x,))
+        return y[y[:, 0] > 0] + 1
+
+    shapes, x = (({0: torch.export.Dim.DYNAMIC},),), randn(9, 3).half()
+    model = wgvk.compile(Function(function), (x,), dynamic_shapes=shapes, precision=precision)
+    for rows in (9, 3):
+        assert_matches(pickle.loads(pickle.dumps(model))(x[:rows]), function(x[:rows]))
+
+
+def test_only_the_branch_that_is_taken_can_fail_and_state_is_then_kept():
+    class Module(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(1))
+
+        def forward(self, x, at):
+            self.total += 1
+            return self.total + torch.cond(x[0] > 0, lambda: x[at], lambda: x[:1] * 1)
+
+    x, near, far = torch.tensor([1.0, 5.0]), torch.tensor([1]), torch.tensor([9])
+    model = wgvk.compile(Module(), (x, near))
+    assert model(-x, far).item() == 0
+    with pytest.raises(IndexError):
+        model(x, far)
+    assert model(x, near).item() == 7
+
+
+def test_what_the_trace_has_assumed_is_checked():
+    def function(x):
+        y = x[x > 0]
+        torch._check(y.shape[0] >= 3)
+        return y[2]
+
+    model = wgvk.compile(Function(function), (INPUTS[0],))
+    assert_matches(model(INPUTS[3]), function(INPUTS[3]))
+    with pytest.raises(wgvk.Error):
+        model(INPUTS[2])
+    with pytest.raises(wgvk.Error, match="depend on its data"):
+        model.profile()
