@@ -7,6 +7,7 @@ import multiprocessing
 import operator
 import os
 import pickle
+import types
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -178,3 +179,14 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     assert link.is_symlink() and path.stat().st_mode & 0o777 == 0o640 and wgvk.load(path)
     with pytest.raises(FileNotFoundError, match="absent"):
         small_model().save(tmp_path / "absent" / "model.wgvk")
+
+
+def test_on_windows_a_loaded_file_is_not_held_open(tmp_path, monkeypatch):
+    program, path = wgvk.Program(), tmp_path / "model.wgvk"
+    program.output(program.call("aten.mul.Tensor", program.input("x", [3]), np.float32([1, 2, 3])))
+    wgvk.compile(program).save(path)
+    monkeypatch.setattr("wgvk.files.sys", types.SimpleNamespace(platform="win32"))
+    model = wgvk.load(path)
+    assert str(path) not in Path("/proc/self/maps").read_text()
+    path.write_bytes(b"")
+    assert model(np.ones(3, np.float32)).tolist() == [1, 2, 3]

@@ -55,7 +55,7 @@ def _cond(calls: _Calls, node: Node) -> Any:
     if isinstance(example, torch.Tensor):
         test = calls.program.call("aten._to_copy", calls.argument(test), ScalarType.Bool)
     else:
-        test = calls.size.truth(example) if isinstance(example, torch.SymBool) else int(example)
+        test = calls.size.truth(example) if isinstance(example, torch.SymBool) else bool(example)
     operands = calls.argument(given)
     bodies = [_Body(calls, (), operands).whole(branch) for branch in branches]
     sizes = [x for x in (*operands, test) if not isinstance(x, Value)]

@@ -33,5 +33,5 @@ def in_order(tensor: torch.Tensor, order: Order) -> torch.Tensor:
     )
 
 
-def _hints(sizes: Sequence[Any]) -> list[int]:
+def _hints(sizes: Sequence[Any]) -> list[Any]:
     return [(x.node.hint or 2) if isinstance(x, torch.SymInt) else x for x in sizes]

@@ -162,7 +162,7 @@ def _sizes(x: Tensor) -> Sizes:
     return tuple(x.sizes if hasattr(x, "sizes") else x.shape)
 
 
-def _is_mask(index: Tensor | None) -> bool:
+def _is_mask(index: Tensor) -> bool:
     return hasattr(index, "dtype") and convert_dtype(index.dtype) in (Bool, ScalarType.Byte)
 
 

@@ -150,7 +150,7 @@ def _no_difference(_: Array, data: Array) -> Array:
 
 
 def _convolved(x: Array, weight: Array) -> Any:
-    windows, is_depthwise = sliding_window_view(x, (3, 3), (2, 3)), weight.shape[1] == 1  # type: ignore[call-overload]
+    windows, is_depthwise = sliding_window_view(x, (3, 3), (2, 3)), weight.shape[1] == 1
     formula = "ncyxij,coij->ncyx" if is_depthwise else "ncyxij,ocij->noyx"
     return np.einsum(formula, windows, weight, optimize=True)
 

@@ -155,9 +155,9 @@ def _arguments(reads: Sequence[Any]) -> list[Argument] | None:
     arguments: list[Argument] = []
     for x in reads:
         if isinstance(x, Tensor):
-            if x.ndim or not (x.is_cpu or (found := _tensors([x]))):
+            if x.ndim:
                 return None
-            x = x.item() if x.is_cpu else found.memories[0]
+            x = x.item() if x.is_cpu else (found := _tensors([x])) and found.memories[0]
         elif isinstance(x, list):
             if not x or len(x) != len(reads[0]):
                 return None

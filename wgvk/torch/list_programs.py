@@ -13,6 +13,7 @@ import numpy as np
 from wgvk.caches import Cache
 from wgvk.codegen.builder import Builder
 from wgvk.codegen.operands import Operand, Stored
+from wgvk.gpu.commands import Command
 from wgvk.gpu.context import Context
 from wgvk.gpu.queue import SIZES_BYTES
 from wgvk.layout.dtypes import ScalarType
@@ -141,7 +142,7 @@ class ListProgram:
         table = self._table(order)
         width = min((self._kernels.bindings - len(shared)) // len(lists), _MOST_COLUMNS)
         width = min(width, SIZES_BYTES // 4 // (code.numbers + _SIZES_OF_A_COLUMN))
-        commands = []
+        commands: list[Command] = []
         for first in range(0, count, width):
             columns = order[first : first + width]
             symbols = Symbols({"row": first} | {f"n{k}": lengths[c] for k, c in enumerate(columns)})
