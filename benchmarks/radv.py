@@ -1,4 +1,4 @@
-"""Creates a pipeline for each SPIR-V file, past wgpu, which cannot open a device that only compiles."""
+"""Creates a pipeline for each SPIR-V file. wgpu cannot open a device that only compiles."""
 
 import os
 import struct

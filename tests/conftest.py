@@ -28,6 +28,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # The hub's HTTP client fails on a timeout of over 2^31 ms.
+    if timeout := os.environ.get("HF_HUB_ETAG_TIMEOUT"):
+        os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(timeout), 1 << 20))
     if config.option.validate:
         os.environ["VK_INSTANCE_LAYERS"] = "VK_LAYER_KHRONOS_validation"
         os.environ["VK_LAYER_ENABLES"] = (

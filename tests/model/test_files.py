@@ -155,8 +155,8 @@ def test_a_newer_version_and_plain_weights_are_refused(tmp_path):
     assert list(json.loads(header["model"])["methods"]) == ["forward"]
     with pytest.raises(ValueError, match=r"only for \.pte"):
         wgvk.load(path, as_exported=True)
-    safetensors.numpy.save_file({}, path, {**header, "version": "2"})
-    with pytest.raises(NotImplementedError, match=r"version 2.*upgrade wgvk"):
+    safetensors.numpy.save_file({}, path, {**header, "version": "3"})
+    with pytest.raises(NotImplementedError, match=r"version 3.*upgrade wgvk"):
         wgvk.load(path)
     safetensors.numpy.save_file({"w": np.ones(3)}, path)
     with pytest.raises(ValueError, match="weights and no model"):

@@ -12,6 +12,7 @@ from wgvk.compiler.program import Program, Value
 from wgvk.errors import ArgumentError, FileError
 from wgvk.files import accessing, replacing
 from wgvk.layout.dtypes import Array, ScalarType
+from wgvk.model.complex_tensors import unmarked
 from wgvk.runtime.host import HostTensor, to_bfloat16
 from wgvk.trees import Record, map_leaves
 
@@ -69,7 +70,7 @@ def named_leaves(tree: Any) -> list[tuple[str, Any]]:
 
 
 def _paths(tree: Any, name: str) -> Iterator[tuple[str, Any]]:
-    if isinstance(tree, dict | Record):
+    if isinstance(tree := unmarked(tree), dict | Record):
         items = tree.items() if isinstance(tree, dict) else zip(tree._fields, tree, strict=True)
         for key, child in items:
             yield from _paths(child, f"{name}.{key}" if name else str(key))

@@ -68,7 +68,9 @@ def _read_expected(path: str, names: list[str]) -> dict[str, Array]:
 
 
 def _compare(got: Array, want: Array, arguments: argparse.Namespace) -> dict[str, Any]:
-    if got.shape != want.shape or want.dtype.kind not in "biuf":
+    if got.dtype.kind == want.dtype.kind == "c":
+        got, want = (np.stack([x.real, x.imag], -1) for x in (got, want))
+    if got.shape != want.shape or not {got.dtype.kind, want.dtype.kind} <= set("biuf"):
         return {"matches": False, "detail": f"expected {want.dtype.name}{list(want.shape)}"}
     errors = differences(got, want)
     if got.dtype.kind == "f":

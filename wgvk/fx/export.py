@@ -23,6 +23,7 @@ from wgvk.fx.state import refuse_hidden_state
 from wgvk.fx.strides import guard_strides
 from wgvk.fx.trials import Trials
 from wgvk.locks import Lock
+from wgvk.model.complex_tensors import as_pairs, is_complex
 from wgvk.runtime.host import as_host, to_torch
 
 _tracing = Lock()  # export keeps its state in globals, and in the module
@@ -127,6 +128,8 @@ def own_examples(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
 
     def own(example: Any) -> Any:
         if isinstance(example, np.ndarray):
+            if is_complex(example):
+                return torch.view_as_complex(own(as_pairs(example, "an example"))).clone()
             host = as_host(example)
             order = sorted(range(example.ndim), key=lambda dim: -abs(example.strides[dim]))
             order = list(range(example.ndim)) if example.flags.c_contiguous else order

@@ -37,7 +37,7 @@ class Formulas:
         name = op.__name__.split(".")[0].removesuffix("_")
         leaves = pytree.tree_leaves([x for key, x in arguments.items() if key not in _MASKS])
         sources = [x for x in leaves if self._formula(x) is not None]
-        has_floats = any(x.is_floating_point() for x in sources)
+        has_floats = any(map(is_inexact, sources))
         if name == "slice" and has_floats:
             start, end = arguments.get("start") or 0, arguments.get("end") or _TO_THE_END
             if (window := (start, min(end, _TO_THE_END))) != (0, _TO_THE_END):
@@ -65,6 +65,11 @@ class Formulas:
             return repr(leaf)
         is_number = self._formula(leaf) is None and leaf.ndim == 0
         return repr(leaf.item()) if is_number else self._formula(leaf)
+
+
+def is_inexact(tensor: torch.Tensor) -> bool:
+    """Whether it holds floats or complex numbers."""
+    return tensor.is_floating_point() or tensor.is_complex()
 
 
 def has_storage(value: Any) -> bool:

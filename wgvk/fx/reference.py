@@ -14,6 +14,7 @@ from wgvk.accuracy import relative_error
 from wgvk.errors import ArgumentTypeError, UnsupportedError
 from wgvk.fx.calls import name_of
 from wgvk.layout.dtypes import Array
+from wgvk.model.complex_tensors import as_real
 from wgvk.runtime.host import as_host, to_numpy
 
 
@@ -84,7 +85,7 @@ def run_graph(
 
 def as_array(tensor: Any) -> Array:
     """A tensor or an array in a dtype that NumPy can compute with."""
-    host = as_host(tensor.cpu() if isinstance(tensor, torch.Tensor) else tensor)
+    host = as_host(as_real(tensor.cpu() if isinstance(tensor, torch.Tensor) else tensor))
     return to_numpy(host.array, host.dtype)
 
 

@@ -18,6 +18,7 @@ from wgvk.fx.sizes import SizeConverter
 from wgvk.fx.weights import interned, shared_prepacked
 from wgvk.gpu.context import Context
 from wgvk.layout.symbolic import Symbols
+from wgvk.model.complex_tensors import as_real, is_complex
 from wgvk.model.signature import Signature
 from wgvk.runtime.host import as_host
 from wgvk.tensor.torch_device import device_tensors
@@ -41,7 +42,8 @@ class Segment:
     ) -> None:
         self.nodes: dict[Node, None] = {}
         self._given, self._steady, program = given, steady, Program()
-        self._calls = Calls(program, SizeConverter(program, {}), self._outside, precision is None)
+        sizes, takes_complex = SizeConverter(program, {}), device == "cpu"
+        self._calls = Calls(program, sizes, self._outside, precision is None, takes_complex)
         self._device, self._precision = device, precision
         self._inputs: dict[Node, Order] = {}
         # Dynamo passes each dynamic size as an int. An empty tensor carries it into the Program.
@@ -81,6 +83,7 @@ class Segment:
         if not self._outputs:
             return views
         self._orders: list[Order] = []
+        self._are_complex: list[bool] = []
         seen = {x for view in views if isinstance(view, Node) for x in view.all_input_nodes}
         free = {
             x
@@ -107,9 +110,8 @@ class Segment:
 
     def run(self, values: dict[Node, Any]) -> None:
         """Adds the results to `values`. On the device it does not wait for them."""
-        given = (
-            values[x].permute(order) if order else values[x] for x, order in self._inputs.items()
-        )
+        reals = ((as_real(values[x]), order) for x, order in self._inputs.items())
+        given = (x.permute(order) if order else x for x, order in reals)
         tensors = (torch.empty(x, 0, device="cpu") if isinstance(x, int) else x for x in given)
         inputs, symbols = self._signature.check(list(zip(self._names, tensors, strict=True)))
         if self._device == "cpu":
@@ -118,7 +120,7 @@ class Segment:
         else:
             allocate = device_tensors().allocate
             _, outputs = self._compiled.start(inputs, symbols, allocate, True, "device")
-        made = map(_as_tensor, outputs, self._orders)
+        made = map(_as_tensor, outputs, self._orders, self._are_complex)
         results = (_filled(x, made, symbols) for x in self._compiled.program.result)
         values.update(zip(self._outputs, results, strict=True))
 
@@ -133,10 +135,11 @@ class Segment:
             return result
         order, last, dims = None, lanes.get(result), range(len(result.sizes))
         if isinstance(example, torch.Tensor):
-            if result.dtype is not (dtype := calls.argument(example.dtype)):
+            if result.dtype is not (dtype := calls.like(example).dtype):
                 result = calls.program.call("aten._to_copy", result, dtype)
-            order = dim_order(example)
-        if last is not None and last != (order or dims)[-1]:
+            order = _order_as_real(example)
+        self._are_complex.append(is_complex(example))
+        if last is not None and not is_complex(example) and last != (order or dims)[-1]:
             order = [*(dim for dim in order or dims if dim != last), last]
         self._orders.append(order)
         return result
@@ -149,10 +152,10 @@ class Segment:
         ):
             raise UnsupportedError("an argument that is no tensor on the CPU or on the device")
         if node in self._steady:
-            host = as_host(self._given[node].detach().cpu())
+            host = as_host(as_real(self._given[node].detach().cpu()))
             value = program.borrowed(interned(host.array), host.dtype)
         else:
-            value, order = self._calls.like(example), dim_order(self._given.get(node, example))
+            value, order = self._calls.like(example), _order_as_real(self._given.get(node, example))
             if order:
                 value = program.value([value.sizes[dim] for dim in order], value.dtype)
             program.parameters[node.name], self._inputs[node] = value, order
@@ -168,10 +171,16 @@ def _filled(result: Any, tensors: Iterator[Any], symbols: Symbols) -> Any:
     return next(tensors) if isinstance(result, Value) else symbols.evaluate(result)
 
 
-def _as_tensor(output: Download | vTensor, order: Order) -> Any:
+def _order_as_real(tensor: torch.Tensor) -> Order:
+    order = dim_order(tensor)
+    return [*order, tensor.ndim] if order and tensor.is_complex() else order
+
+
+def _as_tensor(output: Download | vTensor, order: Order, has_pairs: bool) -> Any:
     tensor = output.as_torch() if isinstance(output, Download) else device_tensors().adopt(output)
     # `detach` keeps autograd from taking it for a view.
-    return tensor.permute(inverse(order)).detach() if order else tensor
+    tensor = tensor.permute(inverse(order)).detach() if order else tensor
+    return torch.view_as_complex(tensor).detach() if has_pairs else tensor
 
 
 def _is_view(node: Node) -> bool:

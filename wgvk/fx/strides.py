@@ -4,6 +4,7 @@ import torch
 
 from wgvk.fx.trials import Trials, random_floats, random_positives
 from wgvk.layout.meta import TensorMeta
+from wgvk.model.complex_tensors import as_real
 
 
 def guard_strides(trials: Trials, has_writes: bool) -> None:
@@ -16,7 +17,7 @@ def guard_strides(trials: Trials, has_writes: bool) -> None:
     runs = list(filter(None, tried))
     if not all(run.agrees and (not has_writes or run.formulas == runs[0].formulas) for run in runs):
         program = trials.program
-        examples = (x for x in trials.inputs_at({}) if isinstance(x, torch.Tensor))
+        examples = (as_real(x) for x in trials.inputs_at({}) if isinstance(x, torch.Tensor))
         for value, x in zip(program.inputs, examples, strict=True):
             order = sorted(range(x.ndim), key=x.stride().__getitem__, reverse=True)
             meta = TensorMeta(value.sizes, value.dtype, dim_order=tuple(order))

@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 
 from wgvk.compiler.program import symbol_names
 from wgvk.errors import UnsupportedError
+from wgvk.fx.formulas import is_inexact
 from wgvk.fx.importer import Importer
 from wgvk.fx.reference import error_of, flat_inputs, run_graph
 from wgvk.fx.sandbox import sandboxed
@@ -29,13 +30,13 @@ class Trial(NamedTuple):
 
 def random_floats(x: torch.Tensor) -> torch.Tensor:
     """Other data for a float tensor. An integer may be an index, and stays."""
-    return torch.randn_like(x) if x.is_floating_point() else x
+    return torch.randn_like(x) if is_inexact(x) else x
 
 
 def random_positives(x: torch.Tensor) -> torch.Tensor:
     """Other data for any tensor, of which a logarithm or a root can be taken."""
     draw = torch.rand(x.shape, device=x.device)
-    return (draw + 0.5 if x.is_floating_point() else draw * 4 - 0.9).to(x.dtype)
+    return (draw + 0.5 if is_inexact(x) else draw * 4 - 0.9).to(x.dtype)
 
 
 class Trials:
@@ -62,7 +63,7 @@ class Trials:
         symbols, values = self.symbols_at(point), iter(self.program.inputs)
 
         def resized(x: torch.Tensor) -> torch.Tensor:
-            sizes = list(map(symbols.evaluate, next(values).sizes))
+            sizes = list(map(symbols.evaluate, next(values).sizes[: x.ndim]))
             whole = x
             for dim, size in enumerate(sizes):
                 if size > whole.shape[dim]:
@@ -135,5 +136,5 @@ class Trials:
 def _are_close(got: Any, want: Any) -> bool:
     if not (isinstance(want, torch.Tensor) and isinstance(got, torch.Tensor)):
         return not isinstance(want, torch.Tensor) and bool(got == want)
-    tolerance = max(1e-4, 8 * torch.finfo(want.dtype).eps) if want.is_floating_point() else 0
+    tolerance = max(1e-4, 8 * torch.finfo(want.dtype).eps) if is_inexact(want) else 0
     return got.dtype is want.dtype and error_of(got, want) <= tolerance
