@@ -489,7 +489,8 @@ def is_patch_of(value: Operand, tensor: Stored) -> bool:
 
 def _for_storing(dest: Operand, value: Operand) -> Operand:
     """`value` in the type that `dest` is computed in. The store does any narrowing."""
-    return value if dest.dtype.wgsl == value.dtype.wgsl else value.to(dest.dtype)
+    are_numbers = not (dest.dtype.is_storage_only or value.dtype.is_storage_only)
+    return value if are_numbers and dest.dtype.wgsl == value.dtype.wgsl else value.to(dest.dtype)
 
 
 def _is_packed(operand: Operand) -> bool:

@@ -13,7 +13,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from wgvk.errors import ArgumentError
-from wgvk.layout.dtypes import ScalarType
+from wgvk.layout.dtypes import FLOAT8_MANTISSAS, ScalarType
 from wgvk.layout.guards import require_equal
 from wgvk.layout.meta import TensorMeta
 from wgvk.layout.symbolic import (
@@ -155,6 +155,8 @@ class Operand:
         """Converts as PyTorch does."""
         if dtype is self.dtype:
             return self
+        if self.dtype.is_storage_only or dtype.is_storage_only:
+            return _through_storage(self, dtype)
         if dtype is ScalarType.Float and self.dtype.wgsl == "f32":
             return self.retyped(dtype)
         if dtype is ScalarType.Bool:
@@ -366,6 +368,32 @@ class Variable(Operand):
 def replaced(values: Sequence[Size], dim: int, value: Size) -> Sizes:
     """`values` with one of them changed."""
     return (*values[:dim], value, *values[dim + 1 :])
+
+
+def _through_storage(x: Operand, dtype: ScalarType) -> Operand:
+    """A conversion from or to a type whose bits are all that kernels know."""
+    if mantissa := FLOAT8_MANTISSAS.get(x.dtype):
+        code = f"{{fn.float8.from_float8}}({{0}}, {mantissa}u)"
+        return Pointwise(code, [x], ScalarType.Float).to(dtype)
+    if mantissa := FLOAT8_MANTISSAS.get(dtype):
+        code = f"{{fn.float8.to_float8}}({{0}}, {mantissa}u)"
+        return Pointwise(code, [x.to(ScalarType.Float)], dtype)
+    if x.dtype is ScalarType.UInt32 and dtype.wgsl in ("f32", "f64", "i64"):
+        if dtype is ScalarType.Long:
+            low, high = (
+                Pointwise(f"({{0}} >> vec4({n}u)) & vec4(65535)", [x], ScalarType.Int).to(dtype)
+                for n in (0, 16)
+            )
+            high = Pointwise("{0} * {1}", [high, Fill(x.sizes, dtype, 65536)], dtype)
+            return Pointwise("{0} + {1}", [high, low], dtype)
+        wide = ScalarType.Double if dtype is ScalarType.Double else ScalarType.Float
+        return Pointwise(f"vec4<{wide.wgsl}>(bitcast<vec4u>({{0}}))", [x], wide).to(dtype)
+    if x.dtype.is_storage_only:
+        return x.retyped(ScalarType.Int).to(dtype)
+    if x.dtype.is_floating_point and dtype is ScalarType.UInt32:
+        return Pointwise("bitcast<vec4i>(vec4u({0}))", [x], dtype)
+    code = "{0} & vec4(65535)" if dtype is ScalarType.UInt16 else "{0}"
+    return Pointwise(code, [x.to(ScalarType.Int)], dtype)
 
 
 def _matching_groups(new: Sizes, old: Sizes) -> list[tuple[slice, slice]]:

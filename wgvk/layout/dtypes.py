@@ -12,7 +12,7 @@ Array = NDArray[Any]
 
 
 class ScalarType(IntEnum):
-    """The element type of a tensor. The last four live in buffers only."""
+    """The element type of a tensor. Those from Long on live in buffers only."""
 
     Byte = 0
     Char = 1
@@ -27,13 +27,17 @@ class ScalarType(IntEnum):
     Short = 10
     BFloat16 = 11
     Double = 12
+    UInt16 = 13
+    UInt32 = 14
+    Float8E4M3FN = 15
+    Float8E5M2 = 16
 
     def __str__(self) -> str:
         return _FORMATS[self].name
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        """The NumPy dtype with the same bits. NumPy has no bfloat16, so that one is uint16."""
+        """The NumPy dtype with the same bits. For a float that NumPy lacks, it is unsigned."""
         return _FORMATS[self].numpy
 
     @property
@@ -55,6 +59,11 @@ class ScalarType(IntEnum):
     def is_floating_point(self) -> bool:
         """Whether this is Half, BFloat16, Float or Double."""
         return self.wgsl in ("f32", "f64")
+
+    @property
+    def is_storage_only(self) -> bool:
+        """Whether it can only be moved and converted. Kernels hold its bits in an i32."""
+        return self >= ScalarType.UInt16
 
     @property
     def is_quantized(self) -> bool:
@@ -83,7 +92,12 @@ _FORMATS = {
     ScalarType.Short: _Format("int16", np.dtype("i2"), "i32"),
     ScalarType.BFloat16: _Format("bfloat16", np.dtype("u2"), "f32"),
     ScalarType.Double: _Format("float64", np.dtype("f8"), "f64"),
+    ScalarType.UInt16: _Format("uint16", np.dtype("u2"), "i32"),
+    ScalarType.UInt32: _Format("uint32", np.dtype("u4"), "i32"),
+    ScalarType.Float8E4M3FN: _Format("float8_e4m3fn", np.dtype("u1"), "i32"),
+    ScalarType.Float8E5M2: _Format("float8_e5m2", np.dtype("u1"), "i32"),
 }
+FLOAT8_MANTISSAS = {ScalarType.Float8E4M3FN: 3, ScalarType.Float8E5M2: 2}
 _BY_NAME = {row.name: dtype for dtype, row in _FORMATS.items()}
 _BY_NUMPY = {row.numpy: dtype for dtype, row in _FORMATS.items() if row.numpy.name == row.name}
 _BY_NUMBER = dict(enumerate(["uint8", "int8", "int16", "int32", "int64", "float16", "float32"]))
@@ -122,4 +136,4 @@ def dtype_numbered(number: int) -> ScalarType:
 def is_bitw8(dtype: ScalarTypeLike) -> bool:
     """Whether `dtype` is an 8-bit integer type. Bool is not one."""
     dtype = convert_dtype(dtype)
-    return dtype.itemsize == 1 and dtype is not ScalarType.Bool
+    return dtype.itemsize == 1 and dtype is not ScalarType.Bool and not dtype.is_storage_only

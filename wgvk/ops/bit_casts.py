@@ -5,7 +5,7 @@ from functools import reduce
 
 from wgvk.codegen.operands import IndexValue, Operand, Pointwise, Stored, View
 from wgvk.errors import ArgumentError
-from wgvk.layout.dtypes import ScalarType
+from wgvk.layout.dtypes import FLOAT8_MANTISSAS, ScalarType
 from wgvk.layout.guards import require_equal
 from wgvk.ops.bitwise import bitwise_and, bitwise_or, shift_left, shift_right
 from wgvk.ops.promotion import dtype_of, rounded
@@ -29,10 +29,15 @@ def view_as_dtype(call: Call, x: Tensor, dtype: ScalarType) -> Tensor:
     return call(BIT_CAST, x, dtype)
 
 
-@operator(BIT_CAST, is_unbounded=True)
+@operator(BIT_CAST, is_unbounded=True, only_moves=True)
 def bit_cast(x: Operand, dtype: ScalarType) -> Operand:
     if dtype is dtype_of(x):
         return x
+    if x.dtype.is_storage_only:
+        return bit_cast(x.retyped(ScalarType.Int).to(_INTEGERS[x.dtype.itemsize]), dtype)
+    if dtype.is_storage_only:
+        whole = bit_cast(x, _INTEGERS[dtype.itemsize])
+        return whole.retyped(dtype) if dtype in FLOAT8_MANTISSAS else whole.to(dtype)
     bits, integer = _bits(x), _INTEGERS[dtype.itemsize]
     if integer is not bits.dtype:
         if x.rank == 0:

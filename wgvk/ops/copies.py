@@ -6,14 +6,16 @@ from wgvk.ops.promotion import OperandLike, as_operand, rounded
 from wgvk.ops.registry import Call, Tensor, composite, operator
 
 
-@operator("aten.clone", "aten.alias", "aten.alias_copy", "aten.detach", "et_vk.prepack")
-@operator("aten.lift_fresh_copy", "aten.detach_copy")
+@operator(
+    "aten.clone", "aten.alias", "aten.alias_copy", "aten.detach", "et_vk.prepack", only_moves=True
+)
+@operator("aten.lift_fresh_copy", "aten.detach_copy", only_moves=True)
 @operator("et_copy._h2d_copy", "et_copy._d2h_copy", "llama.fallback")
 def clone(x: Operand, memory_format: object = None) -> Operand:
     return x
 
 
-@operator("aten._to_copy")
+@operator("aten._to_copy", only_moves=True)
 def to_copy(
     x: Operand,
     dtype: ScalarType | None = None,
@@ -47,6 +49,6 @@ def to_int32(x: Operand) -> Operand:
     )
 
 
-@operator("aten.copy")
+@operator("aten.copy", only_moves=True)
 def copy(x: Operand, src: OperandLike, non_blocking: bool = False) -> Operand:
     return as_operand(src, x.dtype, x.sizes)

@@ -124,7 +124,7 @@ def _from_front(index: Operand, size: Size) -> Operand:
     return pointwise("select({0} + {1}, {0}, {0} >= {V}())", index, size, dtype=index.dtype)
 
 
-@operator("aten.index.Tensor", "aten._unsafe_index.Tensor")
+@operator("aten.index.Tensor", "aten._unsafe_index.Tensor", only_moves=True)
 def index_(x: Operand, indices: Sequence[Operand | None]) -> Operand:
     order, first, places, limits, sizes, complaint = Subscript.of(x, indices)
     end = first + places[0].rank
@@ -137,7 +137,7 @@ def index_(x: Operand, indices: Sequence[Operand | None]) -> Operand:
     )
 
 
-@operator("aten.index_select")
+@operator("aten.index_select", only_moves=True)
 def index_select(x: Operand, dim: int, index: Operand) -> Operand:
     dim, source, index = wrap_dim(dim, x.rank), at_least_1d(x), index_vector(index)
     if x.rank == 0 and index.numel != 1:
@@ -146,7 +146,7 @@ def index_select(x: Operand, dim: int, index: Operand) -> Operand:
     return found if x.rank else found.reshape()
 
 
-@operator("aten.embedding", weight=0, weight_dims="nk")
+@operator("aten.embedding", weight=0, weight_dims="nk", only_moves=True)
 def embedding(
     weight: Operand,
     indices: Operand,

@@ -14,6 +14,8 @@ from typing import Any
 
 from wgvk.codegen.operands import Operand
 from wgvk.errors import ArgumentError, ArgumentTypeError, Error, UnsupportedError
+from wgvk.layout.dtypes import ScalarType
+from wgvk.trees import leaves
 
 type Call = Callable[..., Any]  # `call(name, *arguments)` applies an operator
 type Tensor = Any  # in a composite: an operand or a Program's value, with `sizes` and `dtype`
@@ -34,6 +36,7 @@ class Properties:
         is_unbounded: Its result can leave fp16's range where its inputs are well inside.
         takes_runtime_floats: A float32 operand of rank 0 can stand for any of its float arguments.
         draws: It draws random numbers, and its last argument is a Draw (see random.py).
+        only_moves: It moves or converts its tensors, so their dtypes may be storage-only.
         is_control: It is a branch or a loop, with Programs among its arguments.
     """
 
@@ -43,6 +46,7 @@ class Properties:
     is_unbounded: bool = False
     takes_runtime_floats: bool = False
     draws: bool = False
+    only_moves: bool = False
     is_control: bool = False
 
 
@@ -82,6 +86,11 @@ class Operator:
                 raise ArgumentTypeError(
                     f"{self.name}: {parameter.name} must be a tensor, not {arg!r}"
                 )
+        dtypes = (*leaves(args, ScalarType), *(x.dtype for x in leaves(args, Operand)))
+        if (stored := [x for x in dtypes if x.is_storage_only]) and not (
+            self.properties.only_moves or self.expansion
+        ):
+            raise UnsupportedError(f"{self.name}: {stored[0]} can only be moved and converted")
         try:
             return self.function(*args)
         except Error as error:

@@ -45,7 +45,7 @@ def require_sizes(x: Operand, sizes: Sequence[Size]) -> None:
         require_equal(size, wanted, message)
 
 
-@operator("aten.view", "aten.view_copy", "aten._unsafe_view", "aten.reshape")
+@operator("aten.view", "aten.view_copy", "aten._unsafe_view", "aten.reshape", only_moves=True)
 def view(x: Operand, size: Sequence[Size]) -> Operand:
     message = f"cannot view sizes {list(x.sizes)} as {list(size)}"
     known = [s for s in size if s != -1]
@@ -58,7 +58,7 @@ def view(x: Operand, size: Sequence[Size]) -> Operand:
     return x.reshape(*sizes)
 
 
-@operator("aten.permute", "aten.permute_copy")
+@operator("aten.permute", "aten.permute_copy", only_moves=True)
 def permute(x: Operand, dims: Sequence[int]) -> Operand:
     order = [wrap_dim(dim, x.rank) for dim in dims]
     if sorted(order) != list(range(x.rank)):
@@ -66,20 +66,20 @@ def permute(x: Operand, dims: Sequence[int]) -> Operand:
     return x.permute(*order)
 
 
-@operator("aten.transpose.int", "aten.transpose_copy.int")
+@operator("aten.transpose.int", "aten.transpose_copy.int", only_moves=True)
 def transpose(x: Operand, dim0: int, dim1: int) -> Operand:
     a, b = wrap_dim(dim0, x.rank), wrap_dim(dim1, x.rank)
     return x.permute(*({a: b, b: a}.get(dim, dim) for dim in range(x.rank)))
 
 
-@operator("aten.t", "aten.t_copy")
+@operator("aten.t", "aten.t_copy", only_moves=True)
 def t(x: Operand) -> Operand:
     if x.rank > 2:
         raise ArgumentError(f"needs a tensor of rank 2 at most, not {x}")
     return transpose(x, 0, -1)
 
 
-@operator("aten.unsqueeze", "aten.unsqueeze_copy")
+@operator("aten.unsqueeze", "aten.unsqueeze_copy", only_moves=True)
 def unsqueeze(x: Operand, dim: int) -> Operand:
     return x.unsqueeze(wrap_dim(dim, x.rank + 1))
 
@@ -91,6 +91,7 @@ def unsqueeze(x: Operand, dim: int) -> Operand:
     "aten.squeeze_copy",
     "aten.squeeze_copy.dim",
     "aten.squeeze_copy.dims",
+    only_moves=True,
 )
 def squeeze(x: Operand, dim: int | Sequence[int] | None = None) -> Operand:
     dims = range(x.rank) if dim is None else [dim] if isinstance(dim, int) else dim
@@ -101,7 +102,7 @@ def squeeze(x: Operand, dim: int | Sequence[int] | None = None) -> Operand:
     return x.reshape(*(size for d, size in enumerate(x.sizes) if size != 1 or d not in wanted))
 
 
-@operator("aten.expand", "aten.expand_copy")
+@operator("aten.expand", "aten.expand_copy", only_moves=True)
 def expand(x: Operand, size: Sequence[Size], implicit: bool = False) -> Operand:
     own = (-1,) * (len(size) - x.rank) + x.sizes
     sizes = [mine if s == -1 else s for s, mine in zip(size, own, strict=False)]
@@ -110,7 +111,7 @@ def expand(x: Operand, size: Sequence[Size], implicit: bool = False) -> Operand:
     return x.expand(*sizes)
 
 
-@operator("aten.slice.Tensor", "aten.slice_copy.Tensor")
+@operator("aten.slice.Tensor", "aten.slice_copy.Tensor", only_moves=True)
 def slice_(
     x: Operand, dim: int = 0, start: Size | None = None, end: Size | None = None, step: Size = 1
 ) -> Operand:
@@ -118,7 +119,7 @@ def slice_(
     return x.narrow(dim, *slice_range(x.sizes[dim], start, end, step), step)
 
 
-@operator("aten.select.int", "aten.select_copy.int")
+@operator("aten.select.int", "aten.select_copy.int", only_moves=True)
 def select(x: Operand, dim: int, index: Size) -> Operand:
     dim = _existing_dim(x, dim)
     size, message = x.sizes[dim], f"index {index} is out of range for dim {dim} of {x}"
@@ -127,7 +128,7 @@ def select(x: Operand, dim: int, index: Size) -> Operand:
     return x.select(dim, wrap_position(index, size))
 
 
-@operator("aten.split_with_sizes", "aten.split_with_sizes_copy")
+@operator("aten.split_with_sizes", "aten.split_with_sizes_copy", only_moves=True)
 def split_with_sizes(x: Operand, split_sizes: Sequence[Size], dim: int = 0) -> list[Operand]:
     dim = _existing_dim(x, dim)
     message = f"cannot split dim {dim} of {x} into {list(split_sizes)}"

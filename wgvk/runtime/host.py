@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from wgvk.errors import ArgumentTypeError
-from wgvk.layout.dtypes import Array, ScalarType, convert_dtype
+from wgvk.layout.dtypes import FLOAT8_MANTISSAS, Array, ScalarType, convert_dtype
 
 
 class HostTensor(NamedTuple):
@@ -97,7 +97,11 @@ def dense(host: HostTensor) -> Array:
 
 
 def to_numpy(array: Array, dtype: ScalarType) -> Array:
-    """What a NumPy user gets for these elements: bfloat16 becomes float32."""
+    """What a NumPy user gets for these elements: bfloat16 and float8 become float32."""
+    if mantissa := FLOAT8_MANTISSAS.get(dtype):
+        halves = (array.astype(np.uint16) & 127) << 10 - mantissa
+        sizes = halves.view(np.float16).astype(np.float32) * (256 if mantissa == 3 else 1)
+        return np.where(array & 127 == 127, np.nan, np.where(array > 127, -sizes, sizes))
     if dtype is not ScalarType.BFloat16:
         return array
     widened = array.astype(np.uint32)
