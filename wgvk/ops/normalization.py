@@ -94,6 +94,12 @@ def statistics_type(x: Operand, weight: Operand | None) -> ScalarType:
     return x.dtype if weight is None else weight.dtype
 
 
+def _saved(statistic: Operand, x: Operand, weight: Operand | None) -> Operand:
+    """In the dtype that PyTorch's CPU gives it. It is not rounded, so a device can widen it."""
+    dtype = statistics_type(x, weight)
+    return statistic.retyped(dtype) if widened(dtype) is statistic.dtype else statistic.to(dtype)
+
+
 @operator("aten.native_layer_norm")
 def layer_norm(
     x: Operand,
@@ -104,8 +110,7 @@ def layer_norm(
 ) -> _Results:
     dims = last_dims(x, normalized_shape, weight, bias)
     y, mean, rstd, _ = _standardise(x, dims, eps, "layer_norm")
-    dtype = statistics_type(x, weight)
-    return _affine(y, weight, bias).to(x.dtype), mean.to(dtype), rstd.to(dtype)
+    return _affine(y, weight, bias).to(x.dtype), _saved(mean, x, weight), _saved(rstd, x, weight)
 
 
 @operator("aten.rms_norm")
@@ -250,8 +255,8 @@ def _batch_norm_in_training(
     """The usual three results, and the unrounded mean and variance."""
     y, *statistics = _standardise(x, batch_dims(x), eps, "batch_norm")
     mean, rstd, variance = (s.reshape(x.sizes[1]) for s in statistics)
-    dtype, y = statistics_type(x, weight), _affine_per_channel(y, weight, bias).to(x.dtype)
-    return (y, mean.to(dtype), rstd.to(dtype)), mean, variance
+    y = _affine_per_channel(y, weight, bias).to(x.dtype)
+    return (y, _saved(mean, x, weight), _saved(rstd, x, weight)), mean, variance
 
 
 def batch_dims(x: Operand) -> list[int]:

@@ -10,6 +10,7 @@ from wgvk.codegen.operands import Operand
 from wgvk.errors import UnsupportedError
 from wgvk.layout.symbolic import product
 from wgvk.ops.gradients.embedding import embedding_bag_for_training
+from wgvk.ops.normalization import wide
 from wgvk.ops.registry import get_operator, list_operators
 
 aten: Any = torch.ops.aten
@@ -43,6 +44,12 @@ def _masked(name: str, *args: Any) -> Sequence[Any]:
     return [x if is_wanted else None for x, is_wanted in zip(gradients, args[-1], strict=True)]
 
 
+def _with_wide_statistics(name: str, *args: Any) -> Sequence[Any]:
+    """As on CUDA, a norm of 16-bit floats saves its mean and rstd in float32."""
+    y, mean, rstd, *others = get_operator(name)(*args)
+    return y, wide(mean), wide(rstd), *others
+
+
 def _with_output_mask() -> Iterator[Any]:
     for operator in list_operators():
         space, name, overload = operator.name.split(".")
@@ -56,3 +63,13 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     for function in (batch_norm, layer_norm, group_norm)
 } | {op: partial(_masked, str(op)) for op in _with_output_mask()}
 FUNCTIONS[aten._embedding_bag.default] = embedding_bag_for_training
+FUNCTIONS |= {
+    op: partial(_with_wide_statistics, str(op))
+    for op in (
+        aten.native_layer_norm.default,
+        aten.native_batch_norm.default,
+        aten._native_batch_norm_legit.default,
+        aten._native_batch_norm_legit.no_stats,
+        aten._native_batch_norm_legit_functional.default,
+    )
+}
