@@ -18,6 +18,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 import wgvk
+import wgvk.fx.export
 from benchmarks import tiny_models
 from wgvk.accuracy import relative_error
 
@@ -74,10 +75,8 @@ def _in_child(name, pipe):
 
 
 def outcome_of(name, seconds):
-    """Examines one architecture in a process that may hang or abort."""
-    # Forks of a server that has imported everything, and has never touched Vulkan.
-    processes = multiprocessing.get_context("forkserver")
-    processes.set_forkserver_preload(["benchmarks.sweep", "wgvk.fx.export"])
+    """Examines an architecture in a fork, which saves the imports. This process avoids Vulkan."""
+    processes = multiprocessing.get_context("fork")
     receiver, sender = processes.Pipe(duplex=False)
     child = processes.Process(target=_in_child, args=(name, sender))
     child.start()

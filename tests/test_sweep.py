@@ -3,26 +3,25 @@
 import pytest
 
 import wgvk
+from tests.support import python
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture
-def sweep():
-    """Imported late, since timm and transformers take many seconds."""
-    from benchmarks import sweep
-
-    return sweep
-
-
-def test_a_seeded_share_matches_pytorch(sweep):
-    names = sweep.choose(["transformers/qwen3_moe", "transformers/mixtral", "timm/mlp_mixer"], 0.7)
-    outcomes = {name: sweep.outcome_of(name, seconds=200) for name in names}
-    assert outcomes == dict.fromkeys(names, sweep.Outcome(sweep.MATCHES)) and len(names) == 2
-    assert sweep.outcome_of(names[0], seconds=0).causes == ("ran out of time",)
+def test_a_seeded_share_matches_pytorch():
+    code = """
+        from benchmarks import sweep
+        sweep.main()
+        print(sweep.outcome_of("timm/resnet", seconds=0).causes)
+    """
+    run = python(code, "--share", 0.7, "/mixtral", "/albert", "/internlm3")
+    assert "transformers: 2 of 2 match" in run.stdout, run.stdout + run.stderr
+    assert "ran out of time" in run.stdout
 
 
-def test_refusals_are_grouped_by_cause(sweep):
+def test_refusals_are_grouped_by_cause():
+    from benchmarks import sweep  # timm and transformers take many seconds to import
+
     def refused(*problems):
         listed = "".join(f"\n  {problem}\n    at model.py:7: f(x)" for problem in problems)
         error = wgvk.errors.UnsupportedError(f"wgvk cannot run this model, which uses:{listed}")

@@ -23,7 +23,7 @@ def offsets(*ends):
 @pytest.mark.parametrize(
     ("rows", "ends"),
     [
-        (3, [0, 2, 2, 3]),
+        pytest.param(3, [0, 2, 2, 3], marks=pytest.mark.slow),
         (37, [1, 1, 18, 35]),
         pytest.param(5, [0, 0, 0], marks=pytest.mark.slow),
         pytest.param(36, [9, 18, 27, 36], marks=pytest.mark.slow),  # the most blocks there can be

@@ -15,8 +15,10 @@ Double, slow = torch.float64, pytest.mark.slow
 SPECIAL = torch.tensor([0, 1, 0.5, 2, 3, 33, 40, 1e-310, 1.7e308, math.inf, math.nan], dtype=Double)
 TOLERANCE = 2e-15
 
-USUAL, ANGLES = ["exp", "log", "sin", "cos"], ["sin", "cos", "tan"]
-OTHERS = "exp2 expm1 log2 log10 log1p sinh cosh tanh asinh acosh atanh tan asin acos atan sigmoid"
+USUAL, ANGLES = ["exp", "log", "sin"], ["sin", "cos", "tan"]
+OTHERS = (
+    "cos exp2 expm1 log2 log10 log1p sinh cosh tanh asinh acosh atanh tan asin acos atan sigmoid"
+)
 
 
 def all_magnitudes():
