@@ -4,6 +4,7 @@ A seeded share runs, or all of them with `--all-samples`.
 """
 
 import random
+import re
 import warnings
 
 import pytest
@@ -11,6 +12,7 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
 
+import wgvk
 from tests.fx.opinfo_exceptions import DTYPES as SUPPORTED_DTYPES
 from tests.fx.test_opinfo import DTYPES, is_relevant, widen
 from tests.support import BASE, assert_matches, get_test_context
@@ -20,6 +22,8 @@ pytestmark = pytest.mark.slow
 
 # Their results are unspecified, or so is their order among ties. Other tests cover them.
 UNSPECIFIED = {"empty", "empty_like", "empty_strided", "resize_", "topk", "sort"}
+# The device has a generator of its own. tests/ops/test_random.py covers these.
+RANDOM = {x.name.split(".")[1] for x in wgvk.list_operators() if x.properties.draws}
 
 
 def moved(argument):
@@ -67,7 +71,7 @@ def check(function, sample, backwards=False):
     except (RuntimeError, TypeError):  # such as a result that its input cannot hold in place
         return
     got = [x.detach().cpu() for x in results(function, on_device, backwards)]
-    if "native_batch_norm" in getattr(function, "name", "") and not backwards:
+    if re.search("native_(batch|layer)_norm", getattr(function, "name", "")) and not backwards:
         got[1:3] = [x.to(want[1].dtype) for x in got[1:3]]  # saved as float32, as on CUDA
     try:
         assert_matches(got, want)
@@ -95,7 +99,7 @@ def widen_copy(argument):
     [
         pytest.param(info, dtype, id=f"{info.full_name}-{str(dtype)[6:]}")
         for info in op_db
-        if is_relevant(info) and info.name not in UNSPECIFIED
+        if is_relevant(info) and info.name not in UNSPECIFIED | RANDOM
         for dtype in DTYPES
         if info.supports_dtype(dtype, "cpu")
     ],
@@ -116,6 +120,8 @@ def test_samples(info, dtype, request, monkeypatch):
             for x in found
             if all(map(is_supported, pytree.tree_leaves((x.input, x.args, x.kwargs))))
         ]
+        for sample in (x for x in found if "dropout_p" in x.kwargs):
+            sample.kwargs["dropout_p"] = 0.0  # its mask would not be the CPU's
         return found if runs_all else chance.sample(found, min(len(found), 1))
 
     with warnings.catch_warnings(action="ignore"):

@@ -25,6 +25,7 @@ _TORCH_FOLDER = f"{Path(torch.__file__).parent}{os.sep}"
 # What these assert about sizes is among the guards of the graph's shape environment too.
 _CHECKS = ("aten._assert_tensor_metadata.", "aten.sym_constrain_range", "aten._assert_scalar.")
 _ITEMS = ("aten._local_scalar_dense.default", "aten.item.default")
+_NORMS = ("aten.native_layer_norm.", "aten.native_batch_norm.", "aten._native_batch_norm_legit")
 SYMBOLIC = (torch.SymInt, torch.SymBool, torch.SymFloat)
 
 
@@ -126,7 +127,14 @@ class Calls:
         result = self.program.call(name, *args, source=source_of(node))
         if self._keeps_float64:  # raises now what the Program has put off
             self.program.nodes[-1].trace(self.program.nodes[-1].placeholders())
+        if name.startswith(_NORMS):  # only the CPU keeps their statistics in 16 bits
+            pairs = zip(result, node.meta["val"], strict=True)
+            return tuple(self._as_dtype_of(example, value) for value, example in pairs)
         return result
+
+    def _as_dtype_of(self, example: torch.Tensor | None, value: Value) -> Any:
+        dtype = value.dtype if example is None else convert_dtype(example.dtype)
+        return value if dtype is value.dtype else self.program.call("aten._to_copy", value, dtype)
 
     def _with_traced_sizes(self, value: Value, example: torch.Tensor) -> Any:
         """The trace may know that a size equals another. Calls then check that."""

@@ -16,7 +16,7 @@ from wgvk.ops.sort import count_below
 from wgvk.ops.views import cat, require_sizes
 
 Int = ScalarType.Int
-_SUM, _MEAN, _MAX = range(3)
+SUM, MEAN, MAX = range(3)
 
 
 @operator("aten._embedding_bag", "aten._embedding_bag_forward_only")
@@ -25,7 +25,7 @@ def embedding_bag(
     indices: Operand,
     offsets: Operand,
     scale_grad_by_freq: bool = False,
-    mode: int = _SUM,
+    mode: int = SUM,
     sparse: bool = False,
     per_sample_weights: Operand | None = None,
     include_last_offset: bool = False,
@@ -35,16 +35,16 @@ def embedding_bag(
     require_floats(weight)
     if indices.rank != 1 or offsets.rank != 1:
         raise ArgumentError(f"the indices {indices} and the offsets {offsets} must be vectors")
-    if mode not in (_SUM, _MEAN, _MAX) or (per_sample_weights and mode != _SUM):
+    if mode not in (SUM, MEAN, MAX) or (per_sample_weights and mode != SUM):
         raise ArgumentError("the mode must be 0 (sum) or, without weights, 1 (mean) or 2 (max)")
     rows = as_terms(embedding(weight, indices))
     if per_sample_weights:
         require_sizes(per_sample_weights, indices.sizes)
         rows = mul(rows, per_sample_weights.unsqueeze(1))
 
-    edges = _edges(offsets, indices.numel, include_last_offset)
+    edges = bag_edges(offsets, indices.numel, include_last_offset)
     bags = sub(count_below(edges, 0, ramp(indices.sizes, 0, 1)), 1).unsqueeze(1)
-    edges, name = edges.unsqueeze(1), "max" if mode == _MAX else "sum"
+    edges, name = edges.unsqueeze(1), "max" if mode == MAX else "sum"
     starts, ends = segment_ranges(edges, 0)
     counts = sub(ends, starts)
     if padding_idx >= 0:
@@ -52,15 +52,15 @@ def embedding_bag(
         rows = where(is_wanted, rows, monoid(name, rows.dtype).identity)
         counts = segment_totals(is_wanted.to(Int), 0, "sum", bags, edges)
     totals = segment_totals(rows, 0, name, bags, edges)
-    if mode != _SUM:
+    if mode != SUM:
         totals = (
-            div(totals, maximum(counts, 1)) if mode == _MEAN else where(gt(counts, 0), totals, 0)
+            div(totals, maximum(counts, 1)) if mode == MEAN else where(gt(counts, 0), totals, 0)
         )
     unused = Fill((0,), indices.dtype, 0)
     return totals.to(weight.dtype), unused, unused, unused
 
 
-def _edges(offsets: Operand, count: Size, include_last: bool) -> Operand:
+def bag_edges(offsets: Operand, count: Size, include_last: bool) -> Operand:
     """Where each bag starts and the last one ends, checked, in int32."""
     end = as_operand(count, offsets.dtype, (1,))
     edges = offsets if include_last else cat([offsets, end])

@@ -108,6 +108,13 @@ def addmm(x: Operand, mat1: Operand, mat2: Operand, beta: Scalar = 1, alpha: Sca
     return result if beta == 0 else add(result, offset, beta)  # NaN in `x` is ignored then
 
 
+@operator("aten.addmv", factors=(1, 2))
+def addmv(x: Operand, mat: Operand, vec: Operand, beta: Scalar = 1, alpha: Scalar = 1) -> Operand:
+    if (mat.rank, vec.rank) != (2, 1) or x.rank > 1:
+        raise ArgumentError(f"needs a vector, a matrix and a vector, not {x}, {mat} and {vec}")
+    return addmm(x.reshape(x.numel, 1), mat, vec.unsqueeze(1), beta, alpha).select(1, 0)
+
+
 @operator("aten.linear", factors=(0, 1), weight=1, weight_dims="nk")
 def linear(x: Operand, weight: Operand, bias: Operand | None = None) -> Operand:
     require_one_dtype(x, weight, bias)

@@ -27,6 +27,7 @@ _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _PLACEMENT = {"dtype", "layout", "device", "pin_memory", "memory_format"}
 # The registry's forms of these see no storage, or leave out what only a gradient needs.
 _NOT_EAGER = {"as_strided_copy", "resize", "_unsafe_view", "_embedding_bag", "lift_fresh_copy"}
+_WITH_OWN_GRADIENTS = {"scaled_dot_product_attention", "_fused_rms_norm"}
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _USUAL = frozenset([*_PLAIN, bool, int, float, str, list, type(None)])
 
@@ -43,7 +44,7 @@ def register(library: torch.library.Library) -> None:
     """Gives the device the registry's operators and their twins that work in place."""
     for op in dict.fromkeys([*_registered(), *adaptors.FUNCTIONS]):
         kernel = _kernel_for(op)
-        if _is_composite(op) and op is not aten.scaled_dot_product_attention.default:
+        if _is_composite(op) and _base_name(op) not in _WITH_OWN_GRADIENTS:
             library.impl(op, partial(run_unless_recorded, op), "AutogradPrivateUse1")
         learns = op in (aten.native_batch_norm.default, aten._native_batch_norm_legit.default)
         run = partial(_train_batch_norm, op) if learns else partial(_run, kernel)

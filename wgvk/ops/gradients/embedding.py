@@ -8,7 +8,7 @@ from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_at_most, require_equal
 from wgvk.layout.meta import as_sizes
 from wgvk.layout.symbolic import Size
-from wgvk.ops.bags import _MAX, _MEAN, _SUM, _edges, embedding_bag
+from wgvk.ops.bags import MAX, MEAN, SUM, bag_edges, embedding_bag
 from wgvk.ops.indexing import embedding, index_, ramp, take, take_or
 from wgvk.ops.kernels.reduce import reduce
 from wgvk.ops.kernels.segments import segment_totals
@@ -66,11 +66,11 @@ def embedding_bag_for_training(
     """The bags, each index's bag, the bags' sizes, and the index that has given each maximum."""
     _, mode, _, _, include_last_offset, padding_idx = options
     result = embedding_bag(weight, indices, offsets, *options)[0]
-    edges = _edges(offsets, indices.numel, include_last_offset).unsqueeze(1)
+    edges = bag_edges(offsets, indices.numel, include_last_offset).unsqueeze(1)
     numbers, is_wanted = _bag_numbers(indices, offsets), ne(indices, padding_idx).unsqueeze(1)
     bags = sub(numbers, 1)
     chosen = sizes = segment_totals(is_wanted.to(Int), 0, "sum", bags, edges).select(1, 0)
-    if mode == _MAX:
+    if mode == MAX:
         rows = embedding(weight, indices)
         is_largest = add(eq(rows, _of_bags(result, numbers)), isnan(rows))
         # Counted from the end, so that the first of several wins, and 0 stands for none.
@@ -99,15 +99,15 @@ def embedding_bag_backward(
     if sparse:
         raise UnsupportedError("there are no sparse gradients")
     numbers, shares = _bag_numbers(indices, offsets, grad), wide(grad)
-    if mode != _SUM:
+    if mode != SUM:
         require_at_most(grad.sizes[0], bag_size.numel, f"needs a size for each bag, not {bag_size}")
         sizes = bag_size.reshape(bag_size.numel, 1).narrow(0, 0, grad.sizes[0])
-    if mode == _MAX:
+    if mode == MAX:
         require_sizes(maximum_indices, grad.sizes)
         zeros = Fill(as_sizes((num_weights, grad.sizes[1])), shares.dtype, 0)
         places, shares = (where(gt(sizes, 0), x, 0) for x in (maximum_indices, shares))
         return scatter_add(zeros, 0, places, shares).to(grad.dtype)
-    rows = _of_bags(div(shares, maximum(sizes, 1)) if mode == _MEAN else shares, numbers)
+    rows = _of_bags(div(shares, maximum(sizes, 1)) if mode == MEAN else shares, numbers)
     if per_sample_weights:
         require_sizes(per_sample_weights, indices.sizes)
         rows = mul(rows, per_sample_weights.unsqueeze(1))
@@ -125,7 +125,7 @@ def sample_weights_backward(
     mode: int,
     padding_idx: int = -1,
 ) -> Operand:
-    if mode != _SUM:
+    if mode != SUM:
         raise ArgumentError("only the mode 0 (sum) has a weight for each sample")
     numbers, rows = _bag_numbers(indices, offsets, grad), embedding(weight, indices)
     require_sizes(grad, (grad.sizes[0], weight.sizes[1]))

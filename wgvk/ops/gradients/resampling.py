@@ -12,7 +12,7 @@ from wgvk.ops.images.coordinates import Axis, make_axes
 from wgvk.ops.images.filters import CATMULL_ROM, LINEAR, Filter
 from wgvk.ops.images.padding import clamped
 from wgvk.ops.images.resampling import modes, repeat_count, source_places, to_index
-from wgvk.ops.images.separable import _Windows
+from wgvk.ops.images.separable import Taps
 from wgvk.ops.images.spatial import as_kernel, for_each_rank
 from wgvk.ops.indexing import along, ramp
 from wgvk.ops.kernels.segments import segment_totals
@@ -59,7 +59,7 @@ def _add_at(places: Operand, shares: Operand, dim: int, length: Size) -> Operand
 def _antialiased(kernel: Filter, grad: Operand, dim: int, axis: Axis) -> Operand:
     if axis.pixels == axis.length:
         return grad
-    windows = _Windows(kernel, axis.ignoring_scale(axis.grows_by(1)), antialias=True)
+    windows = Taps(kernel, axis.ignoring_scale(axis.grows_by(1)), antialias=True)
     weights = settled(windows.weights(windows.rounded_distances(grad.dtype)))
     places = IndexValue(windows.sizes, lambda index: clamped(windows.place(index), axis.length))
     count, sizes = places.numel, replaced(grad.sizes, dim, places.numel)

@@ -31,7 +31,7 @@ def resize_separably(
     if x.dtype is not Byte:
         require_floats(x)
     passes = [
-        (dim, _Windows(kernel, axis.ignoring_scale(axis.grows_by(1)), antialias))
+        (dim, Taps(kernel, axis.ignoring_scale(axis.grows_by(1)), antialias))
         for dim, axis in enumerate(axes, 2)
         if axis.pixels != axis.length
     ]
@@ -50,7 +50,7 @@ def resize_separably(
     return as_kernel((*x.sizes[:2], *(axis.pixels for axis in axes)), x.dtype, x.lanes, build)
 
 
-class _Windows:
+class Taps:
     """The taps of each pixel along an axis. Tables have sizes [pixels, taps]."""
 
     def __init__(self, kernel: Filter, axis: Axis, antialias: bool) -> None:
@@ -120,14 +120,14 @@ class _Windows:
         return (2 * self.place(index) + 1) * self._q - 2 * index[0] * self._p - self._origin
 
 
-def _filter_floats(builder: Builder, x: Operand, dim: int, windows: _Windows) -> Operand:
+def _filter_floats(builder: Builder, x: Operand, dim: int, windows: Taps) -> Operand:
     weights = windows.weights(windows.rounded_distances(x.dtype))
     table = _stored_table(builder, where(windows.is_used(), weights, _UNUSED), x, dim)
     code = "select({0} * {1}, {V}(), {1} == {2})"
     return reduce(pointwise(code, windows.gather(x, dim), table, _UNUSED), [x.rank], "sum")
 
 
-def _filter_bytes(builder: Builder, x: Operand, dim: int, windows: _Windows) -> Operand:
+def _filter_bytes(builder: Builder, x: Operand, dim: int, windows: Taps) -> Operand:
     """In fixed point, with as many bits as keep the largest weight an int16."""
     weights = builder.stored(windows.weights(windows.exact_distances()))
     largest = reduce(weights, [0, 1], "max")
