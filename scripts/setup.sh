@@ -4,11 +4,14 @@
 set -euo pipefail
 extra=$1
 
+sudo=""
+[ "$(id -u)" = 0 ] || sudo=sudo
+
+apt_update() { $sudo apt-get update -qq; }
+
 apt_install() {
     echo "Installing the Debian packages: $*"
-    local sudo=""
-    [ "$(id -u)" = 0 ] || sudo=sudo
-    $sudo apt-get update -qq
+    apt_update
     $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
 }
 
@@ -35,6 +38,16 @@ if [ "$extra" = test ]; then
     command -v glslangValidator >/dev/null || apt_install glslang-tools
     [ -e /usr/share/vulkan/explicit_layer.d/VkLayer_khronos_validation.json ] ||
         apt_install vulkan-validationlayers
+    [ -e /usr/share/vulkan/icd.d/radeon_icd.x86_64.json ] || apt_install mesa-vulkan-drivers
+    if [ ! -e "$2/swiftshader/vk_swiftshader_icd.json" ]; then
+        echo "Unpacking SwiftShader from Debian's chromium-common into $2"
+        apt_update
+        download=$(mktemp -d)
+        (cd "$download" && apt-get download -qq chromium-common && dpkg -x ./*.deb .)
+        mkdir -p "$2/swiftshader"
+        cp "$download"/usr/lib/chromium/*vk_swiftshader* "$2/swiftshader"
+        rm -r "$download"
+    fi
     if ! "$2/bin/naga" --version 2>/dev/null | grep -q '^30\.'; then
         echo "Building naga-cli 30 into $2"
         if ! cargo install -q naga-cli --version '^30' --locked --root "$2"; then

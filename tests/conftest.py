@@ -51,9 +51,10 @@ def pytest_runtest_call(item):
     try:
         return (yield)
     except wgvk.Error as error:
-        if item.config.option.smallest and re.search(
-            "shader-int64|copy float64|no timestamp", str(error)
-        ):
+        is_small = (
+            item.config.option.smallest or "shader-int64" not in get_test_context().traits.features
+        )
+        if is_small and re.search("shader-int64|copy float64|no timestamp", str(error)):
             pytest.skip(str(error))
         raise
 

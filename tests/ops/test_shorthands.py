@@ -46,7 +46,7 @@ def test_logit(eps):
         ("split_copy.Tensor", (randn(3), 0), "parts of size 0"),
         ("glu", (randn(2, 5),), "must be even"),
         ("bucketize.Tensor", (randn(3), randn(2, 2)), "must be a vector"),
-        ("repeat_interleave.Tensor", (torch.tensor([1, 2]),), "output_size"),
+        ("repeat_interleave.Tensor", (torch.tensor([3, -2]),), "negative"),
         ("repeat_interleave.Tensor", (torch.tensor([1, 2]), 4), "do not add up"),
         ("repeat_interleave.Tensor", (torch.tensor([4, -1]), 3), "negative"),
     ],

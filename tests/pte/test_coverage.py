@@ -37,7 +37,6 @@ EXCEPTIONS = {
         "aten::_fft_r2c.out",
         "aten::view_as_real_copy.out",
     },
-    "output sizes that depend on data": {"aten::masked_select.out", "aten::nonzero.out"},
     "only in the loops of map and scan, which are refused": {
         "executorch_prim::et_copy_index.tensor"
     },

@@ -39,10 +39,10 @@ def test_another_backend(tmp_path):
         load(tmp_path, data)
 
 
-def test_control_flow(tmp_path):
-    module = Function(lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)))
-    with pytest.raises(NotImplementedError, match=r"control flow.*torch\.where"):
-        wgvk.load(write_pte(tmp_path, module, (randn(3),), delegate=False))
+def test_a_loop(tmp_path):
+    module = Function(lambda x: torch._higher_order_ops.map(torch.sin, x))
+    with pytest.raises(NotImplementedError, match=r"a loop.*unrolls"):
+        wgvk.load(write_pte(tmp_path, module, (randn(3, 2),), delegate=False))
 
 
 def test_all_unknown_operators_are_listed_as_plain_text(tmp_path, sample):

@@ -237,6 +237,10 @@ class Program:
         self._known.add(value)
         return value
 
+    def adopt(self, values: Iterable[Value]) -> None:
+        """Lets calls take values that another Program has made."""
+        self._known.update(values)
+
     def constant(self, data: Any) -> Value:
         """Adds a copy of an array or a torch tensor, as `call` does for those that it is given."""
         host = as_host(data, "a constant")

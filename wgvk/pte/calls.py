@@ -1,7 +1,8 @@
 """Adds a file's calls to a Program, whether they are in a delegate or for the CPU."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from wgvk.compiler.program import LARGEST_READING, Program, Reading, Value
@@ -9,7 +10,7 @@ from wgvk.errors import DynamicSizeError, FileError, UnsupportedError
 from wgvk.layout.dtypes import Array, ScalarType, dtype_numbered
 from wgvk.layout.symbolic import Expr, Size, symbols_in
 from wgvk.ops.executorch.caches import positions
-from wgvk.ops.registry import get_operator
+from wgvk.ops.registry import get_operator, has_operator
 from wgvk.pte.dynamic import Dims
 from wgvk.pte.numbers import Ratio, calculate, is_arithmetic
 from wgvk.trees import leaves, map_leaves
@@ -43,6 +44,13 @@ class Calls:
             self._constants[id(array), dtype] = self.program.borrowed(array, dtype)
         return self._constants[id(array), dtype]
 
+    @contextmanager
+    def forgetting(self) -> Iterator[None]:
+        """For the arm of a branch, whose values nothing after it can use."""
+        kept = dict(self._narrow), dict(self._tensors)
+        yield
+        self._narrow, self._tensors = kept
+
     def input(self, sizes: Sequence[Size], dtype: ScalarType) -> Value:
         value = self.program.value(sizes, dtype)
         self._origins[value] = Reading(value, 0)
@@ -67,8 +75,9 @@ class Calls:
         if "." not in name:
             return [self._number(name, *args)]
         args = list(map_leaves(self._as_tensor, tuple(args), Ratio))
-        args = self._with_dtypes(name, args, next(iter(declared), None))
-        name, args = self._off_the_host(name, args)
+        if has_operator(name):
+            args = self._with_dtypes(name, args, next(iter(declared), None))
+            name, args = self._off_the_host(name, args)
         results = list(leaves(self.call(name, *args), Value))
         if len(results) != len(declared) or None in declared:
             raise FileError(f"it is damaged: {name} has {len(results)} results, not {declared}")
@@ -104,7 +113,7 @@ class Calls:
             return element
         known = [size for size in self._tensors if self.program.readings[str(size)] == origin]
         if not known:
-            name = f"number{len(self._tensors)}"
+            name = f"number{len(self.program.readings)}"
             known = [self.program.symbol(name, 0, 0, LARGEST_READING)]
             self.program.readings[name], self._tensors[known[0]] = origin, element
         return known[0]

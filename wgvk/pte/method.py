@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from wgvk.compiler.outlining import add_branch, outlined
 from wgvk.compiler.program import Program, Value
 from wgvk.errors import FileError, UnsupportedError
 from wgvk.layout.dtypes import ScalarType
@@ -52,8 +53,9 @@ def unsupported(container: Container, plan: schema.Plan) -> list[str]:
         else:
             advice = "lower it with VulkanPartitioner, XnnpackPartitioner, both or none"
             problems.append(f"the backend {delegate.backend!r}; {advice}")
-    if any(isinstance(call, schema.JumpCall) for call in instructions(plan)):
-        problems.append("control flow (torch.cond or map); use torch.where, or a method per branch")
+    jumps = (x for x in enumerate(instructions(plan)) if isinstance(x[1], schema.JumpCall))
+    if any(jump.target <= at for at, jump in jumps):
+        problems.append("a loop (map or scan); write it in Python, which export unrolls")
     unknown += [
         f"{op.name}.{op.overload}" for op in plan.operators if not kernel_name(op.name, op.overload)
     ]
@@ -73,9 +75,8 @@ class _MethodFrame(Frame):
             and is_in_place(item(plan.operators, call.operator, "operator").name)
         }
         inputs = self._add_inputs()
-        for number, call in enumerate(instructions(plan)):
-            calls.source = f"instruction {number} of the method {plan.name!r}"
-            self._add_instruction(call)
+        self._instructions = list(instructions(plan))
+        self._add_instructions(0, len(self._instructions))
         self.keep_states()
         changed = [number for number, value in inputs.items() if self.current[number] is not value]
         for number in changed:
@@ -142,6 +143,38 @@ class _MethodFrame(Frame):
                 program.parameters[name] = self.get(number)
         return tensors
 
+    def _add_instructions(self, at: int, end: int) -> None:
+        while at < end:
+            self.calls.source = f"instruction {at} of the method {self._plan.name!r}"
+            if isinstance(call := self._instructions[at], schema.JumpCall):
+                at = self._add_branch(call, at + 1, end)
+            else:
+                self._add_instruction(call)
+                at += 1
+
+    def _add_branch(self, jump: schema.JumpCall, first: int, limit: int) -> int:
+        """Its first arm ends in a jump over the second. Returns where that goes."""
+        last = self._instructions[jump.target - 1] if first < jump.target <= limit else None
+        if not isinstance(last, schema.JumpCall) or not jump.target <= last.target <= limit:
+            raise FileError("it is damaged: its jumps make no branch")
+        test, before, written = self.get(jump.test), self.current, self._written
+        arms, ends = list[Program](), list[dict[int, Any]]()
+        for span in ((first, jump.target - 1), (jump.target, last.target)):
+            self.current, self._written = self.states | before, list(written)
+            with outlined(self.program) as arm, self.calls.forgetting():
+                self._add_instructions(*span)
+            arms.append(arm)
+            ends.append(self.current)
+        self.current, self._written = self.states | before, written
+        then, otherwise = (self.states | end for end in ends)
+        changed = [x for x in then if x in otherwise and then[x] is not otherwise[x]]
+        if not all(isinstance(end[x], Value) for end in (then, otherwise) for x in changed):
+            raise UnsupportedError("a branch gives something that is no tensor")
+        results = add_branch(self.program, test, arms, [(then[x], otherwise[x]) for x in changed])
+        for number, result in zip(changed, results, strict=True):
+            self.set(number, result)
+        return int(last.target)
+
     def _add_instruction(self, call: Table) -> None:
         if isinstance(call, schema.DelegateCall):
             self._add_delegate(item(self._plan.delegates, call.delegate, "delegate"), call.args)
@@ -171,7 +204,7 @@ class _MethodFrame(Frame):
         """A number that is read from an input is tuned for as 0, unless it cannot be that."""
         program, symbols = self.program, Symbols()
         symbols.update(program.examples)
-        if any(symbols.evaluate(guard.slack) < 0 for guard in program.guards):
+        if any(symbols.evaluate(guard.slack) < 0 for guard in program.early_guards):
             program.examples |= dict.fromkeys(program.readings, 1)
 
 

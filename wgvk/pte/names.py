@@ -9,6 +9,8 @@ _SPECIAL = {
     "aten.sym_numel.default": "sym_numel",
     "aten._local_scalar_dense.default": "item",
     "et_vk.select_as_symint.default": "select_as_symint",
+    "aten.nonzero.out": "aten.nonzero.default",
+    "aten.masked_select.out": "aten.masked_select.default",
     "aten.allclose.Tensor": "executorch.allclose.default",
     "aten.allclose.out": "executorch.allclose.default",
     "llama.sdpa_with_kv_cache.default": "sdpa_with_kv_cache",

@@ -105,7 +105,9 @@ class MoveCall(Table):
 
 
 class JumpCall(Table):
-    pass
+    """It jumps unless the value `test` is true."""
+
+    test, target = number(0, "i"), number(1, "i")
 
 
 class FreeCall(Table):
