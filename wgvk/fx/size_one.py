@@ -65,11 +65,11 @@ def guard_sizes_of_one(trials: Trials, conditions: Iterable[Any]) -> None:
         conditions: What the module has asked of its sizes. Each must hold in a call, unless a size
             is 1 and the other branch has been found to compute the same.
     """
-    program, slacks = trials.program, dict[Any, Size]()
+    program, slacks, late = trials.program, dict[Any, Size](), trials.program.late_symbols
     for condition in conditions:
         with contextlib.suppress(UnsupportedError):  # it is about data, or about floats
             slack = trials.size.slack(condition)
-            if program.late_symbols.isdisjoint(symbol_names([slack])):
+            if late.isdisjoint(symbol_names([slack])):
                 slacks[condition] = slack
     sizes = {str(size): size for size in trials.size.symbols if bounds(size)[0] == 1}
     harmless = set[Any]()

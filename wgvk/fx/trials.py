@@ -46,6 +46,7 @@ class Trials:
         self._trace = trace  # before its operators were decomposed
         self.module, self.program, self.size = module, importer.program, importer.calls.size
         self._exported = exported = importer.exported
+        self._late = self.program.late_symbols
         self._examples = flat_inputs(exported, *exported.example_inputs)
 
     def symbols_at(self, point: Point) -> Symbols:
@@ -115,7 +116,7 @@ class Trials:
             return Trial(all(itertools.starmap(_are_close, pairs)), formulas)
 
     def _value(self, symbols: Symbols, size: torch.SymInt) -> int:
-        if self.program.late_symbols & symbol_names([own := self.size(size)]):
+        if self._late & symbol_names([own := self.size(size)]):
             raise UnsupportedError("a size depends on a tensor's values")
         return symbols.evaluate(own)
 
