@@ -21,7 +21,12 @@ def counted(x):
     count = (x[:, 0] > 0).sum().item()
     torch._check(count <= 7)
     torch._check(count >= 0)
-    return x[:count] * count, torch.arange(count), x * x.max().item(), x + x[0, 0].long().item()
+    return (
+        x[:count] * count,
+        torch.arange(count),
+        x.clamp(max=x.mean().item()),
+        x + x[0, 0].long().item(),
+    )
 
 
 def detect(x):
@@ -121,3 +126,11 @@ def test_what_the_trace_has_assumed_is_checked():
         model(INPUTS[2])
     with pytest.raises(wgvk.Error, match="depend on its data"):
         model.profile()
+
+
+@pytest.mark.parametrize("name", ["while", "scan", "rows"])
+def test_a_dynamic_input_with_a_bound(name):
+    function, shapes = FUNCTIONS[name], (({0: torch.export.Dim("rows", min=5, max=64)},),)
+    model = wgvk.compile(Function(function), (INPUTS[0],), dynamic_shapes=shapes)
+    for rows in (5, 12):
+        assert_matches(model(randn(rows, 5)), function(randn(rows, 5)))

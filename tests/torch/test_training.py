@@ -94,6 +94,59 @@ def test_a_checkpoint_draws_the_same_mask_again(compiles, use_reentrant):
     assert_matches(x.grad.cpu(), (4 * (4 * x).cos() * (y != 0)).cpu())
 
 
+@pytest.mark.slow
+def test_attention_draws_the_same_mask_with_and_without_gradients():
+    x, results = randn(1, 2, 9, 4).to("wgvk").requires_grad_(), []
+    for is_on in (False, True):
+        torch.manual_seed(0)
+        with torch.set_grad_enabled(is_on):
+            results.append(F.scaled_dot_product_attention(x, x, x, dropout_p=0.5).cpu())
+    assert torch.equal(*results)
+
+
+@pytest.mark.slow
+def test_a_masked_loss_has_its_gradient_on_the_gpu():
+    x = randn(7, 3).to("wgvk").requires_grad_()
+    x[x[:, 0] > 0].square().sum().backward()
+    assert_matches(x.grad.cpu(), (2 * x * (x[:, :1] > 0)).cpu())
+
+
+@pytest.mark.slow
+def test_dynamo_does_not_trace_the_devices_own_code():
+    def function(x):
+        return torch.compiler.disable(torch.sin, recursive=False)(x[x > 0].cumsum(0)) + 1
+
+    torch.compiler.reset()
+    torch._dynamo.utils.counters.clear()
+    x = randn(11)
+    assert_matches(torch.compile(function, backend="wgvk")(x.to("wgvk")).cpu(), function(x))
+    assert torch._dynamo.utils.counters["frames"]["total"] < 8
+
+
+@pytest.mark.slow
+def test_programs_for_the_cpu_still_work(tmp_path):
+    done = python(
+        """
+        import pickle, sys, torch, safetensors, wgvk.torch, torch.distributed.checkpoint as saving
+        from safetensors.torch import save_file
+
+        folder, weights, generator = sys.argv[1], {"w": torch.ones(3)}, torch.Generator()
+        assert type(generator) is type(pickle.loads(pickle.dumps(generator))) is torch.Generator
+        assert issubclass(type(torch.default_generator), torch.Generator)
+        save_file(weights, f"{folder}/w")
+        assert isinstance(safetensors.safe_open(f"{folder}/w", "pt"), safetensors.safe_open | None)
+        torch.distributed.init_process_group(None, f"file://{folder}/store", rank=0, world_size=1)
+        torch.distributed.all_reduce(weights["w"])
+        saving.save(weights, checkpoint_id=f"{folder}/checkpoint")
+        saving.load(loaded := {"w": torch.zeros(3)}, checkpoint_id=f"{folder}/checkpoint")
+        assert loaded["w"].tolist() == [1, 1, 1]
+        """,
+        tmp_path,
+        GLOO_SOCKET_IFNAME="lo",
+    )
+    assert done.returncode == 0, done.stderr
+
+
 def test_the_generator_is_its_own_and_can_be_saved():
     def draws():
         at = {"device": "wgvk"}
@@ -189,6 +242,10 @@ def test_two_processes_train_as_one_does_on_both_batches(tmp_path):
             torch.testing.assert_close(own.state_dict(), whole.state_dict(), check_device=False)
             ranks = [torch.empty(1, device="wgvk") for _ in range(2)]
             dist.all_gather(ranks, torch.full([1], float(rank), device="wgvk"))
+            got, other = ranks[0].clone(), 1 - rank
+            for work in [dist.irecv(got, other), dist.isend(ranks[rank], other)]:
+                work.wait()
+            assert got.item() == 1 - rank
             dist.barrier()
             assert torch.cat(ranks).tolist() == [0, 1]
             dist.destroy_process_group()

@@ -98,6 +98,8 @@ class Calls:
                 return self.values[argument]
             if isinstance(example, torch.SymInt | int):
                 return self.size(example)
+            if isinstance(example, torch.SymBool):
+                return self.size.truth(example)
             if isinstance(example, SYMBOLIC):
                 return self.size.as_float(example.node.expr)
             return self._outside(argument)

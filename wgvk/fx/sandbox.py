@@ -17,11 +17,18 @@ from wgvk.fx.snapshots import Snapshot
 class Sandbox(TorchDispatchMode):
     """Value numbering of eager operators: equal numbers mean the same computation on any data."""
 
+    supports_higher_order_operators = True
+
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.formulas = Formulas()
         self._numbers: WeakKeyDictionary[Any, int] = WeakKeyDictionary()  # of storages' contents
         self._originals: dict[Any, Any] = {}
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Dynamo then makes a branch's closure its operands, as it does for export."""
+        return True
 
     def number(self, value: Any) -> Hashable:
         """What stands for a tensor's contents, or for any other value."""
@@ -50,13 +57,16 @@ class Sandbox(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        given = dict(zip((x.name for x in op._schema.arguments), args, strict=False)) | kwargs
-        written = [given.get(x.name) for x in op._schema.arguments if x.is_write]
+        if schema := getattr(op, "_schema", None):
+            given = dict(zip((x.name for x in schema.arguments), args, strict=False)) | kwargs
+            written = [given.get(x.name) for x in schema.arguments if x.is_write]
+        else:  # a branch or a loop, whose bodies are known by their text
+            given, written = {"arguments": pytree.tree_map(_text_of_body, args)}, []
         written = list(filter(has_storage, pytree.tree_leaves(written)))
         for storage in (x.untyped_storage() for x in written):
             if storage not in self._numbers:
                 self._originals[storage] = storage.clone()
-        leaves = pytree.tree_leaves((args, kwargs))
+        leaves = pytree.tree_leaves(given)
         read = {id(x.untyped_storage()) for x in leaves if has_storage(x)}
         if op is torch.ops.aten.lift_fresh.default:  # `torch.tensor` makes it unseen
             self._numbers[args[0].untyped_storage()] = hash(repr(args[0].tolist()))
@@ -68,6 +78,10 @@ class Sandbox(TorchDispatchMode):
             self._numbers[tensor.untyped_storage()] = hash((call, at))
         self.formulas.note(op, given, changed)
         return result
+
+
+def _text_of_body(argument: Any) -> Any:
+    return getattr(argument, "code", "a function") if callable(argument) else argument
 
 
 @contextmanager

@@ -28,7 +28,7 @@ from wgvk.ops.registry import operator
 _INT32 = integer_range(ScalarType.Int)
 
 
-@operator("aten.full")
+@operator("aten.full", takes_runtime_floats=True)
 def full(
     size: Sequence[Size],
     fill_value: OperandLike,
@@ -64,12 +64,12 @@ def empty_strided(
     return zeros(size, dtype)
 
 
-@operator("aten.scalar_tensor")
+@operator("aten.scalar_tensor", takes_runtime_floats=True)
 def scalar_tensor(value: Scalar, dtype: ScalarType | None = None, *placement: object) -> Operand:
     return full((), value, ScalarType.Float if dtype is None else dtype)
 
 
-@operator("aten.full_like", "aten.fill.Scalar", "aten.fill.Tensor")
+@operator("aten.full_like", "aten.fill.Scalar", "aten.fill.Tensor", takes_runtime_floats=True)
 def full_like(
     x: Operand, fill_value: OperandLike, dtype: ScalarType | None = None, *placement: object
 ) -> Operand:
@@ -155,7 +155,7 @@ def _fractional_ramp(start: float, step: float, count: Size, dtype: ScalarType) 
     return add(mul(steps, step), start + nearest * step).to(dtype)
 
 
-@operator("aten.masked_fill.Scalar", "aten.masked_fill.Tensor")
+@operator("aten.masked_fill.Scalar", "aten.masked_fill.Tensor", takes_runtime_floats=True)
 def masked_fill(x: Operand, mask: Operand, value: OperandLike) -> Operand:
     if mask.dtype is not ScalarType.Bool:
         raise ArgumentTypeError(f"the mask must be of bools, not {mask.dtype}")

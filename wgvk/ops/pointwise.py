@@ -143,7 +143,7 @@ def fmin(x: Operand, y: Operand) -> Operand:
     return where(isnan(x), y, where(isnan(y), x, minimum(x, y)))
 
 
-@operator("aten.clamp", "aten.clamp.Tensor")
+@operator("aten.clamp", "aten.clamp.Tensor", takes_runtime_floats=True)
 def clamp(x: Operand, min: OperandLike | None = None, max: OperandLike | None = None) -> Operand:
     limits = [limit for limit in (min, max) if limit is not None]
     if not limits:
@@ -174,32 +174,32 @@ def _compare(code: str, x: OperandLike, y: OperandLike) -> Operand:
     return stepwise(code, x, y, result=Bool)
 
 
-@operator("aten.eq.Tensor", "aten.eq.Scalar")
+@operator("aten.eq.Tensor", "aten.eq.Scalar", takes_runtime_floats=True)
 def eq(x: OperandLike, y: OperandLike) -> Operand:
     return _compare("{0} == {1}", x, y)
 
 
-@operator("aten.ne.Tensor", "aten.ne.Scalar")
+@operator("aten.ne.Tensor", "aten.ne.Scalar", takes_runtime_floats=True)
 def ne(x: OperandLike, y: OperandLike) -> Operand:
     return _compare("!({0} == {1})", x, y)  # `!=` is false for NaN on some drivers
 
 
-@operator("aten.lt.Tensor", "aten.lt.Scalar")
+@operator("aten.lt.Tensor", "aten.lt.Scalar", takes_runtime_floats=True)
 def lt(x: OperandLike, y: OperandLike) -> Operand:
     return _compare("({0}) < ({1})", x, y)
 
 
-@operator("aten.le.Tensor", "aten.le.Scalar")
+@operator("aten.le.Tensor", "aten.le.Scalar", takes_runtime_floats=True)
 def le(x: OperandLike, y: OperandLike) -> Operand:
     return _compare("{0} <= {1}", x, y)
 
 
-@operator("aten.gt.Tensor", "aten.gt.Scalar")
+@operator("aten.gt.Tensor", "aten.gt.Scalar", takes_runtime_floats=True)
 def gt(x: OperandLike, y: OperandLike) -> Operand:
     return lt(y, x)
 
 
-@operator("aten.ge.Tensor", "aten.ge.Scalar")
+@operator("aten.ge.Tensor", "aten.ge.Scalar", takes_runtime_floats=True)
 def ge(x: OperandLike, y: OperandLike) -> Operand:
     return le(y, x)
 

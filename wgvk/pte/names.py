@@ -59,7 +59,7 @@ def kernel_name(name: str, overload: str) -> str | None:
     if special := _SPECIAL.get(f"{space}.{base}.{overload}"):
         return special
     base = base.removesuffix("_") if is_in_place(name) else base
-    overload = "out" if overload == "grad_input" else overload
+    overload = "out" if overload in ("grad_input", "output") else overload
     plain = _OUT_VARIANTS.get(f"{base}.{overload}", overload.removesuffix("out").removesuffix("_"))
     options = [plain, plain.lower()] if plain else ["default", "Tensor"]
     return next(filter(has_operator, (f"{space}.{base}.{option}" for option in options)), None)

@@ -23,7 +23,7 @@ with relying_on_torch("the wgvk device"):
     from wgvk.torch.tensors import NAME
 
     _setup_privateuseone_for_python_backend(NAME, backend, device_guard=patches.Guard())
-    _aten, _others = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
+    _aten, _others = patches.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
     for _module in (
         primitives,
         dispatch,
@@ -35,9 +35,9 @@ with relying_on_torch("the wgvk device"):
         patches,
     ):
         _module.register(_aten)
-    _others.fallback(dispatch.fall_back, "PrivateUse1")
+    _others.fallback(patches.hidden_from_dynamo(dispatch.fall_back), "PrivateUse1")
     _others.fallback(torch.library.fallthrough_kernel, autocast.KEY)
-    _collectives = distributed.register()
+    distributed.register(_collectives := patches.Library("c10d", "IMPL"))
     libraries.register()
 
 __all__ = ["convert", "convert_dtype", "convert_quantized"]

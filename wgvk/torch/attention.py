@@ -41,7 +41,8 @@ def _attend(
     enable_gqa: bool = False,
 ) -> Any:
     wants_gradient = torch.is_grad_enabled() and any(x.requires_grad for x in (q, k, v))
-    if wants_gradient and _is_usual(q, k, v, mask, is_causal, enable_gqa):
+    # With dropout also when none is: a checkpoint must draw the same mask both times.
+    if (wants_gradient or p) and _is_usual(q, k, v, mask, is_causal, enable_gqa):
         return _Attention.apply(q, k, v, mask, p, is_causal, scale)
     op = aten.scaled_dot_product_attention.default
     return run_unless_recorded(op, q, k, v, mask, p, is_causal, scale=scale, enable_gqa=enable_gqa)

@@ -128,11 +128,20 @@ def set_rng_state(state: torch.Tensor, device: Any = None) -> None:
 
 # PyTorch expects the rest of any device.
 
+Stream = torch.Stream
 _initialized = True  # else a checkpoint would not restore the generator
 manual_seed_all, mem_get_info = manual_seed, get_memory_info
 
 
 def device(index: Any) -> AbstractContextManager[None]:
+    return nullcontext()
+
+
+def current_stream(device: Any = None) -> torch.Stream:
+    return torch.accelerator.current_stream()
+
+
+def stream(stream: Any) -> AbstractContextManager[None]:
     return nullcontext()
 
 

@@ -9,8 +9,10 @@ from typing import Any
 import torch
 
 from wgvk.errors import UnsupportedError
+from wgvk.gpu.allocator import Block
 from wgvk.tensor.torch_device import is_on_device
 from wgvk.torch import backend
+from wgvk.torch.diverting import divert
 from wgvk.torch.generator import generator
 from wgvk.torch.tensors import NAME
 
@@ -31,7 +33,25 @@ class Guard(torch._C._acc.DeviceGuard):
         return torch._C._autograd.DeviceType.PrivateUse1
 
 
+class Library(torch.library.Library):
+    """Its kernels are hidden from Dynamo, which would trace them wherever a graph breaks."""
+
+    def impl(self, op: Any, kernel: Any, *args: Any, **options: Any) -> Any:
+        return super().impl(op, hidden_from_dynamo(kernel), *args, **options)
+
+
+def hidden_from_dynamo[Function](function: Function) -> Function:
+    """With all that it calls. Unlike `torch.compiler.disable`, this costs a call nothing."""
+    frames: Any = torch._C._dynamo.eval_frame
+    if code := getattr(getattr(function, "func", function), "__code__", None):
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
+    return function
+
+
 def register(library: torch.library.Library) -> None:
+    for function in (Guard.type_, Block.__del__):
+        hidden_from_dynamo(function)
     _patch_backward()
     _patch_printing()
     _patch_storages()
@@ -136,30 +156,15 @@ def _patch_accelerator() -> None:
 def _patch_constructors() -> None:
     """A device written in Python can have no events and no generators of its own."""
 
-    def divert(name: str, make: Callable[..., Any], default: str) -> None:
-        original = getattr(torch, name)
+    def generator(construct: Any, device: Any = "cpu") -> Any:
+        return construct("cpu" if torch.device(device).type == NAME else device)
 
-        class Diverting(type(original)):  # type: ignore[misc]
-            def __call__(cls, *args: Any, **options: Any) -> Any:
-                if cls is not getattr(torch, name):  # a program's own subclass
-                    return super().__call__(*args, **options)
-                device = args[0] if args else options.get("device")
-                if torch.device(default if device is None else device).type != NAME:
-                    return original(*args, **options)
-                return make(**{key: x for key, x in options.items() if key != "device"})
+    def event(construct: Any, device: Any = None, **options: Any) -> Any:
+        is_ours = device is None or torch.device(device).type == NAME
+        return (backend.Event if is_ours else construct)(device, **options)
 
-            def __instancecheck__(cls, instance: Any) -> bool:
-                is_ours = cls is getattr(torch, name)
-                return (
-                    isinstance(instance, original)
-                    if is_ours
-                    else super().__instancecheck__(instance)
-                )
-
-        setattr(torch, name, Diverting(name, (original,), {"__module__": "torch"}))
-
-    divert("Event", backend.Event, NAME)
-    divert("Generator", torch.Generator, "cpu")
+    divert(torch, "Generator", generator)
+    divert(torch, "Event", event)
 
 
 def _patch_default_compiler() -> None:

@@ -48,6 +48,7 @@ def register(library: torch.library.Library) -> None:
         "_efficientzerotensor": lambda sizes, **options: torch.zeros(sizes, **options),
         "equal": lambda a, b: a.shape == b.shape and bool((a == b).all()),
         "_nested_tensor_from_mask_left_aligned": lambda _, x: not (x[:, 1:] & ~x[:, :-1]).any(),
+        "_index_put_impl_": lambda x, *args: aten.index_put_.default(x, *args[:3]),
         "record_stream": lambda x, stream: None,
         "randperm.generator_out": _randperm,
         "_neg_view": _refuse_negated_view,

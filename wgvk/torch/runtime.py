@@ -120,7 +120,8 @@ class Runtime:
         """The call with run-time floats, if they keep changing, as a learning rate does."""
         given = {str(at): x for at, x in enumerate(args)} | kwargs
         floats = {f"float_{key}": x for key, x in given.items() if type(x) is float}
-        if not floats or any(x.dtype is not torch.float32 for x in leaves(given, Tensor)):
+        dtypes = {*leaves(given, torch.dtype), *(x.dtype for x in leaves(given, Tensor))}
+        if not floats or dtypes != {torch.float32}:
             return None
         general = [RuntimeFloat(f"float_{k}") if type(x) is float else x for k, x in given.items()]
         _describe(general, key := [id(kernel.op), *kwargs], [])

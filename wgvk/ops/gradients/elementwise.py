@@ -80,7 +80,6 @@ def gelu_backward(grad: Operand, x: Operand, approximate: str = "none") -> Opera
 
 @operator("aten.native_dropout_backward")
 def dropout_backward(grad: Operand, mask: Operand, scale: float) -> Operand:
-    require_floats(grad)
     return mul(mul(grad, mask), scale)
 
 

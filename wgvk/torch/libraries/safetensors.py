@@ -1,8 +1,8 @@
 """safetensors, which other libraries ask to load onto the accelerator."""
 
-from functools import partial
 from typing import Any
 
+from wgvk.torch.diverting import divert
 from wgvk.torch.tensors import NAME
 
 
@@ -35,7 +35,7 @@ class _Moving:
 
 
 def patch(module: Any) -> None:
-    module.safe_open = partial(_open, module.safe_open)
+    divert(module, "safe_open", _open)
 
 
 def _open(original: Any, filename: Any, framework: str, device: Any = "cpu", **options: Any) -> Any:
