@@ -65,6 +65,7 @@ FUNCTIONS = {
     "twice": lambda x: (y := x[x > 0])[y > 0.5].sort()[0],
     "unique": lambda x: torch.unique(x.relu().round(), return_inverse=True, return_counts=True),
     "repeats": lambda x: x.repeat_interleave((x[:, 4] > 0) * 3, dim=0),
+    "counts": lambda x: x[x > 0].mul(3).long().bincount(minlength=2),
     "items": counted,
     "nms": detect,
     "cond": branches,

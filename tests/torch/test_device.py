@@ -614,7 +614,9 @@ def test_an_untested_torch_is_named(version, age, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["nonzero", "rows", "elements", "unique", "repeats", "nms"])
+@pytest.mark.parametrize(
+    "name", ["nonzero", "rows", "elements", "unique", "repeats", "counts", "nms"]
+)
 def test_sizes_that_depend_on_data_stay_on_the_gpu(name, monkeypatch):
     for x in test_data_dependent.INPUTS[:2]:
         want = test_data_dependent.FUNCTIONS[name](x)

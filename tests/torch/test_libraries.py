@@ -120,3 +120,21 @@ def test_a_pretrained_model_loads_onto_the_device(tmp_path):
     model.save_pretrained(tmp_path)
     loaded = type(model).from_pretrained(tmp_path, device_map="wgvk")
     assert_matches(loaded(IDS.to("wgvk")).logits.cpu(), model(IDS).logits)
+
+
+@torch.no_grad()
+def test_mixtral_runs_on_the_device():
+    torch.manual_seed(0)
+    sizes = SIZES | {"num_hidden_layers": 1, "num_key_value_heads": 1, "num_local_experts": 4}
+    model = transformers.MixtralForCausalLM(transformers.MixtralConfig(**sizes)).eval()
+    want = model(IDS[:2]).logits
+    assert_matches(model.to("wgvk")(IDS[:2].to("wgvk")).logits.cpu(), want)
+
+
+@pytest.mark.network
+def test_sentence_transformers_encodes():
+    from sentence_transformers import SentenceTransformer
+
+    name, texts = "sentence-transformers/all-MiniLM-L6-v2", ["A cat.", "Prices are rising fast."]
+    got, want = (SentenceTransformer(name, device=x).encode(texts) for x in ("wgvk", "cpu"))
+    assert abs(got - want).max() < 1e-5

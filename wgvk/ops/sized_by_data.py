@@ -149,6 +149,14 @@ def _unique(
     return values, inverse, counts
 
 
+def _bincount(
+    call: Call, read: Read, x: Tensor, weights: Tensor = None, minlength: int = 0
+) -> Tensor:
+    least = call("aten.full", [1], minlength - 1, Long)
+    largest = call("aten.amax", call("aten.cat", [_flat(call, x), least], 0), [0], False)
+    return call("wgvk.bincount", x, weights, read(call("aten.add.Tensor", largest, 1, 1)))
+
+
 def _nms(call: Call, read: Read, boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     kept, count = call("wgvk.nms", boxes, scores, iou_threshold)
     return call("aten.narrow_copy", kept, 0, 0, read(count))
@@ -171,5 +179,6 @@ RULES: dict[str, Rule] = {
     "aten.masked_select.default": _masked_select,
     "aten.unique_consecutive.default": _unique_consecutive,
     "aten._unique2.default": _unique,
+    "aten.bincount.default": _bincount,
     "torchvision.nms.default": _nms,
 }

@@ -77,7 +77,7 @@ def run_in_place(op: Any, functional: Any, *args: Any) -> Any:
 
 def fall_back(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     """For any operator that has no kernel of its own on the device."""
-    if op.namespace == "torchvision" and has_operator(str(op)):
+    if op.namespace != "aten" and _is_eager(op):
         return run_operator(op, *args, **kwargs)
     functional = _functional(op)
     if functional and _has_gpu_form(functional):
