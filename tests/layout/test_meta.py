@@ -144,6 +144,6 @@ def test_dtypes():
         assert wgvk.convert_dtype(spelling) is ScalarType.Half
     assert wgvk.convert_dtype(torch.quint8) is ScalarType.QUInt8
     assert wgvk.convert_dtype(torch.bfloat16) is ScalarType.BFloat16
-    for unknown in (None, np.uint16, "text", object):
+    for unknown in (None, np.uint64, "text", object):
         with pytest.raises(TypeError, match="Not a supported"):
             wgvk.convert_dtype(unknown)

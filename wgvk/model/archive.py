@@ -91,6 +91,8 @@ def read(path: FilePath, raw: Array) -> Builders:
             f"it has format version {int(header['version'])}, and this wgvk reads up to {VERSION}; "
             "upgrade wgvk"
         )
+    if int(header["version"]) < 1:
+        raise FileError("it is damaged: there is no such format version")
     arrays = {name: array for name, (array, _) in tensors.items()}
     if _checksum(header["model"], arrays) != header["crc32"]:
         raise FileError("it is damaged: its checksum does not match")
