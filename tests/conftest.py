@@ -80,6 +80,13 @@ def either_class(request):
 
 
 @pytest.fixture
+def takes_long(request):
+    """For tests that CI has no time for."""
+    if not request.config.getoption("--all-samples"):
+        pytest.skip("it runs with --all-samples")
+
+
+@pytest.fixture
 def shader_tools():
     """naga-cli and glslang. CI must have them."""
     missing = [tool for tool in ("naga", "glslangValidator") if not shutil.which(tool)]

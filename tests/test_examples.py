@@ -64,7 +64,7 @@ def test_the_detector_finds_the_cat_and_then_nothing_without_torch(tmp_path):
 
 
 @pytest.mark.network
-def test_fine_tuning_resumes_and_ships(tmp_path):
+def test_fine_tuning_resumes_and_ships(tmp_path, takes_long):
     run("finetune.py", tmp_path, "--steps", "6", WGVK_STRICT="1")
     printed = run("finetune.py", tmp_path, "--steps", "16", WGVK_STRICT="1")
     assert "from step 6" in printed

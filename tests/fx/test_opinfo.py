@@ -22,7 +22,8 @@ pytestmark = pytest.mark.slow
 DTYPES = [torch.float32, torch.float16, torch.int64, torch.bool]
 CALLS_PER_TEST = 2
 NOT_INFERENCE = "loss|entropy|dropout|kl_div|fractional|unpool|rrelu"
-REGISTERED = {operator.name.split(".")[1].strip("_") for operator in wgvk.list_operators()}
+REGISTERED = {x.name.split(".")[1].strip("_") for x in wgvk.list_operators()}
+REGISTERED -= {"cond", "fft"}  # wgvk's own operators, which share a name with one of OpInfo's
 
 
 def is_relevant(info):

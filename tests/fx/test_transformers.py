@@ -58,8 +58,8 @@ def check(model, module, inputs, tolerance=1e-4):
 @pytest.mark.parametrize("batch", [1, 2])
 @pytest.mark.parametrize("name", [*MODELS, *LARGE_MODELS])
 def test_pretrained(name, batch, request):
-    if name in LARGE_MODELS and not request.config.getoption("--all-samples"):
-        pytest.skip("a large model")
+    if name in LARGE_MODELS:
+        request.getfixturevalue("takes_long")
     kind, make_inputs = (MODELS | LARGE_MODELS)[name]
     module, inputs = getattr(transformers, kind).from_pretrained(name), make_inputs(name, batch)
     model = wgvk.compile(module, kwargs=inputs)

@@ -24,12 +24,6 @@ from tests.support import launches, relative_error
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 
-@pytest.fixture
-def takes_long(request):
-    if not request.config.getoption("--all-samples"):
-        pytest.skip("it runs with --all-samples")
-
-
 def load_both(folder, case, operator):
     """The case's file, which must hold `operator`: with the passes, and as exported."""
     options = {"require_dynamic_shapes": case.dynamic_shapes is not None}

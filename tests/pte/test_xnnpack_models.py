@@ -26,8 +26,8 @@ small_llama = partial(models.llama, 96, 160, 104)
 
 @pytest.fixture(params=[False, True], ids=["alone", "after Vulkan"])
 def with_vulkan(request):
-    if request.node.get_closest_marker("network") and not request.config.getoption("--all-samples"):
-        pytest.skip("a large model")
+    if request.node.get_closest_marker("network"):
+        request.getfixturevalue("takes_long")
     return request.param
 
 

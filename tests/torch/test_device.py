@@ -192,8 +192,8 @@ def test_a_weight_that_changes_is_packed_again(any_class):
 
 def test_the_cpu_is_announced_once_or_refused():
     x = randn(4, 4)
-    with pytest.raises(NotImplementedError, match=r"aten\.nonzero.*strict"):
-        x.to("wgvk").nonzero()
+    with pytest.raises(NotImplementedError, match=r"aten\.kthvalue.*strict"):
+        x.to("wgvk").kthvalue(2)
     torch.wgvk.set_strict(False)
     with warnings.catch_warnings(record=True, action="always") as caught:
         for _ in range(2):

@@ -120,8 +120,11 @@ def test_samples(info, dtype, request, monkeypatch):
             for x in found
             if all(map(is_supported, pytree.tree_leaves((x.input, x.args, x.kwargs))))
         ]
-        for sample in (x for x in found if "dropout_p" in x.kwargs):
-            sample.kwargs["dropout_p"] = 0.0  # its mask would not be the CPU's
+        for sample in found:  # dropout's mask would not be the CPU's
+            if "dropout_p" in sample.kwargs:
+                sample.kwargs["dropout_p"] = 0.0
+            if info.name.endswith("multi_head_attention_forward"):
+                sample.kwargs["training"] = False
         return found if runs_all else chance.sample(found, min(len(found), 1))
 
     with warnings.catch_warnings(action="ignore"):
