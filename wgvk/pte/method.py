@@ -53,8 +53,8 @@ def unsupported(container: Container, plan: schema.Plan) -> list[str]:
         else:
             advice = "lower it with VulkanPartitioner, XnnpackPartitioner, both or none"
             problems.append(f"the backend {delegate.backend!r}; {advice}")
-    jumps = (x for x in enumerate(instructions(plan)) if isinstance(x[1], schema.JumpCall))
-    if any(jump.target <= at for at, jump in jumps):
+    steps = enumerate(instructions(plan))
+    if any(isinstance(step, schema.JumpCall) and step.target <= at for at, step in steps):
         problems.append("a loop (map or scan); write it in Python, which export unrolls")
     unknown += [
         f"{op.name}.{op.overload}" for op in plan.operators if not kernel_name(op.name, op.overload)

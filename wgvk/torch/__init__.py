@@ -23,7 +23,7 @@ with relying_on_torch("the wgvk device"):
     from wgvk.torch.tensors import NAME
 
     _setup_privateuseone_for_python_backend(NAME, backend, device_guard=patches.Guard())
-    _aten, _others = patches.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
+    _aten, _others = patches.Library("aten"), torch.library.Library("_", "IMPL")
     for _module in (
         primitives,
         dispatch,
@@ -37,7 +37,7 @@ with relying_on_torch("the wgvk device"):
         _module.register(_aten)
     _others.fallback(patches.hidden_from_dynamo(dispatch.fall_back), "PrivateUse1")
     _others.fallback(torch.library.fallthrough_kernel, autocast.KEY)
-    distributed.register(_collectives := patches.Library("c10d", "IMPL"))
+    distributed.register(_collectives := patches.Library("c10d"))
     libraries.register()
 
 __all__ = ["convert", "convert_dtype", "convert_quantized"]

@@ -36,8 +36,11 @@ class Guard(torch._C._acc.DeviceGuard):
 class Library(torch.library.Library):
     """Its kernels are hidden from Dynamo, which would trace them wherever a graph breaks."""
 
-    def impl(self, op: Any, kernel: Any, *args: Any, **options: Any) -> Any:
-        return super().impl(op, hidden_from_dynamo(kernel), *args, **options)
+    def __init__(self, namespace: str) -> None:
+        torch.library.Library.__init__(self, namespace, "IMPL")
+
+    def impl(self, op_name: Any, fn: Any, *args: Any, **options: Any) -> Any:
+        return torch.library.Library.impl(self, op_name, hidden_from_dynamo(fn), *args, **options)
 
 
 def hidden_from_dynamo[Function](function: Function) -> Function:
