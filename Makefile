@@ -16,7 +16,7 @@ demo: ## Classify a photo with ResNet-50. PHOTO=path picks your own.
 test: lint ## The linters and all tests, and a share of `small`, `swiftshader` and `amd`.
 	$(SMALL) tests/gpu tests/tensor tests/graph
 	$(SWIFTSHADER) $(PYTEST) -m "not slow" tests/tensor tests/ops/test_math.py
-	$(AMD) minilm resnet50
+	$(AMD) minilm resnet50 --families polaris10 renoir navi21
 	$(PYTEST)
 
 quick: test-setup ## The tests that need no whole model.

@@ -1,6 +1,6 @@
 """Compiles the benchmarks' kernels with AMD's real compiler, and fails if one spills registers.
 
-python -m benchmarks.amd_spills [NAME ...]
+python -m benchmarks.amd_spills [NAME ...] [--families FAMILY ...]
 
 It needs no AMD card: Mesa's RADV can pretend to be any family, for compiling alone.
 """
@@ -49,15 +49,16 @@ def statistics(family, paths):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(workloads.WORKLOADS))
-    context, spills = wgvk.Context(adapter_class="discrete"), 0
-    for name in parser.parse_args().names:
+    parser.add_argument("--families", nargs="+", default=FAMILIES)
+    options, context, spills = parser.parse_args(), wgvk.Context(adapter_class="discrete"), 0
+    for name in options.names:
         kernels = kernels_of(name, context)
         with tempfile.TemporaryDirectory() as folder:
             paths = [Path(folder, f"{at}.spv") for at in range(len(kernels))]
             for path, source in zip(paths, kernels, strict=True):
                 path.with_suffix(".wgsl").write_text(source)
                 run_tool("naga", path.with_suffix(".wgsl"), path)
-            for family in FAMILIES:
+            for family in options.families:
                 found = statistics(family, paths)
                 bad = [x for x, y in zip(kernels.values(), found, strict=True) if y["Scratch size"]]
                 most, spills = max(x["VGPRs"] for x in found), spills + len(bad)

@@ -87,7 +87,7 @@ $$ if T == "f64"
 $$ else
     let tail = 1.0 / 24.0 + x * (1.0 / 120.0 + x * (1.0 / 720.0 + x * (1.0 / 5040.0)));
     let series = x * (1.0 + x * (0.5 + x * (1.0 / 6.0 + x * tail)));
-    return select(exp(x) - 1.0, series, abs(x) < vec4(0.35));
+    return select({{ fn.exponential.exp }}(x) - 1.0, series, abs(x) < vec4(0.35));
 $$ endif
 }
 $$ endblock
@@ -129,7 +129,7 @@ fn {{ name }}(x: {{ V }}) -> {{ V }} {
 $$ if T == "f64"
     return {{ fn.float64.exp_times }}(abs(x), -1);
 $$ else
-    return exp2(abs(x) * 1.44269504089 - 1.0);
+    return {{ fn.exponential.exp2 }}(abs(x) * 1.44269504089 - 1.0);
 $$ endif
 }
 $$ endblock

@@ -305,6 +305,7 @@ class Module:
             dtype=meta.dtype,
             emulates_int64=self.emulates_int64(meta.dtype),
             format=meta.texel_format,
+            traits=self.traits,
             rank=2 if meta.storage is StorageType.TEXTURE_2D else 3,
             window_elements=self.traits.binding_bytes // meta.dtype.itemsize,
         )

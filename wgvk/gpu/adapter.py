@@ -63,6 +63,7 @@ class Traits:
     workgroup_bytes: int
     workgroups_per_axis: int
     check_bounds: bool
+    loses_half_infinity: bool  # in a store to a texture
     cores: int  # of 128 lanes, that would do as much arithmetic: a power of two
     work_per_submit: int  # the operations that are sure to end before a watchdog's half second
     tunings: Tunings = field(compare=False, repr=False)  # the schedule for each timed problem
@@ -95,6 +96,7 @@ class Traits:
             workgroup_bytes=limits["max-compute-workgroup-storage-size"],
             workgroups_per_axis=min(limits["max-compute-workgroups-per-dimension"], 65535),
             check_bounds=check_bounds,
+            loses_half_infinity="SwiftShader" in device.adapter.info["device"],
             cores=min(max(cores, 2), 128),  # the schedules have not been tuned beyond
             work_per_submit=1 << 62 if is_cpu else work,
             tunings=tunings,
