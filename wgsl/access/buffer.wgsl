@@ -64,7 +64,7 @@ $$   endif
 }
 fn {{ name }}_pack(v: vec4<{{ T }}>) -> {{ "u32" if bits == 8 else "vec2u" }} {
 $$   if dtype.name == "Half"
-    let exact = round_to_float16(v);
+    let exact = {{ to_half }}(v);
     return vec2u(pack2x16float(exact.xy), pack2x16float(exact.zw));
 $$   else
 $$     set low = {"f32": "bitcast<vec4u>(round_to_bfloat16(v)) >> vec4(16u)", "bool": "vec4u(v)", "i32": "bitcast<vec4u>(v)"}[T]

@@ -9,16 +9,10 @@ $$ else
 fn {{ name }}_put4(texel: vec{{ rank }}u, v: vec4<{{ T }}>) {
 {# A texture store saturates integers, where PyTorch wraps them. #}
 $$   set stored = {
-       "rgba16float": "round_to_float16(v)",
+       "rgba16float": to_half ~ "(v)",
        "rgba8uint": "vec4u(v & vec4(255))",
        "rgba8sint": "(vec4i(v) << vec4(24u)) >> vec4(24u)",
      }.get(format, "v")
-$$   if format == "rgba16float" and traits.loses_half_infinity
-{# SwiftShader makes NaN of infinity, and infinity of 65,520. #}
-    let rounded = {{ stored }};
-    textureStore({{ name }}, texel, select(rounded, sign(rounded) * 65520.0, abs(rounded) > vec4(65504.0)));
-$$   else
     textureStore({{ name }}, texel, {{ stored }});
-$$   endif
 }
 $$ endif

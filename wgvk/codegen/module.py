@@ -305,7 +305,7 @@ class Module:
             dtype=meta.dtype,
             emulates_int64=self.emulates_int64(meta.dtype),
             format=meta.texel_format,
-            traits=self.traits,
+            to_half="finite_float16" if self.traits.loses_half_infinity else "round_to_float16",
             rank=2 if meta.storage is StorageType.TEXTURE_2D else 3,
             window_elements=self.traits.binding_bytes // meta.dtype.itemsize,
         )

@@ -63,7 +63,7 @@ class Traits:
     workgroup_bytes: int
     workgroups_per_axis: int
     check_bounds: bool
-    loses_half_infinity: bool  # in a store to a texture
+    loses_half_infinity: bool  # when it converts to half
     cores: int  # of 128 lanes, that would do as much arithmetic: a power of two
     work_per_submit: int  # the operations that are sure to end before a watchdog's half second
     tunings: Tunings = field(compare=False, repr=False)  # the schedule for each timed problem
