@@ -1,5 +1,6 @@
 """wgvk has every operator that the installed ExecuTorch can put in a file, but for those here."""
 
+import functools
 import importlib.metadata
 import importlib.resources
 import inspect
@@ -10,6 +11,7 @@ import yaml
 
 import wgvk
 from tests.pte.lowering import exir  # noqa: F401
+from wgvk.ops.sized_by_data import RULES
 from wgvk.pte import versions
 from wgvk.pte.names import delegated_name, kernel_name
 
@@ -88,7 +90,12 @@ def test_each_operator_takes_all_the_arguments_of_its_schema():
     checked = 0
     for name, ours in (delegated() | kernels()).items():
         if ours and "." in ours and name in schemas:
-            signature = wgvk.get_operator(ours).signature
+            rule = RULES.get(ours)  # whose first two parameters are not the operator's
+            signature = (
+                inspect.signature(functools.partial(rule, None, None))
+                if rule
+                else wgvk.get_operator(ours).signature
+            )
             given = [argument for argument in schemas[name].arguments if not argument.is_out]
             kinds = [parameter.kind for parameter in signature.parameters.values()]
             assert len(given) <= len(kinds) or inspect.Parameter.VAR_POSITIONAL in kinds, name
