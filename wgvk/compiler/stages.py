@@ -158,9 +158,9 @@ def _split(program: Program) -> Iterator[_Stage]:
     stage_of, symbol_stages = _stage_numbers(program)
     last = max([0, *stage_of.values(), *symbol_stages.values()])
     # What comes of constants alone is computed where it is read, so that it can be prepacked.
-    shared = [
+    shared = {
         x for x in program.nodes if fixed.issuperset(x.outputs) and not x.properties.is_control
-    ]
+    }
     controls = [x for x in program.nodes if x.properties.is_control]
     kernels = [x for x in program.nodes if x not in shared and not x.properties.is_control]
     read = {name: reading.input for name, reading in program.measurements.items()}
