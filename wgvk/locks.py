@@ -11,7 +11,7 @@ class Lock(_thread.RLock):  # type: ignore[misc]
     """
 
     def __enter__(self) -> None:  # type: ignore[override]
-        taken = list[bool]()
+        taken: list[bool] = []
         try:
             taken.extend(map(self.acquire, [True]))  # no interrupt falls between the two
         except BaseException:

@@ -85,6 +85,7 @@ class CompiledProgram:
             lowering(program, self._tracer, self.examples), self.examples
         ).lowered
         self._metas = [_as_it_lies(lowered.tensors[x]) for x in (*lowered.inputs, *lowered.outputs)]
+        self._is_dynamic = not all(meta.is_static for meta in self._metas)
         self.staged = self._new_staged()
         for notice in lowered.notices:
             warnings.warn(notice, stacklevel=2)
@@ -106,49 +107,62 @@ class CompiledProgram:
         inputs: Sequence[HostTensor | vTensor],
         symbols: Symbols,
         allocate: Allocate | None = None,
-        is_deferred: bool = False,
         library: Library = "numpy",
     ) -> Run:
         """Submits a run. Its outputs are downloaded, unless `allocate` gives them GPU memory.
 
         Any random numbers follow the generator of `library`.
         """
-        context, staging = self.context, self.memory.staging
+        if not allocate:
+            return self.submit(inputs, symbols, None, library)
+        metas = self.metas(symbols)[len(inputs) :]
+        own = [allocate(self.context, meta) for meta in metas]
+        ticket, _ = self.submit(inputs, symbols, own, library)
+        return Run(ticket, [*map(vTensor.over, own, metas)])
+
+    def submit(
+        self,
+        inputs: Sequence[HostTensor | vTensor | Allocation],
+        symbols: Symbols,
+        outputs: Sequence[Allocation] | None,
+        library: Library,
+        is_deferred: bool = False,
+    ) -> Run:
+        """`start`, with any outputs' memory given. An Allocation holds a contiguous tensor."""
+        staging, metas = self.memory.staging, self.metas(symbols)
+        moved = {at: x for at, x in enumerate(inputs) if not isinstance(x, Allocation)}
         sends = {
             at: staging.send(x.array)
-            for at, x in enumerate(inputs)
+            for at, x in moved.items()
             if isinstance(x, HostTensor) and x.array.size
         }
-        metas = [_evaluated(meta, symbols) for meta in self._metas]
-        results = metas[len(inputs) :]
-        own = [allocate(context, meta) for meta in results] if allocate else []
         with self.memory.lock:
             executable = self.variant(symbols).executable
-            with context.queue.lock:
+            with self.context.queue.lock:
                 if self._draw:
                     state, count = self._draw
                     seed = HostTensor(new_seed(library, count), state.dtype)
                     copy_(self.memory.state(self.program.states[state], state.dtype), seed)
-                memory = [self._input(at, x, metas[at]) for at, x in enumerate(inputs)]
-                memory += own or [
-                    self._staged(at, metas[at]) for at in range(len(inputs), len(metas))
-                ]
+                memory: list[Any] = [*inputs, *(outputs or ())]
+                for at, given in moved.items():
+                    memory[at] = self._input(at, given, metas[at])
                 uploads = [transfer.to(memory[at].buffer) for at, transfer in sends.items()]
-                placed = list(zip(memory[len(inputs) :], results, strict=True))
-                outputs: Sequence[Download | vTensor]
-                if allocate:
-                    outputs, fetches = [vTensor.over(*pair) for pair in placed], []
-                else:
-                    outputs = downloads = [self._download(*pair) for pair in placed]
-                    fetches = [x.transfer for x in downloads if x.transfer]
+                downloads = []
+                for at in range(len(memory), len(metas)):
+                    memory.append(self._staged(at, metas[at]))
+                    downloads.append(self._download(memory[at], metas[at]))
+                fetches = [x.transfer for x in downloads if x.transfer]
                 memory += [state.allocation for state in self.states]
-                return Run(
-                    executable.submit(memory, symbols, uploads, fetches, is_deferred), outputs
-                )
+                ticket = executable.submit(memory, symbols, uploads, fetches, is_deferred)
+                return Run(ticket, downloads)
+
+    def metas(self, symbols: Symbols) -> Sequence[TensorMeta]:
+        """Those of a run's inputs, and then of its outputs."""
+        return [_evaluated(x, symbols) for x in self._metas] if self._is_dynamic else self._metas
 
     def stage(self, inputs: Sequence[HostTensor | vTensor], symbols: Symbols) -> list[Allocation]:
         """The memory of a run with these inputs in it, for a caller that launches the kernels."""
-        metas = [_evaluated(meta, symbols) for meta in self._metas]
+        metas = self.metas(symbols)
         memory = [self._staged(at, meta) for at, meta in enumerate(metas)]
         for given, allocation, meta in zip(inputs, memory, metas, strict=False):
             copy_(vTensor.over(allocation, meta), given)

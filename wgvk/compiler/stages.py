@@ -61,7 +61,6 @@ class StagedProgram:
         inputs: _Tensors,
         symbols: Symbols,
         allocate: Allocate | None = None,
-        is_deferred: bool = False,
         library: Library = "numpy",
     ) -> Run:
         """Runs all but the last stage, and starts that. `symbols` gets the sizes that are read."""

@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch import config as functorch_config
 from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule, Node, map_arg
@@ -88,7 +89,8 @@ def _partition(joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
             for own in (node, *(x for x in node.users if name_of(x) == "getitem")):
                 if "recompute" in own.meta:
                     own.meta["recompute"] = CheckpointPolicy.MUST_SAVE
-    return min_cut_rematerialization_partition(joint, *args, **kwargs)
+    with functorch_config.patch(recompute_views=True):  # a saved view is one more tensor to make
+        return min_cut_rematerialization_partition(joint, *args, **kwargs)
 
 
 class _CompiledGraph:

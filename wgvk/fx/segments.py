@@ -1,12 +1,14 @@
 """Segment: a run of nodes in a `torch.compile` graph, compiled as one Program."""
 
-from collections.abc import Container, Iterator, Mapping
-from typing import Any
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
+from itertools import starmap
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node
 
-from wgvk.compiler.compiled import CompiledProgram, Download
+from wgvk.caches import Cache
+from wgvk.compiler.compiled import CompiledProgram
 from wgvk.compiler.lowering import preferred_lanes
 from wgvk.compiler.passes import optimise
 from wgvk.compiler.program import Program, Value
@@ -19,10 +21,25 @@ from wgvk.fx.weights import interned, shared_prepacked
 from wgvk.gpu.context import Context
 from wgvk.layout.symbolic import Symbols
 from wgvk.model.complex_tensors import as_real, is_complex
-from wgvk.model.signature import Signature
+from wgvk.model.signature import Input, Signature
 from wgvk.runtime.host import as_host
-from wgvk.tensor.torch_device import device_tensors
+from wgvk.tensor.torch_device import NewTensors, device_tensors
 from wgvk.tensor.vtensor import vTensor
+
+_KEPT_FORMS = 1024
+_REARRANGING = (torch.ops.aten.t.default, torch.ops.aten.view.default)
+
+
+class _Call(NamedTuple):
+    """What is the same in all calls on the device whose arguments have the same forms.
+
+    Attributes:
+        moved: The inputs that cannot be read where they lie.
+    """
+
+    symbols: Symbols
+    moved: Sequence[int]
+    allocate: NewTensors
 
 
 class Segment:
@@ -73,7 +90,7 @@ class Segment:
         needed = {node for node in self.nodes if not self.nodes.keys() >= node.users.keys()}
         views: list[Segment | Node] = []
         for node in reversed(self.nodes):
-            if node in needed and _is_view(node):
+            if node in needed and _is_view(node) and not self._is_sole_alias(node):
                 views.insert(0, node)
                 needed.remove(node)
                 needed.update(node.all_input_nodes)
@@ -101,7 +118,8 @@ class Segment:
         calls.program.dim_orders = self._orders
         program = optimise(calls.program, context, self._precision)
         program.constants = {x: interned(array) for x, array in program.constants.items()}
-        self._signature, self._names = Signature(program), list(program.parameters)
+        self._signature, self._known = Signature(program), Cache[Hashable, _Call](_KEPT_FORMS)
+        self._parameters = list(zip(program.parameters, self._inputs.values(), strict=True))
         memory = WeightsAndState(context, shared_prepacked(context))
         if self._device == "wgvk":  # all graphs then share their scratch memory
             memory.allocator = context.allocator
@@ -110,19 +128,56 @@ class Segment:
 
     def run(self, values: dict[Node, Any]) -> None:
         """Adds the results to `values`. On the device it does not wait for them."""
-        reals = ((as_real(values[x]), order) for x, order in self._inputs.items())
-        given = (x.permute(order) if order else x for x, order in reals)
-        tensors = (torch.empty(x, 0, device="cpu") if isinstance(x, int) else x for x in given)
-        inputs, symbols = self._signature.check(list(zip(self._names, tensors, strict=True)))
-        if self._device == "cpu":
-            ticket, outputs = self._compiled.start(inputs, symbols, library="torch")
-            ticket.wait()
-        else:
-            allocate = device_tensors().allocate
-            _, outputs = self._compiled.start(inputs, symbols, allocate, True, "device")
-        made = map(_as_tensor, outputs, self._orders, self._are_complex)
+        run = self._run_on_cpu if self._device == "cpu" else self._run_on_device
+        made, symbols = run([*map(values.__getitem__, self._inputs)])
         results = (_filled(x, made, symbols) for x in self._compiled.program.result)
         values.update(zip(self._outputs, results, strict=True))
+
+    def _run_on_cpu(self, given: Sequence[Any]) -> tuple[Iterator[Any], Symbols]:
+        inputs, symbols = self._checked(given)
+        ticket, outputs = self._compiled.submit(inputs, symbols, None, "torch")
+        ticket.wait()
+        return map(_as_tensor, outputs, self._orders, self._are_complex), symbols
+
+    def _run_on_device(self, given: Sequence[Any]) -> tuple[Iterator[Any], Symbols]:
+        """A training step has hundreds of tensors, so what their forms decide is kept."""
+        forms, inputs = device_tensors().describe(given)
+        symbols, moved, allocate = self._known.get(forms) or self._learn(forms, inputs, given)
+        for at in moved:
+            inputs[at] = self._signature.tensor(at, *self._argument(at, given[at]))
+        outputs, made = allocate()
+        self._compiled.submit(inputs, symbols, outputs, "device", is_deferred=True)
+        return made, symbols
+
+    def _learn(self, forms: Hashable, memory: Sequence[Any], given: Sequence[Any]) -> _Call:
+        (inputs, symbols), context = self._checked(given), self._compiled.context
+        moved = [
+            at
+            for at, (x, own) in enumerate(zip(inputs, memory, strict=True))
+            if not (isinstance(x, vTensor) and x.meta.is_contiguous and x.allocation is own)
+            or x.context is not context
+        ]
+        metas = self._compiled.metas(symbols)[len(inputs) :]
+        allocate = device_tensors().allocator(context, metas, self._orders)
+        return self._known.keep(forms, _Call(symbols, moved, allocate))
+
+    def _checked(self, given: Sequence[Any]) -> tuple[list[Input], Symbols]:
+        return self._signature.check([*starmap(self._argument, enumerate(given))])
+
+    def _argument(self, at: int, given: Any) -> tuple[str, Any]:
+        name, order = self._parameters[at]
+        x = torch.empty(given, 0, device="cpu") if isinstance(given, int) else as_real(given)
+        return name, x.permute(order) if order else x
+
+    def _is_sole_alias(self, view: Node) -> bool:
+        """Whether a view only rearranges a result that nothing else sees, and can replace it."""
+        base = view.args[0]
+        if not isinstance(base, Node) or base not in self.nodes or len(base.users) > 1:
+            return False
+        is_whole = view.target in _REARRANGING and all(
+            type(n) is int for n in view.meta["val"].shape
+        )
+        return is_whole and (not _is_view(base) or self._is_sole_alias(base))
 
     def _ordered(
         self, calls: Calls, result: Any, example: Any, lanes: Mapping[Value, int | None]
@@ -176,8 +231,8 @@ def _order_as_real(tensor: torch.Tensor) -> Order:
     return [*order, tensor.ndim] if order and tensor.is_complex() else order
 
 
-def _as_tensor(output: Download | vTensor, order: Order, has_pairs: bool) -> Any:
-    tensor = output.as_torch() if isinstance(output, Download) else device_tensors().adopt(output)
+def _as_tensor(download: Any, order: Order, has_pairs: bool) -> Any:
+    tensor = download.as_torch()
     # `detach` keeps autograd from taking it for a view.
     tensor = tensor.permute(inverse(order)).detach() if order else tensor
     return torch.view_as_complex(tensor).detach() if has_pairs else tensor

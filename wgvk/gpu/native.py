@@ -7,7 +7,10 @@ touch its private names, and they are why `wgpu` is pinned to one minor version.
 from __future__ import annotations
 
 import contextlib
+import ctypes
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,9 +24,39 @@ from wgvk.layout.dtypes import Array
 
 _checked: Any = _api.libf  # the same functions, raising wgpu's errors
 _NULL = ffi.NULL
-_set_pipeline = lib.wgpuComputePassEncoderSetPipeline
-_set_bind_group = lib.wgpuComputePassEncoderSetBindGroup
-_dispatch = lib.wgpuComputePassEncoderDispatchWorkgroups
+
+
+class Handle(ctypes.c_void_p):
+    """A pointer for ctypes, which keeps the cffi pointer that it was made from alive."""
+
+    def __init__(self, owner: Any) -> None:
+        super().__init__(int(ffi.cast("uintptr_t", owner)))
+        self._owner = owner
+
+
+class _QuickFunction(ctypes._CFuncPtr):
+    """One that keeps the GIL. cffi would wake a waiting thread three times for each dispatch."""
+
+    _flags_ = ctypes._FUNCFLAG_CDECL | ctypes._FUNCFLAG_PYTHONAPI  # type: ignore[attr-defined]
+    _restype_ = None
+
+
+_set_pipeline, _set_bind_group, _dispatch = (
+    _QuickFunction(Handle(getattr(lib, f"wgpuComputePassEncoder{name}")).value or 0)
+    for name in ("SetPipeline", "SetBindGroup", "DispatchWorkgroups")
+)
+type Offsets = tuple[ctypes.c_size_t, Any]
+NO_OFFSETS: Offsets = ctypes.c_size_t(0), None
+
+
+def dynamic_offset(offset: int) -> Offsets:
+    """For a bind group with one such binding."""
+    return ctypes.c_size_t(1), ctypes.byref(ctypes.c_uint32(offset))
+
+
+def pipeline_handle(pipeline: wgpu.GPUComputePipeline) -> Handle:
+    """Valid for as long as the pipeline is kept."""
+    return Handle(pipeline._internal)
 
 
 # Waiting tells us that a mapping is done, so the callback has nothing to do. It is a C function
@@ -78,21 +111,24 @@ class Encoder:
             handle = _checked.wgpuDeviceCreateCommandEncoder(device._internal, _NULL)
         self._handle = ffi.gc(handle, RELEASE["CommandEncoder"])
         self._pass: Any = None
-        self._offset = ffi.new("uint32_t *")
 
     def dispatch(
-        self, pipeline: Any, bind_group: Any, grid: Sequence[int], sizes_offset: int | None
+        self,
+        pipelines: Iterable[Handle],
+        bind_groups: Iterable[Handle],
+        offsets: Iterable[Offsets],
+        grids: Iterable[Sequence[int]],
     ) -> None:
+        """Records many dispatches, in a loop that runs no Python."""
         if self._pass is None:
             self._pass = lib.wgpuCommandEncoderBeginComputePass(self._handle, _NULL)
-        current = self._pass
-        _set_pipeline(current, pipeline._internal)
-        if sizes_offset is None:
-            _set_bind_group(current, 0, bind_group, 0, _NULL)
-        else:
-            self._offset[0] = sizes_offset
-            _set_bind_group(current, 0, bind_group, 1, self._offset)
-        _dispatch(current, *grid)
+        current = repeat(Handle(self._pass))
+        calls = (
+            map(_set_pipeline, current, pipelines),
+            map(_set_bind_group, current, repeat(0), bind_groups, *zip(*offsets, strict=True)),
+            map(_dispatch, current, *zip(*grids, strict=True)),
+        )
+        deque(zip(*calls, strict=True), 0)
 
     def copy_buffer(self, src: Any, src_offset: int, dst: Any, dst_offset: int, size: int) -> None:
         self._end_pass()
@@ -159,7 +195,7 @@ def poll(device: wgpu.GPUDevice) -> None:
     lib.wgpuDevicePoll(device._internal, False, _NULL)
 
 
-def write_buffer(device: wgpu.GPUDevice, buffer: Any, data: bytes) -> None:
+def write_buffer(device: wgpu.GPUDevice, buffer: Any, data: bytes | bytearray) -> None:
     """Writes whole words, ahead of the next submit."""
     source = ffi.from_buffer(data)
     with explained():
@@ -190,7 +226,7 @@ def unmap(buffer: Any) -> None:
 
 def create_bind_group(
     device: wgpu.GPUDevice, layout: Any, resources: Iterable[tuple[int, Any]]
-) -> Any:
+) -> Handle:
     """Binds buffer ranges and texture views, which it keeps alive, to their numbers."""
     rows = []
     for number, item in resources:
@@ -204,7 +240,7 @@ def create_bind_group(
     descriptor = ffi.new("WGPUBindGroupDescriptor *", fields)
     with explained():
         group = _checked.wgpuDeviceCreateBindGroup(device._internal, descriptor)
-    return ffi.gc(group, RELEASE["BindGroup"])
+    return Handle(ffi.gc(group, RELEASE["BindGroup"]))
 
 
 def create_trusted_module(device: wgpu.GPUDevice, source: str) -> wgpu.GPUShaderModule:

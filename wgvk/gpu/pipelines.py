@@ -57,7 +57,7 @@ class Pipeline:
                 module = device.create_shader_module(code=shader.source)
             entries = [binding.layout_entry() for binding in shader.bindings]
             self._layout = device.create_bind_group_layout(entries=entries)
-            self.handle = device.create_compute_pipeline(
+            self._pipeline = device.create_compute_pipeline(
                 layout=device.create_pipeline_layout(bind_group_layouts=[self._layout]),
                 compute={"module": module},
             )
@@ -67,6 +67,7 @@ class Pipeline:
             # naga's report quotes the offending line; wgpu's preamble adds nothing to it.
             report = re.sub(r"(?s)^.*?(Shader '[^']*'|Caused by:)\s*", "", error.message, count=1)
             raise ShaderError(f"the kernel {name!r} does not compile: {report.strip()}") from None
+        self.handle = native.pipeline_handle(self._pipeline)
 
     def bind(self, resources: Iterable[tuple[int, object]]) -> object:
         """A bind group with each resource at its binding number."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from wgvk.errors import Error
 from wgvk.gpu import native
-from wgvk.gpu.batches import COMMANDS_PER_SUBMIT, Batch, encode
+from wgvk.gpu.batches import COMMANDS_PER_SUBMIT, Batch, cut
 from wgvk.gpu.commands import ClearBuffer, Command, Fault, faults_of
 from wgvk.gpu.resources import Device, Fence, create_buffer
 from wgvk.gpu.staging import Staging, Transfer
@@ -19,6 +19,8 @@ from wgvk.locks import Lock
 SIZES_BYTES = 1024  # what one launch can see of the buffer of dynamic sizes
 _MOST_UNFINISHED = 256  # submits, each of which holds host memory until the GPU is done with it
 _MOST_PENDING_TRANSFERS = 32
+# The launches of a streamed submit: so many for each submit since the last wait, up to a limit.
+_STREAMED, _MOST_LEAD = 24, 4
 _MOST_DEFERRED = 64  # tickets
 _RECENT_RUNS = 32  # one that has come twice among so many is likely to come again
 
@@ -43,7 +45,7 @@ class Queue:
 
     def __init__(self, device: Device, work_per_submit: int) -> None:
         self.lock = Lock()
-        self.submits, self.fence = 0, Fence(device)
+        self.submits, self.fence = 0, Fence(device, self.lock)
         self.staging = Staging(self.fence)
         self.held_back: Callable[[], None] | None = None
         self.deferred: list[Ticket] = []
@@ -52,11 +54,10 @@ class Queue:
         self._unsent: list[Batch] = []
         self._transfers: list[Transfer] = []  # of both, whose host buffers must not be lent again
         self._collecting: Ticket | None = None  # whose faults the status word holds
-        self._last_run = 0  # its submission
         self._recent: deque[int] = deque(maxlen=_RECENT_RUNS)
         self._ahead: deque[tuple[weakref.ref[Recording], int]] = deque()
         self._sizes = create_buffer(device, SIZES_BYTES * COMMANDS_PER_SUBMIT)
-        self._sizes_written = b""
+        self._sizes_written: bytes | bytearray = b""
         self._status = create_buffer(device, 16)
         self.sizes_range = native.BufferRange(self._sizes, 0, SIZES_BYTES)
         self.status_range = native.BufferRange(self._status, 0, 16)
@@ -64,11 +65,12 @@ class Queue:
     def enqueue(
         self,
         commands: Sequence[Command],
-        batch: int = COMMANDS_PER_SUBMIT,
         faults: dict[int, Fault] | None = None,
+        is_streamed: bool = False,
     ) -> Ticket | None:
-        """Adds commands, to be submitted with the next flush or once `batch` are pending.
+        """Adds commands, to be submitted with the next flush, or once many are pending.
 
+        Streamed ones go sooner, so that the GPU works on them while the host queues the next.
         Returns their deferred ticket, if they can fault.
         """
         with self.lock:
@@ -77,7 +79,8 @@ class Queue:
             faults = faults_of(commands) if faults is None else faults
             ticket = self._collect(faults) if faults else None
             self._pending += commands
-            if len(self._pending) >= batch:
+            lead = min(self.fence.submitted - self.fence.completed + 1, _MOST_LEAD)
+            if len(self._pending) >= (lead * _STREAMED if is_streamed else COMMANDS_PER_SUBMIT):
                 self.flush()
             return ticket
 
@@ -94,22 +97,21 @@ class Queue:
     ) -> Ticket:
         """Starts a run at once, in one submit with its uploads and downloads, and does not wait."""
         with self.lock:
-            was_idle = self.fence.completed >= self._last_run
             self.flush(with_status=True)
             ticket = Ticket(self.fence, recording.faults)
-            before, after = [x.command for x in sends], list[Command](x.command for x in fetches)
+            before = [x.command for x in sends]
+            after: list[Command] = [x.command for x in fetches]
             if ticket.faults:
                 after += self._take_status(ticket)
             key = (*before, *after)
-            batches = recording.encoded.pop(key, None)
-            batches = batches or self._encode([*before, *recording.commands, *after])
+            commands = [*before, *recording.commands, *after]
+            batches = recording.encoded.pop(key, None) or self._encode(commands)
             self._transfers += [*sends, *fetches]
             self._unsent = batches
             self.flush()
             ticket.submission, run = self.fence.submitted, hash((id(recording), key))
-            self._last_run = ticket.submission
-            if was_idle and run in self._recent:  # else the GPU's work hides the encoding anyway
-                recording.encoded[key] = self._encode([*before, *recording.commands, *after])
+            if run in self._recent:
+                recording.encoded[key] = self._encode(commands, is_ahead=True)
                 self._note_ahead(recording, hash(key))
             self._recent.append(run)
             return ticket
@@ -184,8 +186,8 @@ class Queue:
                 del self._unsent[0]
             self._transfers = []
 
-    def _encode(self, commands: Sequence[Command]) -> list[Batch]:
-        return list(encode(self._device, commands, self._work_per_submit))
+    def _encode(self, commands: Sequence[Command], is_ahead: bool = False) -> list[Batch]:
+        return [Batch(self._device, x, is_ahead) for x in cut(commands, self._work_per_submit)]
 
     def _send(self, batch: Batch) -> None:
         """It may be called again after a Ctrl-C at any point."""
@@ -198,7 +200,7 @@ class Queue:
                 self._sizes_written = b""
                 native.write_buffer(self._device, self._sizes, batch.sizes)
                 self._sizes_written = batch.sizes
-            batch.submitted.extend(batch.submission)
+            batch.submitted.extend(batch.submission())
             self.submits += 1
         for buffer in batch.host_buffers:
             buffer.request_mapping(batch.submitted[0])

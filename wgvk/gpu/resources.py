@@ -11,6 +11,7 @@ from wgpu import GPUTexture as Texture
 from wgvk.errors import ArgumentError, ArgumentTypeError, OutOfMemoryError
 from wgvk.gpu import native
 from wgvk.layout.dtypes import Array
+from wgvk.locks import Lock
 
 __all__ = [
     "STORAGE",
@@ -86,12 +87,15 @@ def check_usable(resource: Buffer | Texture, device: Device) -> None:
 class Fence:
     """How far a device has come, in the indices of its submissions."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, submitting: Lock) -> None:
         self.device, self.submitted, self.completed = device, 0, 0
+        self._submitting = submitting
 
     def wait(self, index: int) -> None:
         """Blocks until a submission is done. Later ones may still be running."""
         if index > self.completed:
+            with self._submitting:  # wgpu lets nobody submit during a wait, so those go first
+                pass
             native.wait(self.device, index)
             self.completed = max(self.completed, index)
 

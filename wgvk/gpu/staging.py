@@ -76,7 +76,8 @@ class Staging:
         size = max(1 << (nbytes - 1).bit_length(), _SMALLEST_BYTES)
         size = size if size <= 4 * _IN_FLIGHT_BYTES else nbytes + -nbytes % _IN_FLIGHT_BYTES
         with self._lock:
-            pool, busy = self._pools[write, size], list[HostBuffer]()
+            pool = self._pools[write, size]
+            busy: list[HostBuffer] = []
             for host, borrower in pool.items():
                 if borrower() is None:
                     if not write or host.submission <= self._fence.completed:

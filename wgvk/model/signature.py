@@ -75,18 +75,7 @@ class Signature:
 
     def check(self, named: Sequence[tuple[str, Any]]) -> tuple[list[Input], Symbols]:
         """The input tensors, and the value that their sizes give each symbol."""
-        tensors: list[Input] = []
-        for (name, argument), value in zip(named, self._inputs, strict=True):
-            if type(argument) is int and value in self._numbers:
-                argument = np.asarray(argument, value.dtype.numpy)
-            if is_on_device(argument):
-                argument = device_tensors().read(argument)
-            tensor = argument if isinstance(argument, vTensor) else as_host(argument, name)
-            if tensor.dtype is not value.dtype:
-                raise ArgumentTypeError(
-                    f"{name} must be {value.dtype}, not {tensor.dtype}; convert it before the call"
-                )
-            tensors.append(tensor)
+        tensors = [self.tensor(at, *pair) for at, pair in enumerate(named)]
         shapes = tuple(x.sizes if isinstance(x, vTensor) else x.array.shape for x in tensors)
         read = tuple(
             _element(named[at][0], tensors[at], position)
@@ -99,6 +88,20 @@ class Signature:
         for at, strides in self._strides.items():
             _check_strides(*named[at], shapes[at], [*map(solved.evaluate, strides)])
         return tensors, solved
+
+    def tensor(self, at: int, name: str, argument: Any) -> Input:
+        """One input's argument as a tensor of its dtype."""
+        value = self._inputs[at]
+        if type(argument) is int and value in self._numbers:
+            argument = np.asarray(argument, value.dtype.numpy)
+        if is_on_device(argument):
+            argument = device_tensors().read(argument)
+        tensor = argument if isinstance(argument, vTensor) else as_host(argument, name)
+        if tensor.dtype is not value.dtype:
+            raise ArgumentTypeError(
+                f"{name} must be {value.dtype}, not {tensor.dtype}; convert it before the call"
+            )
+        return tensor
 
     def _solve(self, names: Sequence[str], shapes: _Shapes, read: Sequence[int]) -> Symbols:
         symbols, inputs = Symbols(), list(zip(names, self._inputs, shapes, strict=True))

@@ -6,6 +6,7 @@ import struct
 import weakref
 from collections.abc import Mapping, Sequence
 from functools import reduce
+from operator import attrgetter
 from typing import NamedTuple
 
 from wgvk.caches import Cache
@@ -24,8 +25,8 @@ from wgvk.runtime.allocation import Allocation
 from wgvk.runtime.memory_plan import lifetimes, plan_memory
 
 _KEPT_LAUNCHES = 1 << 16  # for earlier sizes and other memory
-_BATCH = 24  # launches per submit: the GPU works on these while the host queues the next
 _NO_SYMBOLS = Symbols()
+_token_of, _tickets_of, _faults_of = map(attrgetter, ("block.token", "tickets", "faults"))
 
 
 class _Template(NamedTuple):
@@ -82,7 +83,7 @@ class Executable:
         """Queues a run. Its faults are raised by its thread's next read, or one of its results."""
         if self._queue.held_back:
             self._queue.release_held()
-        ticket = self._queue.enqueue(self.recording(memory, symbols).commands, _BATCH, self.faults)
+        ticket = self._queue.enqueue(self.recording(memory, symbols).commands, self.faults, True)
         if self._queue.deferred:
             self.pass_tickets(memory, ticket)
 
@@ -104,7 +105,7 @@ class Executable:
 
     def recording(self, memory: Sequence[Allocation], symbols: Symbols = _NO_SYMBOLS) -> Recording:
         """The launches of a run."""
-        key = (*[allocation.block.token for allocation in memory], *symbols.values.values())
+        key = (*map(_token_of, memory), *symbols.values.values())
         return self._recordings.get(key) or self._recordings.keep(key, self.record(memory, symbols))
 
     def record(self, memory: Sequence[Allocation], symbols: Symbols) -> Recording:
@@ -153,8 +154,10 @@ class Executable:
 
     def pass_tickets(self, memory: Sequence[Allocation], own: Ticket | None) -> None:
         """Makes what a run writes carry the faults of what it reads, and its own."""
-        read = [ticket for allocation in memory for ticket in allocation.tickets]
-        if tickets := frozenset([x for x in (*read, own) if x and x.faults]):
+        tickets, *others = {*map(_tickets_of, memory), frozenset([own] if own else ())}
+        if any(others):
+            tickets = frozenset(filter(_faults_of, tickets.union(*others)))
+        if tickets:
             for at in self._written:
                 memory[at].tickets = tickets
 

@@ -1,6 +1,7 @@
 """Reaches tensors of the PyTorch device through `torch.wgvk`, without importing torch."""
 
 import sys
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, Protocol
 
 from wgvk.gpu.context import Context
@@ -9,6 +10,9 @@ from wgvk.layout.meta import TensorMeta
 from wgvk.runtime.allocation import Allocation
 from wgvk.runtime.host import is_torch_tensor
 from wgvk.tensor.vtensor import vTensor
+
+# Gives new memory, and then, when they are wanted, the tensors in it.
+type NewTensors = Callable[[], tuple[list[Allocation], Iterator[Any]]]
 
 
 class DeviceTensors(Protocol):
@@ -23,6 +27,14 @@ class DeviceTensors(Protocol):
 
     def read(self, tensor: Any) -> vTensor:
         """A tensor's elements, which stay as they are for as long as the result is kept."""
+
+    def describe(self, arguments: Sequence[Any]) -> tuple[Hashable, list[Any]]:
+        """How tensors and ints lie in memory, and each one's Allocation if it has one."""
+
+    def allocator(
+        self, context: Context, metas: Sequence[TensorMeta], orders: Sequence[Sequence[int] | None]
+    ) -> NewTensors:
+        """For contiguous results, each of which has a tensor's dims in some order."""
 
     def extent(self, tensor: Any) -> tuple[object, int, int]:
         """A tensor's Allocation, and the first byte and the end of its part of the storage."""

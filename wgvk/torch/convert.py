@@ -1,27 +1,32 @@
 """ATen's Convert.h: a vTensor as a torch tensor on the device, and back, in the same memory."""
 
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, overload
 
 import torch
 
 from wgvk.errors import ArgumentError, ArgumentTypeError
+from wgvk.fx.dim_orders import inverse
 from wgvk.gpu.context import Context
 from wgvk.layout import dtypes
 from wgvk.layout.meta import MAX_BUFFER_RANK, TensorMeta, cached_meta
 from wgvk.runtime.allocation import Allocation
-from wgvk.tensor.torch_device import is_on_device
+from wgvk.tensor.torch_device import NewTensors, is_on_device
 from wgvk.tensor.vtensor import require_vtensor, vTensor
 from wgvk.torch.generator import generator
-from wgvk.torch.memory import Memory
+from wgvk.torch.memory import Layouts, Memory
 from wgvk.torch.runtime import get_runtime
 from wgvk.torch.tensors import (
+    Blank,
     dense_strides,
-    is_whole,
+    form_of,
+    forms_of,
     memory_of,
     memory_order,
     new_tensor,
     torch_dtype,
+    whole_order,
 )
 
 
@@ -116,12 +121,41 @@ class DeviceTensors:
         return get_runtime().context
 
     def read(self, tensor: torch.Tensor) -> vTensor:
-        queue = memory_of(tensor).allocation.context.queue
-        if queue.held_back:
-            with queue.lock:
-                queue.release_held()
+        _release_held(memory_of(tensor).allocation.context)
         found = view_as_vtensor(tensor)
         return found or self.read(tensor.new_empty(tensor.shape).copy_(tensor.detach()))
+
+    def describe(self, arguments: Sequence[Any]) -> tuple[Hashable, list[Any]]:
+        _release_held(self.context)
+        try:
+            memories, forms = forms_of(arguments)
+        except (AttributeError, TypeError):  # not all are on the device
+            pairs = (
+                (form_of(x), memory_of(x).allocation)
+                if is_on_device(x)
+                else (getattr(x, "shape", x), None)
+                for x in arguments
+            )
+            forms, allocations = zip(*pairs, strict=True)
+            return forms, list(allocations)
+        return forms, [x.allocation for x in memories]
+
+    def allocator(
+        self, context: Context, metas: Sequence[TensorMeta], orders: Sequence[Sequence[int] | None]
+    ) -> NewTensors:
+        blanks = []
+        for meta, given in zip(metas, orders, strict=True):
+            order = given or range(meta.rank)
+            sizes = [int(meta.sizes[at]) for at in inverse(order)]
+            blanks.append(Blank.of(self._layouts(context).of(meta), sizes, order))
+        layouts, *columns = zip(*blanks, strict=True) if blanks else ((), ())
+
+        def allocate() -> tuple[list[Allocation], Iterator[Any]]:
+            self._layouts(context)
+            memories = [*map(Memory, layouts)]
+            return [x.allocation for x in memories], map(new_tensor, memories, *columns)
+
+        return allocate
 
     def extent(self, tensor: torch.Tensor) -> tuple[object, int, int]:
         start, steps = int(tensor.storage_offset()), zip(tensor.shape, tensor.stride(), strict=True)
@@ -131,14 +165,13 @@ class DeviceTensors:
         return memory_of(tensor).allocation, start * tensor.itemsize, end * tensor.itemsize
 
     def allocate(self, context: Context, meta: TensorMeta) -> Allocation:
-        if context is not self.context:
-            raise ArgumentError("the model is in another context; see torch.wgvk.set_context")
-        return get_runtime().layouts.allocate(context, meta)
+        return self._layouts(context).allocate(context, meta)
 
     def donate(self, tensor: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
-        is_alike = all(map(is_on_device, (tensor, source))) and all(map(is_whole, (tensor, source)))
-        forms = {(x.dtype, x.shape, x.stride()) for x in (tensor, source)}
-        if not is_alike or len(forms) > 1 or memory_of(tensor).shared:
+        if tensor.is_cpu or source.is_cpu or memory_of(tensor).shared:
+            return tensor.copy_(source)
+        old, new = form_of(tensor), form_of(source)
+        if old[1:] != new[1:] or whole_order(old) is None or whole_order(new) is None:
             return tensor.copy_(source)
         storage: Any = tensor.untyped_storage()
         storage.memory.note_write()
@@ -158,3 +191,14 @@ class DeviceTensors:
         if memory.watched is None and not memory.shared:
             memory.watched = set()
         return memory.watched
+
+    def _layouts(self, context: Context) -> Layouts:
+        if context is not self.context:
+            raise ArgumentError("the model is in another context; see torch.wgvk.set_context")
+        return get_runtime().layouts
+
+
+def _release_held(context: Context) -> None:
+    if (queue := context.queue).held_back:
+        with queue.lock:
+            queue.release_held()

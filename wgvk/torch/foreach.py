@@ -13,10 +13,10 @@ from wgvk.layout.dtypes import convert_dtype
 from wgvk.ops.registry import get_operator
 from wgvk.tensor.torch_device import is_on_device
 from wgvk.torch.list_programs import Argument, Function, ListProgram, Tensors
-from wgvk.torch.memory import Layout, Memory
+from wgvk.torch.memory import Layouts, Memory
 from wgvk.torch.registered import call_registered
 from wgvk.torch.runtime import get_runtime
-from wgvk.torch.tensors import memory_order, new_tensor
+from wgvk.torch.tensors import Form, forms_of, new_tensor, whole_order
 
 aten: Any = torch.ops.aten
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
@@ -170,29 +170,32 @@ def _arguments(reads: Sequence[Any]) -> list[Argument] | None:
 
 
 def _tensors(tensors: Sequence[Tensor]) -> Tensors | None:
-    runtime, dtype, memories, forms = get_runtime(), tensors[0].dtype, [], []
-    for x in tensors:
-        memory = getattr(x.untyped_storage(), "memory", None)
-        if not memory or memory.shared or x.dtype is not dtype:
-            return None
-        if memory.layout.owner is not runtime.layouts or x.storage_offset():
-            return None
-        if not (form := _form(memory.layout, dtype, x.shape, x.stride())):
-            return None
-        if not memory.layout.meta.is_contiguous:
-            with runtime.contiguous(x, is_written=False) as memory:
-                pass
-        memories.append(memory)
-        forms.append(form)
-    return Tensors(memories, forms, convert_dtype(dtype))
+    try:
+        memories, forms = forms_of(tensors)
+    except AttributeError:  # one is not on the device
+        return None
+    if not (found := _as_columns(forms, (runtime := get_runtime()).layouts)):
+        return None
+    arrangements, scattered = found
+    for at in scattered:
+        with runtime.contiguous(tensors[at], is_written=False) as memories[at]:
+            pass
+    return Tensors(memories, arrangements, convert_dtype(tensors[0].dtype))
 
 
-@lru_cache(4096)
-def _form(layout: Layout, dtype: Any, sizes: torch.Size, strides: tuple[int, ...]) -> Hashable:
-    """Equal for tensors whose elements lie in the same order. None for one that is not whole."""
-    meta, order = layout.meta, memory_order(sizes, strides)
-    if dtype not in _FLOATS or order is None or not 0 < sizes.numel() <= longest_vector():
-        return None
-    if (meta.numel, meta.dtype) != (sizes.numel(), convert_dtype(dtype)):
-        return None
-    return sizes, None if order == sorted(order) else tuple(order)
+@lru_cache(256)
+def _as_columns(forms: Sequence[Form], owner: Layouts) -> tuple[list[Hashable], list[int]] | None:
+    """How each tensor's elements are arranged, and which are not yet in a contiguous buffer.
+
+    None unless all are whole, not shared, and of one floating dtype.
+    """
+    arrangements: list[Hashable] = []
+    for form in forms:
+        layout, dtype, sizes, *_ = form
+        if dtype is not forms[0][1] or dtype not in _FLOATS or not layout.shelf:
+            return None
+        order = whole_order(form)
+        if order is None or layout.owner is not owner or not 0 < sizes.numel() <= longest_vector():
+            return None
+        arrangements.append((sizes, None if order == sorted(order) else tuple(order)))
+    return arrangements, [at for at, x in enumerate(forms) if not x[0].meta.is_contiguous]

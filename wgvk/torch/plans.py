@@ -18,10 +18,10 @@ from wgvk.ops.promotion import rounded
 from wgvk.torch.dim_orders import dim_orders
 from wgvk.torch.eager_executable import EagerExecutable
 from wgvk.torch.generator import runtime_seed
-from wgvk.torch.memory import Layout, Layouts
+from wgvk.torch.memory import Layouts
 from wgvk.torch.tensors import (
+    Blank,
     Strided,
-    dense_strides,
     is_whole,
     memory_of,
     memory_order,
@@ -53,16 +53,6 @@ class RuntimeFloat:
     def operand(self) -> Operand:
         bits = IndexValue((), lambda _: symbol(self.name, 0, 2**32 - 1))
         return Pointwise("bitcast<vec4f>({0})", [bits], ScalarType.Float)
-
-
-class Result(NamedTuple):
-    """A tensor that a call creates."""
-
-    layout: Layout
-    dtype: torch.dtype
-    sizes: tuple[int, ...]
-    strides: tuple[int, ...]  # none if it is contiguous: PyTorch is slow to parse them
-    nbytes: int
 
 
 class NeedsContiguous(Exception):
@@ -111,7 +101,7 @@ class Plan:
         if torch.get_default_dtype() is not torch.float32 and not kernel.in_place:
             self._refuse_promotion(returned)
         self.is_single = isinstance(returned, Operand)
-        self.results: list[Result | None] = []
+        self.results: list[Blank | None] = []
         values = returned if isinstance(returned, tuple | list) else [returned]
         orders = [] if kernel.in_place else dim_orders(kernel.op, args, kwargs, values)
         self.executable = EagerExecutable(
@@ -184,10 +174,7 @@ class Plan:
             meta = place(value.sizes, value.dtype, value.lanes, self._layouts.context.traits)
         self._result_dim_order = order
         slot = len(self.inputs) + sum(result is not None for result in self.results)
-        strides = () if list(order) == sorted(order) else dense_strides(sizes, order)
-        nbytes = int(value.numel) * value.dtype.itemsize
-        layout = self._layouts.of(meta)
-        self.results.append(Result(layout, torch_dtype(value.dtype), sizes, strides, nbytes))
+        self.results.append(Blank.of(self._layouts.of(meta), sizes, order))
         return Stored(slot, meta), value.reshape(*meta.sizes)
 
     def _store_in_place(self, builder: Builder, dest: Operand, value: Operand, name: str) -> None:

@@ -3,7 +3,7 @@
 import math
 import weakref
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -14,11 +14,12 @@ from wgvk.runtime.host import HostTensor, memory_of_torch
 from wgvk.tensor.copy import copy_ as copy_vtensor
 from wgvk.tensor.torch_device import is_on_device
 from wgvk.torch.dispatch import run_in_place, run_operator
-from wgvk.torch.memory import Memory
+from wgvk.torch.memory import Layouts, Memory
 from wgvk.torch.runtime import get_runtime
 from wgvk.torch.tensors import (
     CPU_KERNEL,
     NAME,
+    Blank,
     is_whole,
     memory_of,
     memory_order,
@@ -59,8 +60,7 @@ def register(library: torch.library.Library) -> None:
 
 
 def empty(sizes: Sequence[int], memory_format: Any = None, **options: Any) -> Tensor:
-    strides = torch.empty(sizes, device="meta", memory_format=memory_format).stride()
-    return empty_strided(sizes, strides, **options)
+    return empty_strided(sizes, _strides((*sizes,), memory_format), **options)
 
 
 def empty_strided(
@@ -69,14 +69,23 @@ def empty_strided(
     if device is not None and device.index not in (None, 0):
         raise DeviceError(f"there is no {device}; choose the adapter of {NAME}:0 with WGVK_ADAPTER")
     dtype = dtype or torch.get_default_dtype()
+    layout, *rest = _blank(get_runtime().layouts, dtype, (*sizes,), (*strides,))
+    return new_tensor(Memory(layout), *rest)
+
+
+@lru_cache(4096)
+def _strides(sizes: tuple[int, ...], memory_format: Any) -> tuple[int, ...]:
+    return torch.empty(sizes, device="meta", memory_format=memory_format).stride()
+
+
+@lru_cache(4096)
+def _blank(layouts: Layouts, dtype: Any, sizes: tuple[int, ...], strides: tuple[int, ...]) -> Any:
     if (order := memory_order(sizes, strides)) is None:
         held = [1 + sum((size - 1) * step for size, step in zip(sizes, strides, strict=True))]
     else:
         held = [sizes[dim] for dim in order]
-    runtime, meta = get_runtime(), plain_meta(held, convert_dtype(dtype))
-    with runtime.context.queue.lock:
-        memory = Memory(runtime.layouts.of(meta))
-        return new_tensor(memory, dtype, sizes, strides, math.prod(held) * dtype.itemsize)
+    layout = layouts.of(plain_meta(held, convert_dtype(dtype)))
+    return Blank(layout, dtype, sizes, strides, math.prod(held) * dtype.itemsize)
 
 
 def _to_copy(x: Tensor, **options: Any) -> Any:
@@ -148,7 +157,7 @@ def set_(
 def resize_(x: Tensor, sizes: Sequence[int], memory_format: Any = None) -> Tensor:
     if list(x.shape) == list(sizes) and memory_format is None:
         return x
-    strides = torch.empty(sizes, device="meta", memory_format=memory_format).stride()
+    strides = _strides((*sizes,), memory_format)
     storage, offset = x.untyped_storage(), int(x.storage_offset())
     if (needed := offset + math.prod(sizes)) * x.element_size() > storage.nbytes():
         storage = _grown(x, needed)

@@ -3,15 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from wgvk.codegen.operands import Operand, Stored
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.layout.dtypes import ScalarType, convert_dtype
 from wgvk.layout.meta import MAX_BUFFER_RANK, TensorMeta, cached_meta
-from wgvk.torch.memory import Memory
+from wgvk.torch.memory import Layout, Memory
 
 NAME = "wgvk"
 CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
@@ -22,6 +25,9 @@ _TORCH_DTYPES: dict[ScalarType, torch.dtype] = {x: getattr(torch, str(x)) for x 
 # PyTorch tells storages apart by address. Nothing can be read at these, even on AArch64, which
 # ignores the top byte.
 _next_address = 1 << 54
+_memory, _layout, _dtype, _shape = map(attrgetter, ("memory", "layout", "dtype", "shape"))
+# How a tensor lies in its Memory: that one's Layout, and its dtype, sizes, strides and offset.
+type Form = tuple[Layout, torch.dtype, torch.Size, tuple[int, ...], Any]
 
 
 def torch_dtype(dtype: object) -> torch.dtype:
@@ -74,15 +80,55 @@ def plain_meta(sizes: Sequence[int], dtype: ScalarType) -> TensorMeta:
     return cached_meta(held, dtype)
 
 
+def form_of(tensor: torch.Tensor) -> Form:
+    return (
+        memory_of(tensor).layout,
+        tensor.dtype,
+        tensor.shape,
+        tensor.stride(),
+        tensor.storage_offset(),
+    )
+
+
+def forms_of(tensors: Sequence[torch.Tensor]) -> tuple[list[Memory], tuple[Form, ...]]:
+    """`memory_of` and `form_of` for many, in loops that run no Python."""
+    memories = [*map(_memory, map(Tensor.untyped_storage, tensors))]
+    columns = (
+        map(part, tensors) for part in (_dtype, _shape, Tensor.stride, Tensor.storage_offset)
+    )
+    return memories, (*zip(map(_layout, memories), *columns, strict=True),)
+
+
 def is_whole(tensor: torch.Tensor) -> bool:
     """Whether a tensor has each element of its Memory once."""
-    meta = memory_of(tensor).layout.meta
-    is_dense = tensor.is_contiguous() or memory_order(tensor.shape, tensor.stride()) is not None
-    return (
-        is_dense
-        and not tensor.storage_offset()
-        and (tensor.numel(), convert_dtype(tensor.dtype)) == (meta.numel, meta.dtype)
-    )
+    return whole_order(form_of(tensor)) is not None
+
+
+@lru_cache(4096)
+def whole_order(form: Form) -> Sequence[int] | None:
+    """The `memory_order` of a tensor that is whole."""
+    layout, dtype, sizes, strides, start = form
+    is_all = (sizes.numel(), convert_dtype(dtype)) == (layout.meta.numel, layout.meta.dtype)
+    return memory_order(sizes, strides) if is_all and not start else None
+
+
+class Blank(NamedTuple):
+    """A tensor that is yet to be made, but for its Memory."""
+
+    layout: Layout
+    dtype: torch.dtype
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]  # none if it is contiguous: PyTorch is slow to parse them
+    nbytes: int
+
+    @classmethod
+    def of(cls, layout: Layout, sizes: Sequence[int], order: Sequence[int]) -> "Blank":
+        """One whose dims lie in that order."""
+        dtype = layout.meta.dtype
+        strides = () if list(order) == sorted(order) else dense_strides(sizes, order)
+        return cls(
+            layout, torch_dtype(dtype), (*sizes,), strides, math.prod(sizes) * dtype.itemsize
+        )
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from wgvk.compiler.passes.composites import expand_composites
 from wgvk.compiler.passes.constants import fold_constants
 from wgvk.compiler.passes.dead_code import remove_dead_code
 from wgvk.compiler.passes.duplicates import merge_duplicates
+from wgvk.compiler.passes.linear_layers import restore_linear_layers
 from wgvk.compiler.passes.normed_layers import fuse_normed_layers
 from wgvk.compiler.passes.precision import compute_in_float32
 from wgvk.compiler.passes.projections import merge_projections
@@ -32,6 +33,7 @@ def optimise(
         partial(_with_bodies, lambda body: optimise(body, context, precision, keeps_schedules)),
         expand_composites,
         *[compute_in_float32] * (precision is not None),
+        restore_linear_layers,
         merge_duplicates,
         inline_scalars,
         pack_weights,
