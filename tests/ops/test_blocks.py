@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import wgvk
-from tests.support import assert_matches, randn, run_program
+from tests.support import assert_matches, get_test_context, randn, run_program
 from wgvk.ops.kernels import gemv
 from wgvk.ops.quantized.blocks import FORMATS
 
@@ -37,6 +37,23 @@ def test_a_format_gives_the_values_of_the_gguf_package(name, either_class, monke
     for got, expected in zip(*by_block, strict=True):
         assert (got - expected).abs().max() <= 2e-7 * expected.abs().max() + 1e-37
     assert_matches(product, x @ want.T)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["Q4_K", "Q6_K"])
+@pytest.mark.parametrize(
+    "split", [(4, 32, 8), (8, 16, 4), (2, 16, 2), (4, 2, 8), (4, 32, 4, 3)], ids=str
+)
+def test_a_normed_product_with_each_kind_of_schedule(name, split, monkeypatch):
+    monkeypatch.setattr(gemv, "choose_split", lambda *_: gemv.Split(*split))
+    monkeypatch.setattr(gemv, "_SMALLEST_MATRIX", 0)
+    raw, want = random_blocks(name, 21, 5)
+    program, x = wgvk.Program(), randn(gemv.Split(*split).rows, 1280) + 3
+    weight, gain = program.call("wgvk.dequantize_blocks", raw, name), randn(1280)
+    given = program.input("x", x.shape), gain.numpy(), 1e-5, weight
+    program.output(program.call("wgvk.normed_linear", *given))
+    model = wgvk.compile(program, context=get_test_context("discrete"))
+    assert_matches(model(x), torch.rms_norm(x, [1280], gain, 1e-5) @ want.T)
 
 
 @pytest.mark.parametrize("name", ["Q5_1", "Q6_K", "IQ4_NL"])

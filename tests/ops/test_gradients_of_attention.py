@@ -93,6 +93,19 @@ def test_dropout(schedule, monkeypatch):
 
 
 @slow
+@pytest.mark.parametrize("schedule", [SCHEDULES[i] for i in (0, 8, 9)], ids=str)
+def test_blocks_that_a_mask_hides_are_skipped(schedule, monkeypatch):
+    monkeypatch.setattr(gradients, "rank_gradient_schedules", lambda *_: [schedule])
+    monkeypatch.setattr(attention, "rank_schedules", lambda *_: [schedule])
+    monkeypatch.setattr(attention, "_FEWEST_TO_SKIP", 1)
+    context = get_test_context("cpu" if schedule == SCHEDULES[0] else "discrete")
+    seen = torch.ones(2, 1, 101, 150, dtype=torch.bool).tril(7).triu(-30)
+    seen[1, :, 60:], seen[1, :, 2, 149] = False, True
+    mask = torch.where(seen, randn(101, 150), -torch.inf)
+    check(qkv(101, 150, 8, heads=(2, 4)), mask=mask, context=context)
+
+
+@slow
 def test_a_mask_and_dropout_on_the_smallest_gpu():
     check(qkv(21, 9, 6, 7), mask=mask_with_hidden_rows(21, 9), p=0.5, context=smallest_context())
 

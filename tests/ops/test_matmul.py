@@ -88,6 +88,8 @@ def test_halves_give_way_where_their_range_ends(slices, monkeypatch):
         (4, 16, 8, 7),
         (4, 8, 8, 1, True),
         (8, 4, 4, 2, True),
+        (4, 32, 2, 3),
+        (8, 2, 1, 5),
     ],
     ids=str,
 )

@@ -5,13 +5,16 @@
 
    For gradients, the weights are no softmax: the load `weight` makes them of the variables
    `product` and `other_product`, which hold a product for each of `factors`. The parts then
-   store plain sums. Queries and keys may have changed places, which `is_transposed` says. #}
+   store plain sums. Queries and keys may have changed places, which `is_transposed` says.
+
+   The load `reach` gives the end of the keys that a block of rows sees, or if transposed, the start. #}
 $$ from "macros.wgsl" import names, unflatten with context
 $$ set head = names("head", head_sizes)
 {# As a first peak, this keeps exp(-inf - peak) from being NaN. #}
 $$ set lowest = "vec4f(-3.4028234663852886e38)"
 
-$$ set first_part = "block_row + part" if is_causal and is_transposed else "part"
+$$ set first_key = is_transposed and ("reach" if has_reach else is_causal and "block_row")
+$$ set first_part = first_key ~ " + part" if first_key else "part"
 
 {# Declares the workgroup's `part`, `block_row` and head, and how many keys its queries can see. #}
 $$ macro find_work()
@@ -25,6 +28,10 @@ $$   else
 $$   endif
 {{ unflatten("head", "group / " ~ u(row_blocks * t.parts), head_sizes) }}
     var key_count = {{ "min(%s, block_row + %du)" % (u(keys), t.block_rows) if is_causal and not is_transposed else u(keys) }};
+$$   if has_reach
+    let reach = u32(reach_load({{ head }}block_row / {{ t.block_rows }}u));
+{{ "    key_count = min(key_count, reach);" if not is_transposed }}
+$$   endif
 $$   if has_counts
     // The whole workgroup must make the same number of trips.
     var most = 0;

@@ -4,13 +4,15 @@
    `across` invocations each take four columns of `rows` rows, `slices` times over. A slice takes
    `run` vectors of k at a time, so that many loads are in flight, and packed weights share theirs.
    With `stages`, a slice computes each vector of a only once, and shares it in workgroup memory.
-   With `eps`, a row of y is divided by the root mean square of that of x. #}
+   With `eps`, a row of y is divided by the root mean square of that of x.
+   With `block`, b holds levels, and each such number of vectors has one `scale` and `offset`. #}
 $$ from "macros.wgsl" import names, unflatten with context
 $$ set V = "vec4<%s>" % dtype.wgsl
 $$ set normed = eps is not none
 $$ set batch = names("batch", batch_sizes)
 $$ set rows = range(t.rows)
-$$ set teams = [t.slices, 8] | min
+$$ set teams = [t.slices // t.rows, 8] | min
+$$ set teams = teams if 1 < teams < t.slices else t.slices
 var<workgroup> partial: array<{{ V }}, {{ t.rows * t.slices * [t.across, t.run * t.stages] | max }}>;
 $$ if normed
 var<workgroup> partial_squares: array<f32, {{ t.rows * workgroup }}>;
@@ -32,12 +34,50 @@ $$     for q in range(4)
         let b{{ r }}_{{ q }} = b_load4({{ batch }}trip, {{ 4 * r + q }}u, column);
 $$     endfor
 $$     for i in rows
+$$       set name = "%d_%d" % (r // block, i) if block else i
+$$       if block and r % block == 0
+        var sum{{ name }} = {{ V }}();
+        var total{{ name }} = {{ V }}();
+$$       endif
         let a{{ r }}_{{ i }} = {{ "partial[%du + slice]" % ((i * t.run + r) * t.slices) if t.stages else take(i, "%du" % r) }};
 $$       for q in range(4)
-        sum{{ i }} += a{{ r }}_{{ i }}[{{ q }}] * b{{ r }}_{{ q }};
+        sum{{ name }} += a{{ r }}_{{ i }}[{{ q }}] * b{{ r }}_{{ q }};
 $$       endfor
+$$       if block
+        total{{ name }} += a{{ r }}_{{ i }};
+$$         if r % block == block - 1
+$$           set place = "%strip, %du, column" % (batch, 4 * r)
+        sum{{ i }} += sum{{ name }} * scale_load4({{ place }}) + dot(total{{ name }}, vec4(1.0)) * offset_load4({{ place }});
+$$         endif
+$$       endif
 $$     endfor
 $$   endfor
+$$ endmacro
+
+{# Declares `sum` and `squares`: of row `i`, over the slices from `first` on, `step` apart. #}
+$$ macro add_up(i, first, step, end, are_squares_spread)
+        let at = {{ i }} * {{ workgroup }}u + {{ first }} * {{ t.across }}u;
+        let own_at = at + local % {{ t.across }}u;
+        var sum = {{ V }}();
+        var squares = 0.0;
+$$   for other in range(0, end, step)
+$$     set guard = "if %s < %du " % (first, end - other) if other + step > end else ""
+        {{ guard }}{
+            sum += partial[own_at + {{ other * t.across }}u];
+$$     for member in range([t.across, t.run] | min if are_squares_spread else 1) if normed
+            squares += partial_squares[{{ "at" if are_squares_spread else "own_at" }} + {{ other * t.across + member }}u];
+$$     endfor
+        }
+$$   endfor
+$$ endmacro
+
+$$ macro store(i, sum, squares)
+        if own == column && first_row + {{ i }} < {{ u(M) }} {
+$$   if normed
+            {{ sum }} *= inverseSqrt({{ squares }} / f32({{ u(K) }}) + {{ literal(eps, dtype) }});
+$$   endif
+            y_store4({{ batch }}first_row + {{ i }}, column, {{ sum }});
+        }
 $$ endmacro
 
 fn run(group: u32, local: u32) {
@@ -74,19 +114,12 @@ $$ else
     }
 $$ endif
 
-$$ if normed and t.stages
+$$ if t.slices == 1 and not t.stages
 $$   for i in rows
-    partial_squares[{{ i * workgroup }}u + local] = squares{{ i }};
+{{ store("%du" % i, "sum%d" % i, "squares%d" % i) }}
 $$   endfor
-    workgroupBarrier();
-$$   for i in rows
-    squares{{ i }} = {$ for other in range(t.across) $}partial_squares[{{ i * workgroup + other }}u + slice * {{ t.across }}u]{{ " + " if not loop.last }}{$ endfor $};
-$$   endfor
-    workgroupBarrier();
-$$ endif
-
-    // The slices add up in two rounds, in a fixed order.
-$$ for count, step in ((t.slices // teams, teams), (teams, 1)) if count > 1
+$$ else
+    // The slices add up in a fixed order: `teams` of them for each row, and then one.
 $$   for i in rows
     partial[{{ i * workgroup }}u + local] = sum{{ i }};
 $$     if normed
@@ -94,24 +127,27 @@ $$     if normed
 $$     endif
 $$   endfor
     workgroupBarrier();
-    if slice < {{ step }}u {
-$$   for i in rows
-$$     for other in range(1, count)
-        sum{{ i }} += partial[local + {{ i * workgroup + other * step * t.across }}u];
-$$       if normed
-        squares{{ i }} += partial_squares[local + {{ i * workgroup + other * step * t.across }}u];
-$$       endif
-$$     endfor
-$$   endfor
+$$   set has_teams = teams < t.slices
+$$   if has_teams
+    let team = slice % {{ teams }}u;
+    let is_in_team = slice < {{ t.rows * teams }}u;
+    var team_squares = 0.0;
+    if is_in_team {
+{{ add_up("slice / %du" % teams, "team", teams, t.slices, t.stages) }}
+        partial[own_at] = sum;
+        team_squares = squares;
     }
+$$     if normed
+{{ "    workgroupBarrier();" if t.stages }}
+    if is_in_team {
+        partial_squares[slice / {{ teams }}u * {{ workgroup }}u + local % {{ teams * t.across }}u] = team_squares;
+    }
+$$     endif
     workgroupBarrier();
-$$ endfor
-$$ for i in rows
-    if slice == 0u && own == column && row{{ i }} == first_row + {{ i }}u {
-$$   if normed
-        sum{{ i }} *= inverseSqrt(squares{{ i }} / f32({{ u(K) }}) + {{ literal(eps, dtype) }});
 $$   endif
-        y_store4({{ batch }}row{{ i }}, column, sum{{ i }});
+    for (var i = slice; i < {{ t.rows }}u; i += {{ t.slices }}u) {
+{{ add_up("i", "0u", 1, teams, t.stages and not has_teams) }}
+{{ store("i", "sum", "squares") }}
     }
-$$ endfor
+$$ endif
 }

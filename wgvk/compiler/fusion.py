@@ -20,7 +20,7 @@ from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.meta import TensorMeta
 from wgvk.layout.symbolic import surely_less
 from wgvk.ops.registry import as_results, get_operator
-from wgvk.trees import map_leaves
+from wgvk.trees import leaves, map_leaves
 
 _MOST_NODES = 48  # bounds a kernel's text, and how deep its generator recurses
 _MOST_CHAINED_VIEWS = 24
@@ -172,9 +172,9 @@ def _possible_epilogues(program: Program) -> set[Node]:
 
 def _broadcasts(node: Node, value: Value) -> bool:
     """Whether the node reads each of `value`'s elements many times."""
-    (first, *_), grows = node.outputs, node.op.startswith(("aten.cat.", "aten.constant_pad_nd."))
-    numel, own = first.meta.numel, value.meta.numel
-    return not grows and numel != own and not surely_less(numel, own)
+    placed = leaves([node.args[at] for at in node.properties.placed], Value)
+    numel, own = node.outputs[0].meta.numel, value.meta.numel
+    return numel != own and not surely_less(numel, own) and value not in placed
 
 
 class _Slot(NamedTuple):

@@ -166,6 +166,7 @@ def _checked(call: Attention) -> Attention:
     return call._replace(
         bias=bias and bias.to(widened(query.dtype)).expand(*sizes),
         counts=counts and counts.expand(*sizes[:-1]),
+        mask=bias,
     )
 
 

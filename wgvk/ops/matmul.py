@@ -24,8 +24,10 @@ def matmul(x: Operand, y: Operand) -> Operand:
     return _multiply(x, y)
 
 
-def _multiply(x: Operand, y: Operand, norm: RmsNorm | None = None) -> Operand:
-    """`norm` says what `x` is, so that a single row needs no kernel for it."""
+def _multiply(
+    x: Operand, y: Operand, norm: RmsNorm | None = None, weight: Operand | None = None
+) -> Operand:
+    """For a single row, `norm` says what `x` is made of. `weight` is the transpose of `y`."""
     require_one_dtype(x, y)
     if x.dtype is ScalarType.Bool:
         raise ArgumentTypeError("cannot multiply matrices of bools")
@@ -53,7 +55,7 @@ def _multiply(x: Operand, y: Operand, norm: RmsNorm | None = None) -> Operand:
         rows = product(whole[b.rank - 2 : -1])
         for m in builder.one_or_many(rows):
             is_vector = m == 1 and surely_less(0, rows)  # read too seldom to be worth storing
-            if is_vector and emit_gemv(builder, target, norm or x.expand(*whole), b, m):
+            if is_vector and emit_gemv(builder, target, norm or x.expand(*whole), b, m, weight):
                 continue
             is_read_once = x.lanes == x.rank - 1 and builder.typical(sizes[-1]) <= _FEW_COLUMNS
             a = builder.stored(x) if is_read_once else builder.vectorised(x, x.rank - 1)
@@ -118,7 +120,7 @@ def addmv(x: Operand, mat: Operand, vec: Operand, beta: Scalar = 1, alpha: Scala
 @operator("aten.linear", factors=(0, 1), weight=1, weight_dims="nk")
 def linear(x: Operand, weight: Operand, bias: Operand | None = None) -> Operand:
     require_one_dtype(x, weight, bias)
-    result = matmul(x, t(weight))
+    result = _multiply(x, t(weight), weight=weight)
     return result if bias is None else add(result, bias.expand(*result.sizes))
 
 
@@ -128,5 +130,7 @@ def normed_linear(
 ) -> Operand:
     """`linear` after an RMS norm over the last dim, in float32."""
     x, gain = x.to(ScalarType.Float), gain.to(ScalarType.Float)
-    result = _multiply(rms_norm(x, x.sizes[-1:], gain, eps), t(weight), RmsNorm(x, gain, eps))
+    result = _multiply(
+        rms_norm(x, x.sizes[-1:], gain, eps), t(weight), RmsNorm(x, gain, eps), weight
+    )
     return result if bias is None else add(result, bias.expand(*result.sizes))

@@ -37,6 +37,8 @@ class Properties:
         takes_runtime_floats: A float32 operand of rank 0 can stand for any of its float arguments.
         draws: It draws random numbers, and its last argument is a Draw (see random.py).
         only_moves: It moves or converts its tensors, so their dtypes may be storage-only.
+        placed: The positions of the arguments that each fill a part of its larger result.
+        stays_packed: Its result is a weight that kernels unpack, so it is never computed ahead.
         is_control: It is a branch or a loop, with Programs among its arguments.
     """
 
@@ -47,6 +49,8 @@ class Properties:
     takes_runtime_floats: bool = False
     draws: bool = False
     only_moves: bool = False
+    placed: tuple[int, ...] = ()
+    stays_packed: bool = False
     is_control: bool = False
 
 

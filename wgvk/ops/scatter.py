@@ -226,7 +226,7 @@ def _scatter_slices(
     return result if reduction else patch(result, x, dim, places, updates, at_least_1d)
 
 
-@operator("aten.index_copy")
+@operator("aten.index_copy", placed=(3,))
 def index_copy(x: Operand, dim: int, index: Operand, source: Operand) -> Operand:
     return _scatter_slices(x, dim, index, source, None)
 

@@ -139,7 +139,7 @@ def split_with_sizes(x: Operand, split_sizes: Sequence[Size], dim: int = 0) -> l
     return [x.narrow(dim, start, size) for start, size in zip(starts, split_sizes, strict=False)]
 
 
-@operator("aten.cat")
+@operator("aten.cat", placed=(0,))
 def cat(tensors: Sequence[Operand], dim: int = 0) -> Operand:
     if not tensors:
         raise ArgumentError("needs at least one tensor")
@@ -168,7 +168,7 @@ def _join(parts: Sequence[Operand], dim: int) -> Operand:
     return Overlay(right.narrow(dim, -boundary, boundary + right.sizes[dim]), left, dim, 0)
 
 
-@operator("aten.constant_pad_nd")
+@operator("aten.constant_pad_nd", placed=(0,))
 def constant_pad_nd(x: Operand, pad: Sequence[Size], value: Scalar = 0) -> Operand:
     if len(pad) % 2 or len(pad) > 2 * x.rank:
         raise ArgumentError(f"the padding {list(pad)} is not a pair for each last dim of {x}")

@@ -44,7 +44,7 @@ def fold_constants(program: Program, context: Context, keeps_schedules: bool) ->
 
 
 def _is_worth_folding(node: Node) -> bool:
-    if node.dynamic_sizes or node.properties.is_control or node.op.startswith("wgvk.dequantize"):
+    if node.dynamic_sizes or node.properties.is_control or node.properties.stays_packed:
         return False
     before, after = (sum(int(v.meta.nbytes) for v in side) for side in (node.inputs, node.outputs))
     return after <= before + _MOST_GROWTH_BYTES

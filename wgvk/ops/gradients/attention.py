@@ -24,7 +24,13 @@ from wgvk.ops.attention import (
     scores_of,
 )
 from wgvk.ops.images.spatial import as_kernel
-from wgvk.ops.kernels.attention import Attention, choose_schedule, dispatch_blocks, in_slabs
+from wgvk.ops.kernels.attention import (
+    Attention,
+    choose_schedule,
+    dispatch_blocks,
+    find_reach,
+    in_slabs,
+)
 from wgvk.ops.kernels.attention_tiling import Problem, rank_gradient_schedules
 from wgvk.ops.kernels.reduce import reduce
 from wgvk.ops.matmul import matmul
@@ -128,6 +134,7 @@ class _Backward:
         self._call, self._gain, self._sizes = call, gain, score_sizes(call)
         self._tensors = tensors
         self._prepared: Callable[[Builder], _Tensors] = cache(self._prepare)
+        self._reach = cache(lambda builder, *how: find_reach(builder, call.mask, self._sizes, *how))
 
     def gradient(self, name: str) -> Operand:
         """That of the "query", the "key" or the "value"."""
@@ -184,6 +191,8 @@ class _Backward:
         if not (t := choose_schedule(builder, label, problem, length, rank_gradient_schedules)):
             return self._with_stored_scores(name)
 
+        reach = self._reach(builder, t.block_rows, is_transposed)
+
         def whole(x: Operand) -> Operand:
             return x.expand(*heads, *x.sizes[-2:])
 
@@ -197,7 +206,7 @@ class _Backward:
                     for tag, (a, b) in zip(tags, pairs, strict=False)
                 },
                 whole(value),
-                {"weight": KernelArgument(weights, len(heads))},
+                {"weight": KernelArgument(weights, len(heads)), **reach},
                 writes={"y": KernelArgument(target, target.rank - 1)},
                 head_sizes=heads,
                 is_softmax=False,

@@ -1,10 +1,10 @@
 """The product of a vector, or a few, and a matrix, on a GPU."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from wgvk.codegen.builder import Builder, KernelArgument
-from wgvk.codegen.operands import Operand
+from wgvk.codegen.operands import Operand, PackedConstant
 from wgvk.gpu.adapter import LOOP_BUDGET, Traits
 from wgvk.layout.symbolic import Size, ceil_div, product, round_up
 from wgvk.ops.pointwise import mul
@@ -33,10 +33,39 @@ class RmsNorm(NamedTuple):
     eps: float
 
 
-def emit_gemv(builder: Builder, y: Operand, a: Operand | RmsNorm, b: Operand, m: int) -> bool:
+class Factored(NamedTuple):
+    """A matrix as `levels * scales + offsets`. Both are the same for each `block` rows."""
+
+    levels: Operand
+    scales: Operand
+    offsets: Operand
+    block: int
+
+
+class BlockMatrix(PackedConstant):
+    """A packed matrix whose transpose `factor` gives. A product then scales a block's sum once."""
+
+    def __init__(
+        self,
+        plain: Operand,
+        prepare: Callable[[Builder], Operand],
+        factor: Callable[[Builder], Factored],
+    ) -> None:
+        super().__init__(plain, prepare)
+        self.factor = factor
+
+
+def emit_gemv(
+    builder: Builder,
+    y: Operand,
+    a: Operand | RmsNorm,
+    b: Operand,
+    m: int,
+    weight: Operand | None = None,
+) -> bool:
     """`emit_gemm` for typically `m` rows, unless that suits the adapter or the sizes better.
 
-    If `m` is 1, it stores only the first row.
+    If `m` is 1, it stores only the first row. `weight`, if given, is the transpose of `b`.
     """
     *batch, k, n = b.sizes
     depth, width = builder.typical(k), builder.typical(n)
@@ -47,9 +76,7 @@ def emit_gemv(builder: Builder, y: Operand, a: Operand | RmsNorm, b: Operand, m:
     t = choose_split(m, vectors, max(depth, 1), y.dtype.itemsize, builder.traits)
     is_computed = isinstance(a, RmsNorm) or not builder.is_stored(a)
     if is_computed and t.run >= _SHORTEST_STAGED_RUN:
-        t = t._replace(
-            stages=t.slices * t.run * 8 * y.dtype.itemsize <= builder.traits.workgroup_bytes
-        )
+        t = staged(t, y.dtype.itemsize, builder.traits)
     per_trip = 4 * t.run * t.slices
     if depth > per_trip * _MOST_TRIPS or not builder.at_most(k, per_trip * LOOP_BUDGET):
         return False
@@ -66,7 +93,11 @@ def emit_gemv(builder: Builder, y: Operand, a: Operand | RmsNorm, b: Operand, m:
     eps = a.eps if isinstance(a, RmsNorm) else None
     with builder.port_to_rows(y, as_matrices, len(batch) + 1) as port:
         ports = {name: KernelArgument(x, x.rank - 1) for name, x in reads.items()}
-        dispatch_gemv(builder, "gemm/gemv.wgsl", "gemv", t, rows, b, ports, {"y": port}, eps=eps)
+        is_factored = isinstance(weight, BlockMatrix) and m == 1 and t.run > 1
+        matrix = weight.factor(builder) if is_factored else b  # type: ignore[union-attr]
+        dispatch_gemv(
+            builder, "gemm/gemv.wgsl", "gemv", t, rows, matrix, ports, {"y": port}, eps=eps
+        )
     return True
 
 
@@ -76,25 +107,34 @@ def dispatch_gemv(
     name: str,
     t: Split,
     rows: Size,
-    b: Operand,
+    matrix: Operand | Factored,
     reads: Mapping[str, KernelArgument],
     writes: Mapping[str, KernelArgument],
     **others: Any,
 ) -> None:
-    """Adds wgsl/gemm/gemv.wgsl, or a kernel that includes it, for so many rows times `b`."""
-    *batch, k, n = b.sizes
+    """Adds wgsl/gemm/gemv.wgsl, or a kernel that includes it, for so many rows of a."""
+    parts, block = {}, 0
+    if isinstance(matrix, Factored):
+        parts = {"scale": matrix.scales, "offset": matrix.offsets}
+        matrix, block = matrix.levels, min(matrix.block // 4, t.run)
+    *batch, k, n = matrix.sizes
     trips, row_blocks = ceil_div(k, 4 * t.run), ceil_div(rows, t.rows)
-    runs = b.pad(len(batch), 0, 4 * t.run * trips - k).reshape(*batch, trips, 4 * t.run, n)
+
+    def in_runs(x: Operand) -> KernelArgument:
+        runs = x.pad(len(batch), 0, 4 * t.run * trips - k).reshape(*batch, trips, 4 * t.run, n)
+        return KernelArgument(runs, runs.rank - 1)
+
     builder.dispatch(
         template,
         name,
-        reads={**reads, "b": KernelArgument(runs, runs.rank - 1)},
+        reads={**reads, **{key: in_runs(x) for key, x in ({"b": matrix} | parts).items()}},
         writes=writes,
         groups=product(batch) * row_blocks * ceil_div(n, 4 * t.across),
         workgroup=t.across * t.slices,
-        flops=2 * rows * b.numel,
+        flops=2 * rows * matrix.numel,
         t=t,
-        dtype=b.dtype,
+        dtype=matrix.dtype,
+        block=block,
         M=rows,
         K=k,
         N4=ceil_div(n, 4),
@@ -120,3 +160,9 @@ def choose_split(m: int, vectors: int, k: int, itemsize: int, traits: Traits) ->
     workgroup = min(traits.workgroup_size, room, most)
     slices = min(workgroup // across, 1 << (ceil_div(k, 4 * run) - 1).bit_length())
     return Split(max(across, 32 // slices), slices, run, rows)
+
+
+def staged(t: Split, itemsize: int, traits: Traits) -> Split:
+    """The same split with stages, if they fit."""
+    nbytes = t.rows * t.slices * (4 * max(t.run, t.across) + t.across) * max(itemsize, 4)
+    return t._replace(stages=nbytes <= traits.workgroup_bytes)

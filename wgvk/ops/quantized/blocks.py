@@ -9,7 +9,8 @@ from wgvk.codegen.operands import IndexValue, Operand, PackedConstant, Pointwise
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.symbolic import Size
-from wgvk.ops.pointwise import add, mul, neg
+from wgvk.ops.kernels.gemv import BlockMatrix, Factored
+from wgvk.ops.pointwise import add, mul, neg, sub
 from wgvk.ops.quantized.packed import by_columns, extracted, in_words
 from wgvk.ops.registry import operator
 from wgvk.ops.views import cat
@@ -146,7 +147,7 @@ FORMATS = {
 FLOATS = {"F32": Float, "F16": ScalarType.Half, "BF16": ScalarType.BFloat16}
 
 
-@operator("wgvk.dequantize_blocks")
+@operator("wgvk.dequantize_blocks", stays_packed=True)
 def dequantize_blocks(data: Operand, format: str) -> Operand:
     """A float32 matrix from its rows in one of GGUF's formats. A constant stays packed.
 
@@ -160,15 +161,15 @@ def dequantize_blocks(data: Operand, format: str) -> Operand:
         return data
     if format in FLOATS:
         plain = data.to(Float)
-        prepare = partial(_widened, data)
-    else:
-        (weights, nbytes, find_fields), (rows, length) = FORMATS[format], data.sizes
-        if length % nbytes != 0:
-            raise ArgumentError(f"the rows of {data} are no whole blocks of {format}")
-        fields = find_fields(_Blocks(data.to(Int).reshape(rows, length // nbytes, nbytes)))
-        plain = _weights(fields, weights, None)
-        prepare = partial(_weights, fields, weights)
-    return PackedConstant(plain, prepare) if data.is_constant else plain
+        return PackedConstant(plain, partial(_widened, data)) if data.is_constant else plain
+    (weights, nbytes, find_fields), (rows, length) = FORMATS[format], data.sizes
+    if length % nbytes != 0:
+        raise ArgumentError(f"the rows of {data} are no whole blocks of {format}")
+    fields = find_fields(_Blocks(data.to(Int).reshape(rows, length // nbytes, nbytes)))
+    plain = _weights(fields, weights, None)
+    if not data.is_constant:
+        return plain
+    return BlockMatrix(plain, *(partial(make, fields, weights) for make in (_weights, _factored)))
 
 
 def _widened(data: Operand, builder: Builder) -> Operand:
@@ -177,15 +178,54 @@ def _widened(data: Operand, builder: Builder) -> Operand:
 
 def _weights(fields: _Fields, per_block: int, builder: Builder | None) -> Operand:
     """The matrix, from packed copies of the fields if there is a builder to make them."""
+    codes, scales, offsets = _read(fields, per_block, builder)
+    if fields.levels:
+        levels = _looked_up(codes, fields.levels)
+    elif len(fields.planes) > 1 or offsets:
+        levels = sub(_lifted(codes), 2.0**codes.bits + fields.zero)
+    else:
+        levels = extracted(codes.words, codes.bits, fields.zero, is_scaled=True)
+    return add(mul(levels, scales), offsets) if offsets else mul(levels, scales)
+
+
+def _factored(fields: _Fields, per_block: int, builder: Builder) -> Factored:
+    """A weight then takes a shift, a mask and its multiply-add."""
+    codes, scales, offsets = _read(fields, per_block, builder)
+    levels = _looked_up(codes, fields.levels) if fields.levels else _lifted(codes)
+    excess = mul(scales, 0.0 if fields.levels else -(2.0**codes.bits + fields.zero))
+    parts = levels, scales, add(offsets, excess) if offsets else excess
+    block = per_block // max(int(x.sizes[2]) for x in (*fields.scales, *fields.offsets))
+    return Factored(*(x.permute(1, 0) for x in parts), block)  # type: ignore[call-arg, arg-type]
+
+
+class _Codes(NamedTuple):
+    """Each weight's code is `bits` bits of a word, from a place on."""
+
+    words: Operand
+    places: Operand
+    bits: int
+
+
+def _read(
+    fields: _Fields, per_block: int, builder: Builder | None
+) -> tuple[_Codes, Operand, Operand | None]:
+    """Each weight's code, scale and offset."""
     rows, blocks = fields.scales[0].sizes[:2]
-    sizes = (rows, blocks * per_block)
+    sizes, are_joined = (rows, blocks * per_block), len(fields.planes) > 1
+
+    def by_column(compute: Callable[[Size], Size]) -> Operand:
+        return IndexValue(sizes, lambda index: compute(index[1]), fixed=True)
+
+    def place(k: Size, bits: int) -> Size:
+        """In planes that are joined, neighbours are a byte apart, so four are joined at once."""
+        return k % 4 * 8 + k // 4 % (8 // bits) * bits if are_joined else k % (32 // bits) * bits
 
     def words_of(codes: Operand, bits: int) -> Operand:
         """Without a builder, each word holds only the code that is asked of it."""
+        codes, own = codes.reshape(*sizes), partial(place, bits=bits)
         if builder:
-            return in_words(builder, codes.reshape(*sizes), bits, generic=False)
-        places = _places(sizes, bits)
-        return _integers("{0} << vec4u({1})", codes.reshape(*sizes), places)
+            return in_words(builder, codes, bits, own)
+        return _integers("{0} << vec4u({1})", codes, by_column(own))
 
     def spread(factor: Operand) -> Operand:
         group, flat = per_block // factor.sizes[2], factor.reshape(rows, blocks * factor.sizes[2])
@@ -193,44 +233,41 @@ def _weights(fields: _Fields, per_block: int, builder: Builder | None) -> Operan
             flat = builder.copy_of(flat.permute(1, 0), 1, generic=False).permute(1, 0)
         return flat.view(sizes, lambda index: (index[0], index[1] // group)).to(Float)
 
-    planes = [(words_of(codes, bits), bits) for codes, bits in fields.planes]
-    if fields.levels:
-        levels = _looked_up(planes[0][0], fields.levels)
-    elif len(planes) > 1 or fields.offsets:
-        levels = _joined(planes, fields.zero)
+    def in_bytes(codes: Operand, bits: int, at: int) -> Operand:
+        fields = f"({{0}} >> vec4u({{1}})) & vec4({(2**bits - 1) * 0x01010101})"
+        shifts = by_column(lambda k: place(k // 4 * 4, bits))
+        return _integers(f"({fields}) << vec4({at}u)", words_of(codes, bits), shifts)
+
+    (low, bits), *others = fields.planes
+    if are_joined:
+        ((high, more),) = others
+        words = _integers("{0} | {1}", in_bytes(low, bits, 0), in_bytes(high, more, bits))
+        codes = _Codes(words, by_column(lambda k: k % 4 * 8), bits + more)
     else:
-        levels = extracted(*planes[0], fields.zero, is_scaled=True)
-    weights = mul(levels, reduce(mul, map(spread, fields.scales)))
-    return add(weights, reduce(mul, map(spread, fields.offsets))) if fields.offsets else weights
+        codes = _Codes(words_of(low, bits), by_column(partial(place, bits=bits)), bits)
+    offsets = reduce(mul, map(spread, fields.offsets)) if fields.offsets else None
+    return codes, reduce(mul, map(spread, fields.scales)), offsets
 
 
-def _places(sizes: Sequence[Size], bits: int) -> Operand:
-    return IndexValue(sizes, lambda index: index[1] % (32 // bits) * bits, fixed=True)
+def _lifted(codes: _Codes) -> Operand:
+    """Each code plus `2 ** bits`: it fills the top of that power's mantissa.
 
-
-def _joined(planes: Sequence[tuple[Operand, int]], zero: int) -> Operand:
-    """Each code less `zero`, from the words of its planes, for a weight that is a sum.
-
-    A driver may regroup the terms of that sum, which `extracted`'s large powers of two would not
-    survive. Here the code fills the top of the mantissa of a power that is barely larger.
+    A driver may regroup the terms of a sum, which `extracted`'s large powers would not survive.
     """
-    width = sum(bits for _, bits in planes)
-    terms, inputs, at = [f"vec4({127 + width << 23}u)"], list[Operand](), 23 - width
-    for words, bits in planes:
-        word, place = (f"vec4u({{{len(inputs) + n}}})" for n in range(2))
-        lifted = f"(({word} << ({32 - bits}u - {place})) >> vec4({32 - bits - at}u))"
-        terms.append(f"({lifted} & vec4({2**bits - 1 << at}u))")
-        inputs += [words, _places(words.sizes, bits)]
-        at += bits
-    return Pointwise(f"(bitcast<vec4f>({' | '.join(terms)}) - {2**width + zero}.0)", inputs, Float)
+    words, places, bits = codes
+    top = f"(vec4u({{0}}) << ({32 - bits}u - vec4u({{1}}))) >> vec4(9u)"
+    mantissa = f"({top}) & vec4({2**bits - 1 << 23 - bits}u)"
+    return Pointwise(
+        f"bitcast<vec4f>(({mantissa}) | vec4({127 + bits << 23}u))", [words, places], Float
+    )
 
 
-def _looked_up(words: Operand, levels: Sequence[int]) -> Operand:
+def _looked_up(codes: _Codes, levels: Sequence[int]) -> Operand:
     """The level of each 4-bit code, from a table of bytes in four constants."""
     packed = bytes(level % 256 for level in levels)
     table = [f"vec4({int.from_bytes(packed[at : at + 4], 'little')}u)" for at in range(0, 16, 4)]
     has_4, has_8 = (f"({{0}} & vec4({bit})) != vec4(0)" for bit in (4, 8))
     pairs = (f"select({table[at]}, {table[at + 1]}, {has_4})" for at in (0, 2))
     top = f"select({', '.join(pairs)}, {has_8}) << vec4u((~{{0}} & vec4(3)) * 8)"
-    codes = _integers("{0} >> vec4u({1})", words, _places(words.sizes, 4))
-    return Pointwise(f"vec4f(bitcast<vec4i>({top}) >> vec4(24u))", [codes], Float)
+    lowest = _integers("{0} >> vec4u({1})", codes.words, codes.places)
+    return Pointwise(f"vec4f(bitcast<vec4i>({top}) >> vec4(24u))", [lowest], Float)

@@ -1,10 +1,12 @@
 """Weights that stay packed on the GPU, and are unpacked in the loads of whatever reads them."""
 
+from collections.abc import Callable
+
 from wgvk.codegen.builder import Builder
 from wgvk.codegen.operands import IndexValue, Operand, PackedConstant, Pointwise
 from wgvk.errors import ArgumentError, ArgumentTypeError
 from wgvk.layout.dtypes import ScalarType, is_bitw8
-from wgvk.layout.symbolic import ceil_div, round_up
+from wgvk.layout.symbolic import Size, ceil_div, round_up
 from wgvk.ops.pointwise import add, mul, sub
 from wgvk.ops.promotion import require_floats
 from wgvk.ops.registry import operator
@@ -19,7 +21,7 @@ def codes_per_byte(packing: str) -> int:
     return 8 // _PACKINGS[packing][0]
 
 
-@operator("wgvk.dequantize")
+@operator("wgvk.dequantize", stays_packed=True)
 def dequantize(
     codes: Operand,
     scales: Operand | None,
@@ -65,16 +67,21 @@ def tied_weight(weight: Operand) -> Operand:
     return PackedConstant(weight, lambda builder: by_columns(builder, weight))
 
 
-def in_words(builder: Builder, codes: Operand, bits: int, generic: bool = True) -> Operand:
+def in_words(
+    builder: Builder, codes: Operand, bits: int, place: Callable[[Size], Size] | None = None
+) -> Operand:
     """For each of a matrix's codes, the word of a packed copy that holds it.
 
     A word holds neighbours along k, and one load gives the words of four neighbours along n.
+    They lie in order, unless `place` gives each one's lowest bit.
     """
     k, per_word = codes.sizes[1], 32 // bits
     whole = codes.pad(1, 0, round_up(k, per_word) - k)
     parts = [whole.narrow(1, j, ceil_div(k, per_word), per_word) for j in range(per_word)]
-    joined = " | ".join(f"({{{j}}} << vec4({bits * j}u))" for j in range(per_word))
-    words = builder.copy_of(Pointwise(joined, parts, Int).permute(1, 0), 1, generic)
+    joined = " | ".join(
+        f"({{{j}}} << vec4({place(j) if place else bits * j}u))" for j in range(per_word)
+    )
+    words = builder.copy_of(Pointwise(joined, parts, Int).permute(1, 0), 1, generic=not place)
     return words.view(codes.sizes, lambda index: (index[1] // per_word, index[0]))
 
 
