@@ -53,18 +53,57 @@ def gpt2(small):
     return text_model(model, *((2, 16) if small else (4, 512)))
 
 
+def llama_with_lora(small):
+    """The sizes of SmolLM2-135M."""
+    import peft
+
+    widths = (72, 96, 2, 500) if small else (576, 1536, 30, 49152)
+    names = "hidden_size", "intermediate_size", "num_hidden_layers", "vocab_size"
+    sizes = dict(zip(names, widths, strict=True), num_attention_heads=9, num_key_value_heads=3)
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(use_cache=False, **sizes))
+    adapters = peft.LoraConfig(target_modules=["q_proj", "v_proj"], init_lora_weights=False)
+    return text_model(peft.get_peft_model(model, adapters), *((2, 16) if small else (4, 512)))
+
+
+def diffusion_unet(small):
+    import diffusers
+
+    widths, batch, side = ((32,) * 4, 2, 8) if small else ((128, 128, 256, 256), 16, 64)
+    images, noise = torch.randn(2, batch, 3, side, side)
+    return Workload(
+        diffusers.UNet2DModel(side, block_out_channels=widths, attention_head_dim=32),
+        (images, torch.randint(1000, (batch,)), noise),
+        lambda model, x, steps, y: F.mse_loss(model(x, steps).sample, y),
+        lambda params: torch.optim.AdamW(params, lr=1e-5),
+    )
+
+
+def lstm(small):
+    width, batch, steps = (16, 2, 5) if small else (512, 32, 64)
+    return Workload(
+        torch.nn.LSTM(width, width, 2),
+        tuple(torch.randn(2, steps, batch, width)),
+        lambda model, x, y: F.mse_loss(model(x)[0], y),
+        torch.optim.Adam,
+    )
+
+
 WORKLOADS = {
     "resnet50": lambda small: classifier("resnet50", *((4, 64) if small else (32, 224)), 1000),
     "resnet18": lambda small: classifier("resnet18", 8 if small else 128, 32, 10),
     "bert": bert,
     "gpt2": gpt2,
+    # Nothing was tuned for these.
+    "lora": llama_with_lora,
+    "unet": diffusion_unet,
+    "lstm": lstm,
 }
 
 
 def gradient_of(workload, model, device):
     """Without dropout, so that devices can be compared."""
     for part in model.modules():
-        part.training = isinstance(part, torch.nn.BatchNorm2d)
+        part.training = isinstance(part, torch.nn.BatchNorm2d | torch.nn.LSTM)
     workload.loss(model, *(x.to(device) for x in workload.batch)).backward()
     gradient = torch.cat([x.grad.cpu().ravel() for x in model.parameters() if x.grad is not None])
     model.train().zero_grad()
