@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils import _pytree as pytree
 from torch.utils.checkpoint import checkpoint
 
 from tests.support import assert_matches, python, randn, relative_error
@@ -301,3 +302,31 @@ def test_attention_has_a_second_derivative():
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
         want = penalty(x)
     assert_matches(penalty(x.detach().to("wgvk").requires_grad_()).cpu(), want)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.LSTM(5, 7, 2, bidirectional=True, batch_first=True),
+        lambda: nn.GRU(5, 6, bidirectional=True),
+        lambda: nn.RNN(5, 9, 2, bias=False),
+        lambda: nn.RNN(5, 3, nonlinearity="relu"),
+    ],
+    ids=["lstm", "gru", "tanh", "relu"],
+)
+def test_a_recurrent_layer_has_the_gradients_of_the_cpu(make):
+    torch.manual_seed(0)
+    module, x, found = make(), randn(4, 3, 5), []
+    with torch.no_grad():
+        first = pytree.tree_map(torch.randn_like, module(x)[1])
+    for device in ("cpu", "wgvk"):
+        own = copy.deepcopy(module).to(device)
+        given = pytree.tree_map(lambda y: y.to(device).detach().requires_grad_(), (x, first))  # noqa: B023
+        results, leaves = pytree.tree_leaves(own(*given)), pytree.tree_leaves(given)
+        loss = sum((y * randn(*y.shape).to(device)).sum() for y in results)
+        grads = torch.autograd.grad(loss, [*leaves, *own.parameters()], retain_graph=True)
+        (slope,) = torch.autograd.grad(loss, leaves[0], create_graph=True)
+        second = torch.autograd.grad(slope.square().sum(), own.weight_hh_l0)
+        found.append([y.detach().cpu() for y in (*results, *grads, *second)])
+    assert_matches(found[1], found[0])

@@ -1,27 +1,41 @@
-{# One time step of a recurrent layer: the GEMV, with the cell in its stores.
+{# One time step of a recurrent layer, or of its gradient: the GEMV, with the cell in its stores.
 
-   Its batch is the directions, and a vector of its columns is a unit's gates. `state` holds the
-   hidden state before each turn and after the last, and then the cell state. The loads `next_h`
-   and `next_c` read what they depend on from the variables below. #}
-$$ for name in ("gate0", "gate1", "gate2", "gate3", "h", "c")
-var<private> {{ name }}: vec4<{{ dtype.wgsl }}>;
+   Its batch is the directions. `state` has `fields` values of each unit before each turn and after
+   the last, and the first of them are the GEMV's vector. A unit takes four columns or one. The
+   loads `next0` and so on read the unit's products and its fields from the variables below. #}
+$$ set T = dtype.wgsl
+$$ for i in range(columns_per_unit)
+var<private> product{{ i }}: vec4<{{ T }}>;
+$$ endfor
+$$ for field in range(fields)
+var<private> field{{ field }}: vec4<{{ T }}>;
 $$ endfor
 
-fn a_load4(direction: u32, row: u32, k: u32) -> vec4<{{ dtype.wgsl }}> {
-    let units = 4u * k + vec4u(0u, 1u, 2u, 3u);
-    let safe = min(units, vec4({{ u(K - 1) }}));
+fn a_load4(direction: u32, row: u32, k: u32) -> vec4<{{ T }}> {
+    let places = 4u * k + vec4u(0u, 1u, 2u, 3u);
+    let safe = min(places, vec4({{ u(K - 1) }}));
     let found = vec4({$ for i in range(4) $}state_load({{ turn }}, direction, row, safe[{{ i }}]), {$ endfor $});
-    return select(vec4<{{ dtype.wgsl }}>(), found, units == safe);
+    return select(vec4<{{ T }}>(), found, places == safe);
 }
 
-fn y_store4(direction: u32, row: u32, unit: u32, gates: vec4<{{ dtype.wgsl }}>) {
-$$ for i in range(4)
-    gate{{ i }} = vec4(gates[{{ i }}]);
+fn y_store4(direction: u32, row: u32, column: u32, products: vec4<{{ T }}>) {
+    for (var lane = 0u; lane < {{ 4 // columns_per_unit }}u; lane++) {
+        let unit = {{ 4 // columns_per_unit }}u * column + lane;
+        if unit < {{ u(units) }} {
+$$ for i in range(columns_per_unit)
+            product{{ i }} = vec4(products[lane + {{ i }}u]);
 $$ endfor
-    h = vec4(state_load({{ turn }}, direction, row, unit));
-    c = vec4(state_load({{ u(steps + 1) }}, direction, row, unit));
-    state_store({{ turn }} + 1u, direction, row, unit, next_h_load({{ turn }}, direction, row, unit));
-    state_store({{ u(steps + 1) }}, direction, row, unit, next_c_load({{ turn }}, direction, row, unit));
+$$ for field in range(fields)
+            field{{ field }} = vec4(state_load({{ turn }}, direction, row, {{ u(field * units) }} + unit));
+$$ endfor
+$$ for field in range(fields)
+            let new{{ field }} = next{{ field }}_load({{ turn }}, direction, row, unit);
+$$ endfor
+$$ for field in range(fields)
+            state_store({{ turn }} + 1u, direction, row, {{ u(field * units) }} + unit, new{{ field }});
+$$ endfor
+        }
+    }
 }
 
 $$ include "gemm/gemv.wgsl"

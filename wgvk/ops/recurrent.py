@@ -4,31 +4,34 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from wgvk.codegen.builder import Builder, KernelArgument
-from wgvk.codegen.operands import Fill, KernelResult, Operand, Variable
+from wgvk.codegen.operands import Fill, Operand
 from wgvk.errors import ArgumentError, UnsupportedError
 from wgvk.layout.guards import require_at_most, require_equal
-from wgvk.layout.meta import TensorMeta
-from wgvk.layout.symbolic import Size, Sizes
+from wgvk.layout.symbolic import Sizes
 from wgvk.ops.activations import relu, sigmoid, tanh
-from wgvk.ops.kernels.gemv import choose_split, dispatch_gemv
+from wgvk.ops.kernels.recurrence import recur
 from wgvk.ops.matmul import linear, matmul
 from wgvk.ops.pointwise import add, mul, sub
 from wgvk.ops.promotion import require_floats, require_one_dtype, widened
 from wgvk.ops.registry import operator
 from wgvk.ops.views import cat
 
-type _Gates = Sequence[Operand]
+type Operands = Sequence[Operand]
 
 
-class _Cell(NamedTuple):
-    """`step(from_input, from_hidden, h, c)` gives the next `h` and `c`."""
+class Cell(NamedTuple):
+    """`step(from_input, from_hidden, state)` gives the next state: `h`, and for an LSTM `c`."""
 
     gates: int
-    step: Callable[[_Gates, _Gates, Operand, Operand], tuple[Operand, Operand]]
+    step: Callable[[Operands, Operands, Operands], Operands]
+
+    def split(self, x: Operand) -> list[Operand]:
+        """Each gate's part of the last dim."""
+        units = x.sizes[-1] // self.gates
+        return [x.narrow(x.rank - 1, gate * units, units) for gate in range(self.gates)]
 
 
-class _Layer(NamedTuple):
+class Layer(NamedTuple):
     """A layer's parameters, each stacked over its directions."""
 
     input_weight: Operand
@@ -38,24 +41,41 @@ class _Layer(NamedTuple):
     projection: Operand | None = None
 
 
-def _lstm_step(given: _Gates, hidden: _Gates, h: Operand, c: Operand) -> tuple[Operand, Operand]:
+def lstm_gates(given: Operands, hidden: Operands) -> Operands:
     enter, keep, new, leave = map(add, given, hidden)
-    c = add(mul(sigmoid(keep), c), mul(sigmoid(enter), tanh(new)))
-    return mul(sigmoid(leave), tanh(c)), c
+    return sigmoid(enter), sigmoid(keep), tanh(new), sigmoid(leave)
 
 
-def _gru_step(given: _Gates, hidden: _Gates, h: Operand, c: Operand) -> tuple[Operand, Operand]:
+def _lstm_step(given: Operands, hidden: Operands, state: Operands) -> Operands:
+    enter, keep, new, leave = lstm_gates(given, hidden)
+    c = add(mul(keep, state[1]), mul(enter, new))
+    return mul(leave, tanh(c)), c
+
+
+def gru_gates(given: Operands, hidden: Operands) -> Operands:
     reset, keep = (sigmoid(add(given[gate], hidden[gate])) for gate in range(2))
-    new = tanh(add(given[2], mul(reset, hidden[2])))
-    return add(new, mul(keep, sub(h, new))), c
+    return reset, keep, tanh(add(given[2], mul(reset, hidden[2])))
 
 
-def _plain_cell(activation: Callable[[Operand], Operand]) -> _Cell:
-    return _Cell(1, lambda given, hidden, h, c: (activation(add(given[0], hidden[0])), c))
+def _gru_step(given: Operands, hidden: Operands, state: Operands) -> Operands:
+    _, keep, new = gru_gates(given, hidden)
+    return [add(new, mul(keep, sub(state[0], new)))]
+
+
+def _plain_cell(activation: Callable[[Operand], Operand]) -> Cell:
+    return Cell(1, lambda given, hidden, _: [activation(add(given[0], hidden[0]))])
+
+
+CELLS = {
+    "lstm": Cell(4, _lstm_step),
+    "gru": Cell(3, _gru_step),
+    "rnn_tanh": _plain_cell(tanh),
+    "rnn_relu": _plain_cell(relu),
+}
 
 
 def _stacked(
-    cell: _Cell,
+    cell: Cell,
     input: Operand,
     hx: Operand | Sequence[Operand],
     params: Sequence[Operand],
@@ -86,101 +106,79 @@ def _stacked(
     require_at_most(1, x.sizes[0], "the sequence is empty")
     for start in range(0, num_layers * directions, directions):
         own = params[start * count : (start + directions) * count]
-        stacks = [cat([p.unsqueeze(0) for p in own[at::count]]).to(wide) for at in range(count)]
-        layer = _Layer(*stacks[: count - is_projected])
+        stacks = stacked(own, directions)
+        layer = Layer(*stacks[: count - is_projected])
         layer = layer._replace(projection=stacks[-1] if is_projected else None)
-        states = [state.narrow(0, start, directions).to(wide) for state in first]
-        x, *ends = _run_layer(cell, x, layer, states[0], states[-1])
-        last.append(ends[: len(first)])
+        x, *ends = _run_layer(
+            cell, x, layer, [y.narrow(0, start, directions).to(wide) for y in first]
+        )
+        last.append(ends)
     results = x.move(0, 1) if batch_first else x, *map(cat, zip(*last, strict=True))
     return tuple(result.to(input.dtype) for result in results)
 
 
-def _run_layer(
-    cell: _Cell, x: Operand, layer: _Layer, h: Operand, c: Operand
-) -> tuple[Operand, Operand, Operand]:
-    """The output for `x`, [steps, batch, features], and the last `h` and `c`."""
-    (steps, batch, features), (directions, _, units) = x.sizes, c.sizes
-    width, weight = directions * cell.gates * units, layer.hidden_weight
-    message = f"the weights {layer.input_weight} and {weight} do not suit {x} and the state {h}"
-    require_equal(layer.input_weight.numel, width * features, message)
-    require_equal(weight.numel, width * h.sizes[2], message)
-    require_equal(h.sizes[1], batch, message)
+def stacked(params: Operands, directions: int) -> list[Operand]:
+    """Each of a layer's parameters for all its directions, in the dtype that they compute in."""
+    count, wide = len(params) // directions, widened(params[0].dtype)
+    return [cat([p.unsqueeze(0) for p in params[at::count]]).to(wide) for at in range(count)]
 
-    def in_turn(step: Size, direction: Size) -> Size:
-        return step + direction * (steps - 1 - 2 * step)
 
-    bias = layer.input_bias and layer.input_bias.reshape(width)
-    by_time = linear(x, layer.input_weight.reshape(width, features), bias)
-    given = by_time.view(
-        (steps, directions, batch, cell.gates * units),
-        lambda i: (in_turn(*i[:2]), i[2], i[1] * cell.gates * units + i[3]),
-    )
-    if layer.projection:  # the steps carry the state as it is before its projection
-        first = add(given.narrow(0, 0, 1), matmul(h, weight.move(1, 2)))
-        given = cat([first, given.narrow(0, 1, steps - 1)])
-        weight, h = matmul(weight, layer.projection), Fill(c.sizes, c.dtype, 0)
-
-    states = _recur(cell, given, weight, layer.hidden_bias, h, c)
-    hidden = states.narrow(0, 1, steps).move(0, 1)
-    if layer.projection:
-        hidden = matmul(hidden, layer.projection.move(1, 2).unsqueeze(1))
-    size = hidden.sizes[-1]
+def in_turns(x: Operand) -> Operand:
+    """[steps, directions, ...] from the order of time into that of each direction, or back."""
 
     def locate(index: Sizes) -> Sizes:
-        step, row, direction, unit = index
-        return direction, in_turn(step, direction), row, unit
+        step, direction, *rest = index
+        return step + direction * (x.sizes[0] - 1 - 2 * step), direction, *rest
 
-    y = hidden.view((steps, batch, directions, size), locate)
-    last = hidden.select(1, steps - 1), states.select(0, steps + 1)
-    return y.reshape(steps, batch, directions * size), *last
+    return x.view(x.sizes, locate)
 
 
-def _recur(
-    cell: _Cell, given: Operand, weight: Operand, bias: Operand | None, h: Operand, c: Operand
-) -> Operand:
-    """The `state` of wgsl/gemm/recurrence.wgsl, after all steps."""
-    steps, (directions, batch, units) = given.sizes[0], h.sizes
-    sizes, dtype = (steps, directions, batch, units), h.dtype
+def from_input(x: Operand, layer: Layer) -> Operand:
+    """What `x`, [steps, batch, features], gives the gates: [turns, directions, batch, gates]."""
+    (steps, batch, features), (directions, rows, _) = x.sizes, layer.input_weight.sizes
+    bias = layer.input_bias and layer.input_bias.reshape(directions * rows)
+    by_time = linear(x, layer.input_weight.reshape(directions * rows, features), bias)
+    return in_turns(by_time.reshape(steps, batch, directions, rows).move(1, 2))
 
-    def gates_of(x: Operand) -> list[Operand]:
-        return [x.narrow(x.rank - 1, gate * units, units) for gate in range(cell.gates)]
 
-    def emit(builder: Builder, target: Operand) -> None:
-        state = builder.scratch(TensorMeta(target.sizes, dtype))
-        builder.assign(state.select(0, 0), h)
-        builder.assign(state.select(0, steps + 1), c)
-        hidden: list[Operand] = [Variable(sizes, dtype, f"gate{n}") for n in range(cell.gates)]
+def states_of(cell: Cell, given: Operand, layer: Layer, first: Operands) -> list[Operand]:
+    """`h`, and for an LSTM `c`, before each turn and after the last."""
+    (directions, _, units), bias = first[0].sizes, layer.hidden_bias
+
+    def step(hidden: Operands, state: Operands) -> Operands:
         if bias:
-            hidden = list(map(add, hidden, gates_of(bias.unsqueeze(1))))
-        before = (Variable(sizes, dtype, name) for name in "hc")
-        next_h, next_c = cell.step(gates_of(given), hidden, *before)
+            hidden = list(map(add, hidden, cell.split(bias.unsqueeze(1))))
+        return cell.step(cell.split(given), hidden, state)
 
-        by_unit = weight.reshape(directions, cell.gates, units, units).pad(1, 0, 4 - cell.gates)
-        b = builder.vectorised(by_unit.permute(0, 3, 2, 1).reshape(directions, units, 4 * units), 2)
-        rows, vectors, k = (max(builder.typical(n), 1) for n in (batch, directions * units, units))
-        split = choose_split(rows, vectors, k, dtype.itemsize, builder.traits)
-        reads = {"next_h": KernelArgument(next_h), "next_c": KernelArgument(next_c)}
-        dispatch_gemv(
-            builder,
-            "gemm/recurrence.wgsl",
-            "recurrence",
-            split,
-            batch,
-            b,
-            reads,
-            writes={},
-            updates={"state": state},
-            turns=steps,
-            steps=steps,
-            eps=None,
-        )
-        builder.assign(target, state)
-
-    return KernelResult((steps + 2, *sizes[1:]), dtype, emit, lanes=3)
+    by_gate = layer.hidden_weight.reshape(directions, cell.gates, units, units)
+    by_unit = by_gate.pad(1, 0, (4 - cell.gates) * (cell.gates > 1)).permute(0, 3, 2, 1)
+    return recur(given.sizes[0], first, by_unit, step)
 
 
-operator("aten.lstm.input")(partial(_stacked, _Cell(4, _lstm_step)))
-operator("aten.gru.input")(partial(_stacked, _Cell(3, _gru_step)))
-operator("aten.rnn_tanh.input")(partial(_stacked, _plain_cell(tanh)))
-operator("aten.rnn_relu.input")(partial(_stacked, _plain_cell(relu)))
+def _run_layer(cell: Cell, x: Operand, layer: Layer, first: Operands) -> Operands:
+    """The output for `x`, [steps, batch, features], and the last state."""
+    (steps, batch, features), (directions, _, units), h = x.sizes, first[-1].sizes, first[0]
+    weights, weight = layer[:2], layer.hidden_weight
+    message = f"the weights {weights} do not suit {x} and the state {h}"
+    for matrix, length in zip(weights, (features, h.sizes[2]), strict=True):
+        require_equal(matrix.rank, 3, message)
+        require_equal(matrix.sizes[1], cell.gates * units, message)
+        require_equal(matrix.sizes[2], length, message)
+    require_equal(h.sizes[1], batch, message)
+
+    given = from_input(x, layer)
+    if layer.projection:  # the steps carry the state as it is before its projection
+        start = add(given.narrow(0, 0, 1), matmul(h, weight.move(1, 2)))
+        given = cat([start, given.narrow(0, 1, steps - 1)])
+        layer = layer._replace(hidden_weight=matmul(weight, layer.projection))
+        first = [Fill(first[1].sizes, h.dtype, 0), first[1]]
+    hidden, *others = states_of(cell, given, layer, first)
+    hidden = hidden.narrow(0, 1, steps)
+    if layer.projection:
+        hidden = matmul(hidden.move(0, 1), layer.projection.move(1, 2).unsqueeze(1)).move(0, 1)
+    y = in_turns(hidden).move(1, 2).reshape(steps, batch, directions * hidden.sizes[-1])
+    return y, hidden.select(0, steps - 1), *(c.select(0, steps) for c in others)
+
+
+for _name, _cell in CELLS.items():
+    operator(f"aten.{_name}.input")(partial(_stacked, _cell))

@@ -11,6 +11,7 @@ from torch.autograd import forward_ad
 from torch.utils import _pytree as pytree
 
 from wgvk.errors import ArgumentError, ArgumentTypeError, DeviceError, UnsupportedError
+from wgvk.ops.recurrent import CELLS
 from wgvk.ops.registry import get_operator, has_operator, list_operators
 from wgvk.ops.sized_by_data import RULES, rule_for
 from wgvk.tensor.torch_device import device_tensors, is_on_device
@@ -27,7 +28,7 @@ _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _PLACEMENT = {"dtype", "layout", "device", "pin_memory", "memory_format"}
 # The registry's forms of these see no storage, or leave out what only a gradient needs.
 _NOT_EAGER = {"as_strided_copy", "resize", "_unsafe_view", "_embedding_bag", "lift_fresh_copy"}
-_WITH_OWN_GRADIENTS = {"scaled_dot_product_attention", "_fused_rms_norm"}
+_WITH_OWN_GRADIENTS = {"scaled_dot_product_attention", "_fused_rms_norm", *CELLS}
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _USUAL = frozenset([*_PLAIN, bool, int, float, str, list, type(None)])
 
@@ -98,7 +99,7 @@ def _run(kernel: Kernel, /, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = _uploaded(kernel, args, kwargs)
         return _run(kernel, *args, **kwargs)
     if _is_composite(kernel.op):
-        return kernel.op._op_dk(_COMPOSITE, *args, **kwargs)
+        return spelled_out(kernel.op, *args, **kwargs)
     if isinstance(reason, UnsupportedError):
         if kernel.op is aten.copy_.default and args[0].dtype is args[1].dtype:
             raise UnsupportedError(*reason.args)  # the way to the CPU takes this very copy
@@ -109,15 +110,25 @@ def _run(kernel: Kernel, /, *args: Any, **kwargs: Any) -> Any:
 def run_unless_recorded(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     """For a composite operator, whose parts autograd and tracers must see."""
     wants_gradient = torch.is_grad_enabled()
-    is_recorded = is_transformed() or torch._C._len_torch_dispatch_stack()
+    is_recorded = is_traced()
     if wants_gradient or not _USUAL.issuperset(map(type, args)):
         is_recorded = is_recorded or any(
             type(x) not in _PLAIN or (wants_gradient and x.requires_grad)
             for x in leaves(args, torch.Tensor)
         )
     if is_recorded:
-        return op._op_dk(_COMPOSITE, *args, **kwargs)
+        return spelled_out(op, *args, **kwargs)
     return _run(_kernel_for(op), *args, **kwargs)
+
+
+def spelled_out(op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A composite operator, as PyTorch makes it of others."""
+    return op._op_dk(_COMPOSITE, *args, **kwargs)
+
+
+def is_traced() -> bool:
+    """Whether a transform or a dispatch mode must see each operator."""
+    return is_transformed() or bool(torch._C._len_torch_dispatch_stack())
 
 
 def is_transformed() -> bool:
