@@ -229,3 +229,46 @@ def test_a_signal_never_leaves_a_lock_held(passes):
             except KeyboardInterrupt:
                 assert repr(lock).startswith("<unlocked")
     """)
+
+
+LONG_MODEL = """
+        program = wgvk.Program()
+        y = program.input("x", [400_000, 2])
+        for at in range(20):  # enough for the other threads to copy and to encode
+            y = program.call("aten.cumsum", y, 1) if at < 2 else program.call("aten.sort", y, 1)[0]
+        program.output(y)
+        x, want = np.ones((400_000, 2), "f"), np.float32([1, 3])
+"""
+
+
+@pytest.mark.slow
+def test_calls_go_on_after_the_main_thread_has_ended():
+    code = f"""if True: {LONG_MODEL}
+        import atexit, threading
+
+        def call():
+            model = wgvk.compile(program)
+            print(all((model(x) == want).all() for _ in range(3)))
+
+        atexit.register(call)
+        threading.Thread(target=lambda: (threading.main_thread().join(), call())).start()
+    """
+    done = python(PRELUDE + code, json.dumps(BASE))
+    assert (done.returncode, done.stdout) == (0, "True\nTrue\n"), done.stderr
+
+
+@pytest.mark.slow
+def test_a_signal_never_leaves_the_workers_stuck(passes):
+    passes("""
+        import signal
+        from wgvk.gpu.workers import workers
+
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for attempt in range(3000):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 1e-5 + attempt * 1e-7)
+                while True:
+                    workers().submit(abs, -1).result()
+            except KeyboardInterrupt:
+                assert workers().submit(abs, -attempt).result() == attempt
+    """)

@@ -18,7 +18,7 @@ from torch import nn
 
 import wgvk
 from tests.fx import test_data_dependent
-from tests.support import Function, assert_matches, get_test_context, randn, spoil
+from tests.support import Function, assert_matches, get_test_context, python, randn, spoil
 from wgvk.fx.versions import relying_on_torch
 from wgvk.gpu.allocator import Allocator
 from wgvk.gpu.staging import Staging, Transfer
@@ -624,3 +624,19 @@ def test_sizes_that_depend_on_data_stay_on_the_gpu(name, monkeypatch):
             patch.setattr(test_data_dependent, "WEIGHT", test_data_dependent.WEIGHT.to("wgvk"))
             got = test_data_dependent.FUNCTIONS[name](x.to("wgvk"))
         assert_matches(torch.utils._pytree.tree_map(torch.Tensor.cpu, got), want)
+
+
+@pytest.mark.slow
+def test_a_context_that_was_replaced_is_freed():
+    done = python("""
+        import gc, weakref, torch, wgvk, wgvk.torch
+
+        torch.wgvk.set_context(first := wgvk.Context())
+        tensors, first = [torch.ones(3, device="wgvk")], weakref.ref(first)
+        torch._foreach_add_(tensors, 1.0)
+        assert tensors.pop().cpu().tolist() == [2, 2, 2]
+        torch.wgvk.set_context(wgvk.Context())
+        gc.collect()
+        assert first() is None
+    """)
+    assert done.returncode == 0, done.stderr

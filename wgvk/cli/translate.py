@@ -3,13 +3,14 @@
 import argparse
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from os.path import realpath
 from pathlib import Path
 
 from wgvk.errors import AccessError, ArgumentError, ShaderError, UnsupportedError
 from wgvk.files import accessing, replacing
 from wgvk.glsl.translate import translate_glsl
-from wgvk.gpu.workers import workers
+from wgvk.gpu.workers import THREADS
 from wgvk.progress import tracked
 from wgvk.terminal import printable
 
@@ -90,12 +91,12 @@ def _translate_folder(arguments: argparse.Namespace) -> bool:
             return text if text.startswith(str(targets[target])) else f"{targets[target]}: {text}"
         return None
 
-    jobs = [workers().submit(attempt, target) for target in targets]
-    try:
-        failures = list(filter(None, (job.result() for job in tracked(jobs, "Translating"))))
-    finally:
-        for job in jobs:
-            job.cancel()
+    with ThreadPoolExecutor(THREADS) as pool:
+        jobs = [pool.submit(attempt, target) for target in targets]
+        try:
+            failures = list(filter(None, (job.result() for job in tracked(jobs, "Translating"))))
+        finally:
+            pool.shutdown(cancel_futures=True)
     for failure in failures:
         print(printable(failure), file=sys.stderr)
     print(

@@ -167,7 +167,7 @@ class Segment:
     def _argument(self, at: int, given: Any) -> tuple[str, Any]:
         name, order = self._parameters[at]
         x = torch.empty(given, 0, device="cpu") if isinstance(given, int) else as_real(given)
-        return name, x.permute(order) if order else x
+        return name, x.permute(*order) if order else x
 
     def _is_sole_alias(self, view: Node) -> bool:
         """Whether a view only rearranges a result that nothing else sees, and can replace it."""

@@ -2,6 +2,7 @@
 
 import torch
 
+from wgvk.fx.dim_orders import dim_order
 from wgvk.fx.trials import Trials, random_floats, random_positives
 from wgvk.layout.meta import TensorMeta
 from wgvk.model.complex_tensors import as_real
@@ -19,7 +20,7 @@ def guard_strides(trials: Trials, has_writes: bool) -> None:
         program = trials.program
         examples = (as_real(x) for x in trials.inputs_at({}) if isinstance(x, torch.Tensor))
         for value, x in zip(program.inputs, examples, strict=True):
-            order = sorted(range(x.ndim), key=x.stride().__getitem__, reverse=True)
+            order = dim_order(x) or range(x.ndim)
             meta = TensorMeta(value.sizes, value.dtype, dim_order=tuple(order))
             program.strides[value] = meta.strides[: x.ndim]
 

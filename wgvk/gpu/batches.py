@@ -1,8 +1,6 @@
 """Encodes commands into command buffers."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
-from contextlib import suppress
 from functools import cache
 from itertools import groupby
 from operator import attrgetter
@@ -35,7 +33,6 @@ class Batch:
         self.submitted: list[int] = []
         self.sizes, self._offsets = bytearray(), {b"": native.NO_OFFSETS}
         encoder = native.Encoder(device)
-        stretch: Iterator[Any]
         for kind, stretch in groupby(commands, type):
             if kind is Launch:
                 self._launch(encoder, stretch)
@@ -46,13 +43,10 @@ class Batch:
         def finish() -> Iterator[int]:
             return native.submission(device, encoder.finish())
 
-        job: Future[Iterator[int]] | None = None
-        if is_ahead and len(commands) >= _FEWEST_FOR_A_THREAD:
-            with suppress(RuntimeError):  # pools close when the main thread ends
-                job = workers("encode").submit(finish)
-        self.submission = job.result if job else finish().__iter__
+        is_left = is_ahead and len(commands) >= _FEWEST_FOR_A_THREAD
+        self.submission = workers("encode").submit(finish).result if is_left else finish().__iter__
 
-    def _launch(self, encoder: native.Encoder, launches: Iterator[Launch]) -> None:
+    def _launch(self, encoder: native.Encoder, launches: Iterator[Any]) -> None:
         columns: Iterator[Any] = zip(*launches, strict=True)
         _, pipelines, bind_groups, grids, _, sizes, *_ = columns
         for own in dict.fromkeys(sizes):

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Hashable, Iterable, Mapping
-from concurrent.futures import Future
 from typing import Any
 
 from wgvk.caches import Cache
@@ -18,7 +17,7 @@ from wgvk.gpu.resources import Device
 from wgvk.gpu.transfer import Transfers
 from wgvk.gpu.triton import isolate_triton
 from wgvk.gpu.tunings import read_tunings
-from wgvk.gpu.workers import workers
+from wgvk.gpu.workers import Job, workers
 from wgvk.locks import Lock
 
 _USEFUL_FEATURES = (
@@ -78,7 +77,7 @@ class Context:
         self._queue = Queue(self._device, self.traits.work_per_submit)
         self._transfers = Transfers(self._device, self._queue)
         self._allocator = Allocator(self._queue, self.traits)
-        self._pipelines = Cache[Shader, Future[Pipeline]](_KEPT_PIPELINES)
+        self._pipelines = Cache[Shader, Job[Pipeline]](_KEPT_PIPELINES)
 
     def __repr__(self) -> str:
         return f"<wgvk.Context on {self.name}>"
@@ -120,11 +119,11 @@ class Context:
         """The compiled form of a shader. `name` is for error messages."""
         return self.start_compiling(shader, name).result()
 
-    def start_compiling(self, shader: Shader, name: str) -> Future[Pipeline]:
+    def start_compiling(self, shader: Shader, name: str) -> Job[Pipeline]:
         """Compiles on another thread, while this one writes the next shader."""
         with self.queue.lock:
             job = self._pipelines.pop(shader, None)
-            if job is None or (job.done() and job.exception()):
+            if job is None or job.error:
                 job = workers().submit(Pipeline, self._device, shader, name)
                 self.compiled_shaders += 1
             return self._pipelines.keep(shader, job)

@@ -34,7 +34,7 @@ class Handle(ctypes.c_void_p):
         self._owner = owner
 
 
-class _QuickFunction(ctypes._CFuncPtr):
+class _QuickFunction(ctypes._CFuncPtr):  # type: ignore[name-defined, misc]
     """One that keeps the GIL. cffi would wake a waiting thread three times for each dispatch."""
 
     _flags_ = ctypes._FUNCFLAG_CDECL | ctypes._FUNCFLAG_PYTHONAPI  # type: ignore[attr-defined]

@@ -9,7 +9,7 @@ from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.guards import require_equal
 from wgvk.layout.meta import TensorMeta
 from wgvk.layout.symbolic import Expr, Size, Sizes, is_less
-from wgvk.ops.kernels.attention import Attention, emit_attention
+from wgvk.ops.kernels.attention import Attention, emit_attention, visible_bound
 from wgvk.ops.kernels.byproducts import Byproducts
 from wgvk.ops.kernels.reduce import reduce
 from wgvk.ops.matmul import matmul
@@ -219,8 +219,7 @@ def _logsumexp(scores: Operand) -> Operand:
 @operator("wgvk.visible_keys")
 def visible_keys(bias: Operand) -> Operand:
     """For each row of an attention's bias, the number of the last key that it lets through."""
-    numbers = IndexValue(bias.sizes, lambda index: index[-1] + 1)
-    return reduce(where(eq(bias, -math.inf), 0, numbers), [bias.rank - 1], "max")
+    return visible_bound(bias, "max")
 
 
 @operator("wgvk.repeat_heads")

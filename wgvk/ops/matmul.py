@@ -117,7 +117,7 @@ def addmv(x: Operand, mat: Operand, vec: Operand, beta: Scalar = 1, alpha: Scala
     return addmm(x.reshape(x.numel, 1), mat, vec.unsqueeze(1), beta, alpha).select(1, 0)
 
 
-@operator("aten.linear", factors=(0, 1), weight=1, weight_dims="nk")
+@operator("aten.linear", factors=(0, 1), weight=1, weight_dims="nk", is_layer=True)
 def linear(x: Operand, weight: Operand, bias: Operand | None = None) -> Operand:
     require_one_dtype(x, weight, bias)
     result = _multiply(x, t(weight), weight=weight)

@@ -33,6 +33,7 @@ class Properties:
         factors: The positions of the tensors that its GEMMs multiply, which fp16 stores as halves.
         weight: The position of the argument that is a layer's weight.
         weight_dims: "nk" or "kn", if that is a matrix that may stay quantized. It is summed over k.
+        is_layer: It takes `x, weight, bias`, and the weight's first dim is that of its channels.
         is_unbounded: Its result can leave fp16's range where its inputs are well inside.
         takes_runtime_floats: A float32 operand of rank 0 can stand for any of its float arguments.
         draws: It draws random numbers, and its last argument is a Draw (see random.py).
@@ -45,6 +46,7 @@ class Properties:
     factors: tuple[int, ...] = ()
     weight: int | None = None
     weight_dims: str | None = None
+    is_layer: bool = False
     is_unbounded: bool = False
     takes_runtime_floats: bool = False
     draws: bool = False

@@ -20,7 +20,6 @@ from wgvk.torch.runtime import get_runtime
 from wgvk.torch.tensors import (
     Blank,
     dense_strides,
-    form_of,
     forms_of,
     memory_of,
     memory_order,
@@ -130,14 +129,11 @@ class DeviceTensors:
         try:
             memories, forms = forms_of(arguments)
         except (AttributeError, TypeError):  # not all are on the device
-            pairs = (
-                (form_of(x), memory_of(x).allocation)
-                if is_on_device(x)
-                else (getattr(x, "shape", x), None)
+            each = [
+                self.describe([x]) if is_on_device(x) else (getattr(x, "shape", x), [None])
                 for x in arguments
-            )
-            forms, allocations = zip(*pairs, strict=True)
-            return forms, list(allocations)
+            ]
+            return tuple(form for form, _ in each), [allocation for _, (allocation,) in each]
         return forms, [x.allocation for x in memories]
 
     def allocator(
@@ -170,7 +166,7 @@ class DeviceTensors:
     def donate(self, tensor: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
         if tensor.is_cpu or source.is_cpu or memory_of(tensor).shared:
             return tensor.copy_(source)
-        old, new = form_of(tensor), form_of(source)
+        old, new = forms_of([tensor, source])[1]
         if old[1:] != new[1:] or whole_order(old) is None or whole_order(new) is None:
             return tensor.copy_(source)
         storage: Any = tensor.untyped_storage()
@@ -182,9 +178,8 @@ class DeviceTensors:
         return generator.take(draws)
 
     def adopt(self, tensor: vTensor) -> torch.Tensor:
-        meta, dtype = tensor.declared, torch_dtype(tensor.dtype)
-        memory = Memory(get_runtime().layouts.of(meta), tensor.allocation)
-        return new_tensor(memory, dtype, tensor.sizes, (), int(meta.numel) * dtype.itemsize)
+        blank = Blank.of(get_runtime().layouts.of(tensor.declared), tensor.sizes, ())
+        return new_tensor(Memory(blank.layout, tensor.allocation), *blank[1:])
 
     def watch(self, tensor: torch.Tensor) -> object | None:
         memory = memory_of(tensor)

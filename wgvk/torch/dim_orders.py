@@ -11,7 +11,7 @@ from wgvk.codegen.operands import Operand
 from wgvk.torch.tensors import memory_order
 from wgvk.trees import leaves, map_leaves
 
-_CHANNELS_LAST = ([0, 2, 3, 1], [0, 2, 3, 4, 1])
+_CHANNELS_LAST = ((0, 2, 3, 1), (0, 2, 3, 4, 1))
 
 
 def dim_orders(

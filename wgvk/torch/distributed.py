@@ -8,17 +8,12 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from wgvk.errors import UnsupportedError
-from wgvk.torch.tensors import NAME
-
 _PREFIX = "c10d::"
 
 
 def register(library: torch.library.Library) -> None:
     if not torch.distributed.is_available():
         return
-    _patch_default_backend()
-    _patch_data_parallel()
     names = (x for x in torch._C._dispatch_get_all_op_names() if x.startswith(_PREFIX))
     for name in names:
         op = getattr(torch.ops.c10d, name.removeprefix(_PREFIX)).default
@@ -55,28 +50,3 @@ def _on_copies(op: Any, /, *args: Any) -> Any:
         finish()
     work = c10d._create_work_from_future(future).boxed()
     return (args[0], work) if isinstance(result, tuple) else work
-
-
-def _patch_default_backend() -> None:
-    """PyTorch knows no backend for the accelerator, and then refuses the CPU's too."""
-    configs: Any = torch.distributed.distributed_c10d.BackendConfig
-    original, backend = configs.__init__, torch.distributed.Backend
-    configs.__init__ = lambda self, name: original(
-        self, backend("gloo") if name == backend.UNDEFINED else name
-    )
-
-
-def _patch_data_parallel() -> None:
-    """Its record of unused parameters needs pinned memory, which only a device in C++ can have."""
-    parallel: Any = torch.nn.parallel.DistributedDataParallel
-    original = parallel._ddp_init_helper
-
-    def prepare(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if self.device_type == NAME and (self.find_unused_parameters or self.static_graph):
-            raise UnsupportedError(
-                "the device has neither find_unused_parameters nor static_graph; freeze the "
-                "parameters that the loss does not use"
-            )
-        return original(self, *args, **kwargs)
-
-    parallel._ddp_init_helper = prepare

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import torch
@@ -174,7 +174,8 @@ def _tensors(tensors: Sequence[Tensor]) -> Tensors | None:
         memories, forms = forms_of(tensors)
     except AttributeError:  # one is not on the device
         return None
-    if not (found := _as_columns(forms, (runtime := get_runtime()).layouts)):
+    known = (runtime := get_runtime()).list_kernels.arrangements
+    if not (found := known.get(forms) or known.keep(forms, _as_columns(forms, runtime.layouts))):
         return None
     arrangements, scattered = found
     for at in scattered:
@@ -183,7 +184,6 @@ def _tensors(tensors: Sequence[Tensor]) -> Tensors | None:
     return Tensors(memories, arrangements, convert_dtype(tensors[0].dtype))
 
 
-@lru_cache(256)
 def _as_columns(forms: Sequence[Form], owner: Layouts) -> tuple[list[Hashable], list[int]] | None:
     """How each tensor's elements are arranged, and which are not yet in a contiguous buffer.
 
@@ -197,5 +197,5 @@ def _as_columns(forms: Sequence[Form], owner: Layouts) -> tuple[list[Hashable], 
         order = whole_order(form)
         if order is None or layout.owner is not owner or not 0 < sizes.numel() <= longest_vector():
             return None
-        arrangements.append((sizes, None if order == sorted(order) else tuple(order)))
+        arrangements.append((sizes, None if list(order) == sorted(order) else order))
     return arrangements, [at for at, x in enumerate(forms) if not x[0].meta.is_contiguous]

@@ -5,7 +5,7 @@ its state once, in place, and never store the lists in between, which have been 
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import ref
 
 import numpy as np
@@ -185,10 +185,12 @@ class ListKernels:
 
     Attributes:
         bindings: How many tensors a kernel can reach, beside its numbers and the status word.
+        arrangements: What `foreach.py` has worked out for lists of tensors, by their forms.
     """
 
     def __init__(self, layouts: Layouts) -> None:
         self.layouts, self.bindings = layouts, layouts.context.traits.buffer_bindings - 2
+        self.arrangements = Cache[Hashable, Any](_KEPT_KERNELS)
         self._executables = Cache[tuple[_Code, int], Executable](_KEPT_KERNELS)
 
     def executable(self, code: _Code, symbols: Symbols) -> Executable:

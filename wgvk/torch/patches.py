@@ -62,6 +62,9 @@ def register(library: torch.library.Library) -> None:
     _patch_traced_strides()
     _patch_constructors()
     _patch_default_compiler()
+    if torch.distributed.is_available():
+        _patch_default_backend()
+        _patch_data_parallel()
     # Transformer layers take their fused path, which wgvk lacks, on the device of this name.
     torch.utils.backend_registration._privateuse1_backend_name = "privateuseone"
     torch.serialization.register_package(5, lambda storage: None, _restore)
@@ -201,6 +204,31 @@ def _patch_traced_strides() -> None:
     rules: Any = torch._meta_registrations
     device_hint = rules.device_hint
     rules.device_hint = lambda x: "cpu" if (hint := device_hint(x)) == NAME else hint
+
+
+def _patch_default_backend() -> None:
+    """PyTorch knows no backend for the accelerator, and then refuses the CPU's too."""
+    configs: Any = torch.distributed.distributed_c10d.BackendConfig
+    original, backend = configs.__init__, torch.distributed.Backend
+    configs.__init__ = lambda self, name: original(
+        self, backend("gloo") if name == backend.UNDEFINED else name
+    )
+
+
+def _patch_data_parallel() -> None:
+    """Its record of unused parameters needs pinned memory, which only a device in C++ can have."""
+    parallel: Any = torch.nn.parallel.DistributedDataParallel
+    original = parallel._ddp_init_helper
+
+    def prepare(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if self.device_type == NAME and (self.find_unused_parameters or self.static_graph):
+            raise UnsupportedError(
+                "the device has neither find_unused_parameters nor static_graph; freeze the "
+                "parameters that the loss does not use"
+            )
+        return original(self, *args, **kwargs)
+
+    parallel._ddp_init_helper = prepare
 
 
 def _restore(storage: Any, location: str) -> Any:

@@ -10,16 +10,16 @@ import torch
 
 from wgvk.errors import DeviceError, UnsupportedError
 from wgvk.layout.dtypes import convert_dtype
+from wgvk.layout.meta import TensorMeta
 from wgvk.runtime.host import HostTensor, memory_of_torch
 from wgvk.tensor.copy import copy_ as copy_vtensor
 from wgvk.tensor.torch_device import is_on_device
 from wgvk.torch.dispatch import run_in_place, run_operator
-from wgvk.torch.memory import Layouts, Memory
+from wgvk.torch.memory import Memory
 from wgvk.torch.runtime import get_runtime
 from wgvk.torch.tensors import (
     CPU_KERNEL,
     NAME,
-    Blank,
     is_whole,
     memory_of,
     memory_order,
@@ -69,8 +69,9 @@ def empty_strided(
     if device is not None and device.index not in (None, 0):
         raise DeviceError(f"there is no {device}; choose the adapter of {NAME}:0 with WGVK_ADAPTER")
     dtype = dtype or torch.get_default_dtype()
-    layout, *rest = _blank(get_runtime().layouts, dtype, (*sizes,), (*strides,))
-    return new_tensor(Memory(layout), *rest)
+    meta = _holding(dtype, (*sizes,), (*strides,))
+    memory = Memory(get_runtime().layouts.of(meta))
+    return new_tensor(memory, dtype, sizes, strides, int(meta.numel) * dtype.itemsize)
 
 
 @lru_cache(4096)
@@ -79,13 +80,12 @@ def _strides(sizes: tuple[int, ...], memory_format: Any) -> tuple[int, ...]:
 
 
 @lru_cache(4096)
-def _blank(layouts: Layouts, dtype: Any, sizes: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+def _holding(dtype: Any, sizes: tuple[int, ...], strides: tuple[int, ...]) -> TensorMeta:
     if (order := memory_order(sizes, strides)) is None:
         held = [1 + sum((size - 1) * step for size, step in zip(sizes, strides, strict=True))]
     else:
         held = [sizes[dim] for dim in order]
-    layout = layouts.of(plain_meta(held, convert_dtype(dtype)))
-    return Blank(layout, dtype, sizes, strides, math.prod(held) * dtype.itemsize)
+    return plain_meta(held, convert_dtype(dtype))
 
 
 def _to_copy(x: Tensor, **options: Any) -> Any:

@@ -56,7 +56,8 @@ def memory_of(tensor: torch.Tensor) -> Memory:
     return memory
 
 
-def memory_order(sizes: Sequence[int], strides: Sequence[int]) -> list[int] | None:
+@lru_cache(4096)
+def memory_order(sizes: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, ...] | None:
     """The dims from the slowest to the fastest, if the elements lie side by side."""
     order = list(range(len(sizes)))
     places = [dim for dim in order if sizes[dim] != 1]
@@ -64,7 +65,7 @@ def memory_order(sizes: Sequence[int], strides: Sequence[int]) -> list[int] | No
         order[place] = dim
     expected = dense_strides(sizes, order)
     is_dense = all(strides[dim] == expected[dim] for dim in places)
-    return order if is_dense or 0 in sizes else None
+    return tuple(order) if is_dense or 0 in sizes else None
 
 
 def dense_strides(sizes: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
@@ -80,18 +81,8 @@ def plain_meta(sizes: Sequence[int], dtype: ScalarType) -> TensorMeta:
     return cached_meta(held, dtype)
 
 
-def form_of(tensor: torch.Tensor) -> Form:
-    return (
-        memory_of(tensor).layout,
-        tensor.dtype,
-        tensor.shape,
-        tensor.stride(),
-        tensor.storage_offset(),
-    )
-
-
 def forms_of(tensors: Sequence[torch.Tensor]) -> tuple[list[Memory], tuple[Form, ...]]:
-    """`memory_of` and `form_of` for many, in loops that run no Python."""
+    """Each tensor's Memory and Form, in loops that run no Python."""
     memories = [*map(_memory, map(Tensor.untyped_storage, tensors))]
     columns = (
         map(part, tensors) for part in (_dtype, _shape, Tensor.stride, Tensor.storage_offset)
@@ -101,14 +92,13 @@ def forms_of(tensors: Sequence[torch.Tensor]) -> tuple[list[Memory], tuple[Form,
 
 def is_whole(tensor: torch.Tensor) -> bool:
     """Whether a tensor has each element of its Memory once."""
-    return whole_order(form_of(tensor)) is not None
+    return whole_order(*forms_of([tensor])[1]) is not None
 
 
-@lru_cache(4096)
 def whole_order(form: Form) -> Sequence[int] | None:
     """The `memory_order` of a tensor that is whole."""
     layout, dtype, sizes, strides, start = form
-    is_all = (sizes.numel(), convert_dtype(dtype)) == (layout.meta.numel, layout.meta.dtype)
+    is_all = sizes.numel() == layout.meta.numel and dtype is _TORCH_DTYPES[layout.meta.dtype]
     return memory_order(sizes, strides) if is_all and not start else None
 
 

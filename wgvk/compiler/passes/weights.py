@@ -8,7 +8,6 @@ import numpy as np
 from wgvk.compiler.program import Node, Program, Value
 from wgvk.layout.dtypes import Array, ScalarType
 
-_CONVOLUTIONS = {f"aten.{name}.default" for name in ("convolution", "conv1d", "conv2d", "conv3d")}
 _LINEAR = "aten.linear.default"
 
 
@@ -38,7 +37,7 @@ def fold_into_weights(program: Program, halves: bool) -> Program:
 def _is_layer(node: Node, program: Program) -> bool:
     """Whether it is `x, weight, bias` with constant weights whose first dim is the output's."""
     is_transposed = node.op == "aten.convolution.default" and node.args[6]
-    if node.op not in (*_CONVOLUTIONS, _LINEAR) or is_transposed:
+    if not node.properties.is_layer or is_transposed:
         return False
     weight, bias = node.args[1:3]
     is_constant = all(

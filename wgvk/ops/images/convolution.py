@@ -20,7 +20,7 @@ from wgvk.ops.registry import operator
 from wgvk.ops.views import cat
 
 
-@operator("aten.convolution", factors=(0, 1), weight=1)
+@operator("aten.convolution", factors=(0, 1), weight=1, is_layer=True)
 def convolution(
     x: Operand,
     weight: Operand,
@@ -47,7 +47,7 @@ def convolution(
     return y if bias is None else add(y, per_channel(bias, y).to(y.dtype))
 
 
-@operator("aten.conv1d", "aten.conv2d", "aten.conv3d", factors=(0, 1), weight=1)
+@operator("aten.conv1d", "aten.conv2d", "aten.conv3d", factors=(0, 1), weight=1, is_layer=True)
 def conv(
     x: Operand,
     weight: Operand,

@@ -107,15 +107,20 @@ def find_reach(
     ):
         return {}
     mask = mask.expand(*mask.sizes[:-2], queries, keys)
-    *own, rows, length = (mask := mask.move(-1, -2) if is_transposed else mask).sizes
-    name, nothing = ("min", length) if is_transposed else ("max", 0)
-    numbers = IndexValue(mask.sizes, lambda index: index[-1] + (not is_transposed))
-    seen = where(eq(mask, -math.inf), IndexValue(mask.sizes, lambda _: nothing), numbers)
-    blocks, dim = ceil_div(rows, block), len(own)
-    by_block = reduce(seen, [dim + 1], name).view(
+    *own, rows, _ = (mask := mask.move(-1, -2) if is_transposed else mask).sizes
+    name, blocks, dim = "min" if is_transposed else "max", ceil_div(rows, block), len(own)
+    by_block = visible_bound(mask, name).view(
         (*own, blocks, block), lambda i: (*i[:-2], minimum(i[-2] * block + i[-1], rows - 1))
     )
     return {"reach": KernelArgument(reduce(by_block, [dim + 1], name).expand(*heads, blocks))}
+
+
+def visible_bound(bias: Operand, name: str) -> Operand:
+    """Where the columns that each row lets through start ("min") or end ("max")."""
+    is_end = name == "max"
+    numbers = IndexValue(bias.sizes, lambda index: index[-1] + is_end)
+    nothing = IndexValue(bias.sizes, lambda _: 0 if is_end else bias.sizes[-1])
+    return reduce(where(eq(bias, -math.inf), nothing, numbers), [bias.rank - 1], name)
 
 
 def in_slabs(x: Operand, t: Team | Tile) -> Operand:

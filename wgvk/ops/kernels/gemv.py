@@ -93,8 +93,8 @@ def emit_gemv(
     eps = a.eps if isinstance(a, RmsNorm) else None
     with builder.port_to_rows(y, as_matrices, len(batch) + 1) as port:
         ports = {name: KernelArgument(x, x.rank - 1) for name, x in reads.items()}
-        is_factored = isinstance(weight, BlockMatrix) and m == 1 and t.run > 1
-        matrix = weight.factor(builder) if is_factored else b  # type: ignore[union-attr]
+        pays = m == 1 and t.run > 1
+        matrix = weight.factor(builder) if pays and isinstance(weight, BlockMatrix) else b
         dispatch_gemv(
             builder, "gemm/gemv.wgsl", "gemv", t, rows, matrix, ports, {"y": port}, eps=eps
         )
@@ -116,7 +116,7 @@ def dispatch_gemv(
     parts, block = {}, 0
     if isinstance(matrix, Factored):
         parts = {"scale": matrix.scales, "offset": matrix.offsets}
-        matrix, block = matrix.levels, min(matrix.block // 4, t.run)
+        block, matrix = min(matrix.block // 4, t.run), matrix.levels
     *batch, k, n = matrix.sizes
     trips, row_blocks = ceil_div(k, 4 * t.run), ceil_div(rows, t.rows)
 

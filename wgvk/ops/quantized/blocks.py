@@ -13,7 +13,7 @@ from wgvk.ops.kernels.gemv import BlockMatrix, Factored
 from wgvk.ops.pointwise import add, mul, neg, sub
 from wgvk.ops.quantized.packed import by_columns, extracted, in_words
 from wgvk.ops.registry import operator
-from wgvk.ops.views import cat
+from wgvk.ops.views import cat, t
 
 Int, Float = ScalarType.Int, ScalarType.Float
 
@@ -169,7 +169,9 @@ def dequantize_blocks(data: Operand, format: str) -> Operand:
     plain = _weights(fields, weights, None)
     if not data.is_constant:
         return plain
-    return BlockMatrix(plain, *(partial(make, fields, weights) for make in (_weights, _factored)))
+    return BlockMatrix(
+        plain, partial(_weights, fields, weights), partial(_factored, fields, weights)
+    )
 
 
 def _widened(data: Operand, builder: Builder) -> Operand:
@@ -193,9 +195,9 @@ def _factored(fields: _Fields, per_block: int, builder: Builder) -> Factored:
     codes, scales, offsets = _read(fields, per_block, builder)
     levels = _looked_up(codes, fields.levels) if fields.levels else _lifted(codes)
     excess = mul(scales, 0.0 if fields.levels else -(2.0**codes.bits + fields.zero))
-    parts = levels, scales, add(offsets, excess) if offsets else excess
+    offsets = add(offsets, excess) if offsets else excess
     block = per_block // max(int(x.sizes[2]) for x in (*fields.scales, *fields.offsets))
-    return Factored(*(x.permute(1, 0) for x in parts), block)  # type: ignore[call-arg, arg-type]
+    return Factored(t(levels), t(scales), t(offsets), block)
 
 
 class _Codes(NamedTuple):
