@@ -7,7 +7,7 @@ import hypothesis
 import pytest
 
 import wgvk
-from tests.support import BASE, SMALLEST_LIMITS, get_test_context
+from tests.contexts import BASE, SMALLEST_LIMITS, get_test_context
 from wgvk.codegen.module import Module
 from wgvk.glsl.tools import run_tool
 
@@ -77,6 +77,12 @@ def context():
 def either_class(request):
     """The default adapter under each class's storage and schedules."""
     return get_test_context(request.param)
+
+
+@pytest.fixture
+def torch():
+    """For the few tests that need it in a file that `make windows` runs."""
+    return pytest.importorskip("torch")
 
 
 @pytest.fixture

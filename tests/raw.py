@@ -24,6 +24,11 @@ def random_elements(sizes, dtype, seed=0):
     return np.asarray(rng.integers(info.min, info.max, sizes, numpy, endpoint=True))
 
 
+def normal(*sizes):
+    """Seeded float32 values that differ from shape to shape."""
+    return np.random.default_rng(sizes).standard_normal(sizes, np.float32)
+
+
 def read_texels(tensor):
     """The whole texture, as [z, y, x, 4]."""
     texture, numpy = tensor.texture, tensor.dtype.numpy

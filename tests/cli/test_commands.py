@@ -3,19 +3,21 @@
 import collections
 import json
 import os
+import pickle
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import pytest
-import torch
 
 import wgvk
-from tests.support import Function, randn
+from tests.contexts import needs_links
+from tests.raw import normal
 from wgvk.cli.main import main
 from wgvk.self_test.cases import Case
 
-X, IDS, WEIGHT = randn(3, 5).numpy(), np.int64([2, 0]), randn(4, 5).numpy()
+X, IDS, WEIGHT = normal(3, 5), np.int64([2, 0]), normal(4, 5)
 Y = X @ WEIGHT.T
 ODD = 'a "b"\\\x1b[2J'
 
@@ -51,8 +53,12 @@ def test_run_takes_inputs_in_order_or_by_name(wgvk_command):
     np.savez("swapped.npz", arr_1=IDS, arr_0=X, spare=Y)
     for inputs in ("x.npy -v ids.npy", "ids.npy named.npz", "ordered.npz", "swapped.npz"):
         assert wgvk_command(f"run model.wgvk -o out.npz {inputs}")[0] == 0
-        saved = np.load("out.npz")
-        assert np.allclose(saved["y"], Y, atol=1e-5) and (saved[ODD] == WEIGHT[IDS]).all()
+        with np.load("out.npz") as file:
+            saved = dict(file)
+        assert (
+            np.allclose(saved["y"], Y, atol=1e-5)
+            and (saved[ODD.replace(os.sep, "/")] == WEIGHT[IDS]).all()
+        )
     assert wgvk_command("run model.wgvk ordered.npz --expect out.npz")[0] == 0
 
 
@@ -102,7 +108,8 @@ def test_expect_sets_the_exit_status(wgvk_command, expected, options, status):
 )
 def test_mistakes_get_one_line(wgvk_command, arguments, complaint):
     np.savez("wrong.npz", z=X)
-    torch.save({}, "weights.pt")
+    with zipfile.ZipFile("weights.pt", "w") as file:  # as torch.save writes it
+        file.writestr("weights/data.pkl", pickle.dumps({}))
     np.save("objects.npy", np.array([{}]))
     np.save("cut.npy", IDS)
     os.truncate("cut.npy", 135)
@@ -110,7 +117,9 @@ def test_mistakes_get_one_line(wgvk_command, arguments, complaint):
     assert status == 1 and complaint in printed and printed.count("\n") == 1
 
 
-def test_a_lone_array_of_floats_suits_a_bfloat16_input(wgvk_command):
+def test_a_lone_array_of_floats_suits_a_bfloat16_input(wgvk_command, torch):
+    from tests.support import Function, randn
+
     x = torch.cat([randn(99), torch.tensor([torch.nan, -torch.inf, 1 + 2**-8, 3.4e38])])
     wgvk.compile(Function(torch.Tensor.float), (x.bfloat16(),)).save("widen.wgvk")
     np.savez("any.npz", whatever=x)
@@ -118,7 +127,7 @@ def test_a_lone_array_of_floats_suits_a_bfloat16_input(wgvk_command):
     np.testing.assert_array_equal(np.load("OUT.NPY"), x.bfloat16().float())
 
 
-def test_a_profile_names_the_layer():
+def test_a_profile_names_the_layer(torch):
     if "timestamp-query" not in wgvk.get_context().traits.features:
         pytest.skip("the adapter has no timestamps")
     module = torch.nn.Sequential(collections.OrderedDict(head=torch.nn.Linear(5, 4)))
@@ -151,8 +160,9 @@ def test_inspect_a_saved_model(wgvk_command):
 
 
 @pytest.mark.slow
-def test_inspect_a_pte_without_a_gpu(tmp_path, wgvk_command):
+def test_inspect_a_pte_without_a_gpu(tmp_path, wgvk_command, torch):
     from tests.pte.lowering import write_pte
+    from tests.support import Function, randn
 
     module = torch.nn.Sequential(torch.nn.Conv2d(2, 3, 1), Function(lambda x: x.cumsum(1)))
     path = write_pte(tmp_path, module, (randn(1, 2, 3, 3),))
@@ -191,9 +201,13 @@ def test_results_whose_paths_are_spelled_alike(wgvk_command):
     np.testing.assert_equal(dict(np.load("out.npz")), {"a.b": X.clip(0), "a.b~": -X})
 
 
-def test_objects_beside_the_inputs_are_ignored_and_a_loop_of_links_is_named(wgvk_command):
+def test_objects_beside_the_inputs_are_ignored(wgvk_command):
     np.savez("batch.npz", IDS, x=X, meta={"label": 3})
     assert wgvk_command("run model.wgvk batch.npz")[0] == 0
+
+
+@needs_links
+def test_a_loop_of_links_is_named(wgvk_command):
     os.symlink("loop", "loop")
     for command in (
         "run loop -o out.npz",
@@ -202,6 +216,16 @@ def test_objects_beside_the_inputs_are_ignored_and_a_loop_of_links_is_named(wgvk
     ):
         status, printed = wgvk_command(command)
         assert status == 1 and "symbolic links" in printed, command
+
+
+@pytest.mark.slow
+def test_redirected_output_is_utf8():
+    program = wgvk.Program()
+    program.output(program.call("aten.neg", program.input("图像", [3])))
+    wgvk.compile(program).save("模型.wgvk")
+    command = [sys.executable, "-m", "wgvk", "inspect", "模型.wgvk", "--dot"]
+    done = subprocess.run(command, capture_output=True)
+    assert "图像".encode() in done.stdout, done.stderr
 
 
 @pytest.mark.slow

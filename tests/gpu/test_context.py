@@ -1,13 +1,15 @@
 import json
+import sys
 
 import pytest
 
 import wgvk
-from tests.support import python
+from tests.contexts import python
 from wgvk.cli.main import main
 from wgvk.gpu.adapter import class_of
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Wine hides these variables from the loader")
 def test_without_a_driver_the_error_says_what_to_install(tmp_path):
     nowhere = {
         name: str(tmp_path / "none.json") for name in ("VK_DRIVER_FILES", "VK_ICD_FILENAMES")

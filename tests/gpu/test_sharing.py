@@ -5,7 +5,8 @@ import pytest
 import wgpu
 
 import wgvk
-from tests.support import get_test_context, randn
+from tests.contexts import get_test_context
+from tests.raw import normal
 from wgvk.gpu.staging import Staging
 
 
@@ -23,7 +24,7 @@ def test_a_texture_goes_through_a_model_on_an_adopted_device(monkeypatch):
     ]
     source, target = (wgvk.wrap_resource(t, [3, 5, 64], context=context) for t in textures)
     pixels, region = (
-        randn(5, 64, 4).numpy().view(np.uint8)[..., ::4].copy(),
+        normal(5, 64, 4).view(np.uint8)[..., ::4].copy(),
         ({"bytes_per_row": 256}, (64, 5, 1)),
     )
     device.queue.write_texture({"texture": textures[0]}, pixels, *region)
@@ -43,7 +44,7 @@ def test_a_texture_goes_through_a_model_on_an_adopted_device(monkeypatch):
 
 def test_several_contexts_at_once():
     contexts = get_test_context("cpu"), get_test_context("discrete")
-    models, x = list(map(inverter, contexts)), randn(3, 5, 64).numpy()
+    models, x = list(map(inverter, contexts)), normal(3, 5, 64)
     streams = zip(*(model.map([x, -x]) for model in models), strict=True)
     assert [[(y == 1 - z).all() for y in ys] for ys, z in zip(streams, (x, -x), strict=True)] == [
         [True] * 2

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import wgvk
+from tests.contexts import BUFFER, CHANNELS, TEXTURE_2D, TEXTURE_3D, WIDTH, get_test_context
 from tests.raw import assert_same_bits, expected_texels, random_elements, read_texels, run
-from tests.support import BUFFER, CHANNELS, TEXTURE_2D, TEXTURE_3D, WIDTH, get_test_context
 from wgvk import BlitNode, ComputeGraph, GraphConfig, ScalarType
 from wgvk.gpu.commands import TextureCopy
 

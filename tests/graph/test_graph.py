@@ -6,8 +6,8 @@ import pytest
 import wgpu
 
 import wgvk
+from tests.contexts import BUFFER, CHANNELS, HEIGHT, PLACEMENTS, TEXTURE_3D, WIDTH
 from tests.raw import read_words, run
-from tests.support import BUFFER, CHANNELS, HEIGHT, PLACEMENTS, TEXTURE_3D, WIDTH
 from wgvk import ComputeGraph, GraphConfig, ScalarType, TmpTensor, TypeTag
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import wgvk
+from tests.contexts import BUFFER, CHANNELS, HEIGHT, PLACEMENTS, TEXTURE_3D, WIDTH
 from tests.raw import assert_holds, put_raw, random_elements, run
-from tests.support import BUFFER, CHANNELS, HEIGHT, PLACEMENTS, TEXTURE_3D, WIDTH
 from wgvk import ComputeGraph, ScalarType
 
 

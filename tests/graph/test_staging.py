@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import wgvk
+from tests.contexts import BUFFER, CHANNELS, TEXTURE_2D, TEXTURE_3D, WIDTH, get_test_context
 from tests.raw import (
     TEXEL_TYPES,
     assert_holds,
@@ -12,7 +13,6 @@ from tests.raw import (
     random_elements,
     run,
 )
-from tests.support import BUFFER, CHANNELS, TEXTURE_2D, TEXTURE_3D, WIDTH, get_test_context
 from wgvk import ComputeGraph, GPUMemoryLayout, ScalarType, StorageType, vTensor
 
 

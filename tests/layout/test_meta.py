@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
-import torch
 
 import wgvk
-from tests.support import BUFFER, CHANNELS, HEIGHT, TEXTURE_2D, TEXTURE_3D, WIDTH
+from tests.contexts import BUFFER, CHANNELS, HEIGHT, TEXTURE_2D, TEXTURE_3D, WIDTH
 from wgvk import ScalarType, vTensor
 
 
@@ -135,15 +134,19 @@ def test_impossible_tensors_are_refused(arguments, error, message):
     assert isinstance(caught.value, wgvk.Error)
 
 
+def test_torchs_dtypes(torch):
+    assert wgvk.convert_dtype(torch.float16) is ScalarType.Half
+    assert wgvk.convert_dtype(torch.quint8) is ScalarType.QUInt8
+    assert wgvk.convert_dtype(torch.bfloat16) is ScalarType.BFloat16
+
+
 def test_dtypes():
     assert [dtype.name for dtype in ScalarType][:9] == [
         *("Byte", "Char", "Int", "Bool", "Half", "Float", "QInt8", "QUInt8", "QInt32")
     ]
     assert {d.name for d in ScalarType if wgvk.is_bitw8(d)} == {"Byte", "Char", "QInt8", "QUInt8"}
-    for spelling in (np.float16, np.dtype(">f2"), "float16", torch.float16, ScalarType.Half):
+    for spelling in (np.float16, np.dtype(">f2"), "float16", ScalarType.Half):
         assert wgvk.convert_dtype(spelling) is ScalarType.Half
-    assert wgvk.convert_dtype(torch.quint8) is ScalarType.QUInt8
-    assert wgvk.convert_dtype(torch.bfloat16) is ScalarType.BFloat16
     for unknown in (None, np.uint64, "text", object):
         with pytest.raises(TypeError, match="Not a supported"):
             wgvk.convert_dtype(unknown)

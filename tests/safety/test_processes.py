@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 import wgvk
-from tests.support import BASE, python
+from tests.contexts import BASE, python
 
 PRELUDE = """
 import json, os, sys, numpy as np, wgpu, wgvk
@@ -180,7 +180,11 @@ def test_reset_after_the_file_was_overwritten(passes, length, tmp_path):
         save("a.wgvk", np.full(100_000, 5, "f")), save("b.wgvk", np.full({length}, 900, "f"))
         loaded = wgvk.load("a.wgvk", context=context)
         open("a.wgvk", "wb").write(open("b.wgvk", "rb").read())
-        assert "has changed" in refusal(loaded.reset) and loaded() == 5
+        if sys.platform == "win32":  # where the model has its own copy of the file
+            loaded.reset()
+        else:
+            assert "has changed" in refusal(loaded.reset)
+        assert loaded() == 5
     """)
 
 
@@ -202,7 +206,7 @@ def test_an_allocation_that_fails(passes):
 
 
 @pytest.mark.parametrize("context", ["wgvk.Context(device=device)", "None"])
-def test_compiling_after_wgpu_has_opened_all_its_back_ends(context):
+def test_compiling_after_wgpu_has_opened_all_its_back_ends(context, torch):
     done = python(f"""
         import wgpu
         device = wgpu.gpu.request_adapter_sync().request_device_sync()
@@ -213,6 +217,7 @@ def test_compiling_after_wgpu_has_opened_all_its_back_ends(context):
     assert done.stdout == "[0.0, 2.0]\n", done.stderr
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="no timer signals")
 def test_a_signal_never_leaves_a_lock_held(passes):
     passes("""
         import signal

@@ -88,6 +88,8 @@ def match_arrays(names: Sequence[str], arrays: Sequence[Named], role: str) -> di
     """
     if len(names) == len(arrays) == 1:
         return {names[0]: arrays[0][1]()}
+    spelled = {zipfile.ZipInfo(name).filename: name for name in names}  # Windows turns \ into /
+    arrays = [(name and spelled.get(name, name), array) for name, array in arrays]
     given = [name for name, _ in arrays if name is not None]
     by_name, unnamed = dict(arrays), [array for name, array in arrays if name is None]
     missing = [name for name in names if name not in by_name]

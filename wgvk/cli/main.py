@@ -1,6 +1,7 @@
 """Parses the command line, and reports a user's mistake without a traceback."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -20,6 +21,7 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one subcommand, and returns the exit status."""
+    _redirect_in_utf8()
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(prog="wgvk", description="Runs models on any Vulkan GPU.")
     parser.add_argument("--version", action="version", version=wgvk.__version__)
@@ -48,6 +50,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 0 if succeeded else 1
+
+
+def _redirect_in_utf8() -> None:
+    """Windows gives pipes and files a legacy code page, which garbles prompts and drops text."""
+    if sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ:
+        for stream in (sys.stdin, sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper) and stream.encoding != "utf-8":
+                stream.reconfigure(encoding="utf-8", errors=stream.errors)
 
 
 def _complain(message: object) -> None:
