@@ -33,7 +33,9 @@ PROPERTY = property | functools.cached_property
 
 
 def is_ours(thing):
-    return str(getattr(getattr(thing, "fget", thing), "__module__", "")).startswith("wgvk")
+    if isinstance(thing, PROPERTY):  # before Python 3.13, a cached one has no module of its own
+        thing = thing.fget if isinstance(thing, property) else thing.func
+    return str(getattr(thing, "__module__", "")).startswith("wgvk")
 
 
 def members(owner):
