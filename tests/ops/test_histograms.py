@@ -34,6 +34,13 @@ def test_the_range_of_the_elements(x, either_class):
     assert torch.equal(got, torch.histc(x, 101))
 
 
+@slow
+@pytest.mark.parametrize("ends", [(0, 2), (-2, 0), (0, 0)])
+def test_subnormals_beside_an_end_of_zero(ends):
+    x = torch.tensor([-1e-45, -0.0, 0.0, 1e-45, 1e-39, 1.5])
+    assert torch.equal(run_program("aten.histc", x, 3, *ends), torch.histc(x, 3, *ends))
+
+
 def test_integers():
     x = randn(500, dtype=torch.int32)
     assert torch.equal(run_program("aten.histc", x, 60, 0, 59), x.float().histc(60, 0, 59).int())

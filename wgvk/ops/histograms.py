@@ -12,6 +12,7 @@ from wgvk.ops.promotion import as_operand, category, pointwise, rounded
 from wgvk.ops.reduction import amax, amin
 from wgvk.ops.registry import operator
 from wgvk.ops.scatter import index_add, tally
+from wgvk.ops.sort import _keys
 from wgvk.ops.views import require_sizes
 
 Int, Long = ScalarType.Int, ScalarType.Long
@@ -39,7 +40,9 @@ def histc(x: Operand, bins: int = 100, min: float = 0, max: float = 0) -> Operan
             low = provided(is_finite, low, "the range of a histogram's elements is not finite")
     is_point = eq(low, high)
     low, high = (rounded(where(is_point, add(y, step), y)) for y, step in ((low, -1), (high, 1)))
-    is_inside = mul(ge(values, low), le(values, high))
+    # A GPU may compare a subnormal as 0. It would also find such a range, which must lose none.
+    key, first, last = (y if min == max else _keys(y) for y in (values, low, high))
+    is_inside = mul(ge(key, first), le(key, last))
     offsets, width = rounded(sub(where(is_inside, values, low), low)), rounded(sub(high, low))
     scaled = rounded(mul(offsets, rounded(as_operand(bins, values.dtype, ()))))
     quotient = true_divide(scaled, width) if is_float else pointwise("{0} / {1}", scaled, width)
