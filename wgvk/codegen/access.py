@@ -295,24 +295,26 @@ class _Body:
         if is_ragged and not isinstance(under, Fill):
             return None
 
-        def inside() -> _Value:
-            if not is_ragged:
-                return self.value(over, inner, last)
-            end = self._named(minimum(last, length - 1 - first), 4)
+        def inside(start: Size = first, is_cut: bool = is_ragged) -> _Value:
+            place = replaced(index, dim, position - first + start)
+            if not is_cut:
+                return self.value(over, place, last)
+            end = self._named(minimum(last, length - 1 - start), 4)
             fill = self.value(under, index, last).text
             return _Value(
-                self.masked(self.value(over, inner, end).text, over.dtype, end, fill), False
+                self.masked(self.value(over, place, end).text, over.dtype, end, fill), False
             )
 
         if surely_less(-1, first) and surely_less(first, length):
             return inside()
         # A position before the start wraps around to a huge one.
         condition = f"{self._module.u32(first)} < {self._module.u32(length)}"
-        if isinstance(under, Fill) and not _varies(position) and surely_less(0, length):
-            # With no branch around them, a compiler can have several loads in flight.
-            is_inside = self.let(condition)
-            safe = self.let(f"select(0u, {self._module.u32(first)}, {is_inside})")
-            found = self.value(over, replaced(index, dim, index_variable(safe, length)), last)
+        if isinstance(under, Fill) and surely_less(0, length):
+            # With no branch around them, a compiler can have several loads in flight, and
+            # SwiftShader's time does not double with each.
+            is_inside, step = self.let(condition), 4 if _varies(position) else 1
+            safe = self.let(f"select(0u, {self._module.u32(first // step)}, {is_inside})")
+            found = inside(step * index_variable(safe, ceil_div(length, step)), length % step != 0)
             fill = self.value(under, index, last).text
             return _Value(self.let(f"select({fill}, {found.text}, {is_inside})"), found.is_splat)
         return self._branch(condition, inside, lambda: self.value(under, index, last), over.dtype)
