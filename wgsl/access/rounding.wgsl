@@ -9,11 +9,6 @@ fn round_to_float16(v: vec4f) -> vec4f {
     let rounded = select(finite, max(bits, vec4(0x7f800000u)), bits >= vec4(0x477ff000u));
     return bitcast<vec4f>(rounded | (bitcast<vec4u>(v) & vec4(0x80000000u)));
 }
-// SwiftShader's conversion to half makes NaN of infinity, and infinity of 65,520.
-fn finite_float16(v: vec4f) -> vec4f {
-    let rounded = round_to_float16(v);
-    return select(rounded, sign(rounded) * 65520.0, abs(rounded) > vec4(65504.0));
-}
 fn round_to_bfloat16(v: vec4f) -> vec4f {
     let bits = bitcast<vec4u>(v);
     let rounded = bits + vec4(0x7fffu) + ((bits >> vec4(16u)) & vec4(1u));

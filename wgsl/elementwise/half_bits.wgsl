@@ -20,3 +20,11 @@ fn {{ name }}(bits: vec4i) -> vec4f {
     return bitcast<vec4f>(unsigned | ((bits >> vec4(15u)) << vec4(31u)));
 }
 $$ endblock
+
+{# What to store as a half on SwiftShader, which makes NaN of infinity, and infinity of 65,520. #}
+$$ block finite_half
+fn {{ name }}(x: vec4f) -> vec4f {
+    let rounded = round_to_float16(x);
+    return select(rounded, sign(rounded) * 65520.0, abs(rounded) > vec4(65504.0));
+}
+$$ endblock

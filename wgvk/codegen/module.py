@@ -297,7 +297,9 @@ class Module:
         )
 
     def _declare(self, tensor: _Tensor, numbers: Sequence[int]) -> str:
-        meta = tensor.meta
+        meta, to_half = tensor.meta, "round_to_float16"
+        if meta.dtype is ScalarType.Half and self.traits.loses_half_infinity:
+            to_half = self.include("half_bits", "finite_half", meta.dtype)
         return templates.load(f"access/{'buffer' if meta.is_buffer else 'texture'}.wgsl").render(
             name=tensor.name,
             numbers=numbers,
@@ -305,7 +307,7 @@ class Module:
             dtype=meta.dtype,
             emulates_int64=self.emulates_int64(meta.dtype),
             format=meta.texel_format,
-            to_half="finite_float16" if self.traits.loses_half_infinity else "round_to_float16",
+            to_half=to_half,
             rank=2 if meta.storage is StorageType.TEXTURE_2D else 3,
             window_elements=self.traits.binding_bytes // meta.dtype.itemsize,
         )
