@@ -1,17 +1,20 @@
-"""Compiles tiny timm and transformers models: python -m benchmarks.sweep [--share F] [NAMES]
+"""Compiles tiny timm and transformers models: python -m benchmarks.sweep [--jobs N] [NAMES]
 
-Each architecture gets random weights, and a process of its own with a time limit. Of those that
-torch.export takes, it reports which wgvk compiles whole, and whether the results are PyTorch's.
+Each architecture gets random weights and a time limit. Of those that torch.export takes, it reports
+which wgvk compiles whole, and whether the results are PyTorch's.
 """
 
 import argparse
+import gc
+import math
 import multiprocessing
 import os
 import random
 import re
 import time
 import warnings
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
+from multiprocessing.connection import wait
 from typing import NamedTuple
 
 import torch
@@ -25,6 +28,7 @@ from wgvk.accuracy import relative_error
 TOLERANCE = 1e-3  # of the worst element: random weights amplify rounding more than trained ones do
 MATCHES, DIFFERS, REFUSED, FAILED = EXPORTED = ("matches", "differs", "refused", "failed")
 NOT_BUILT, NOT_EXPORTED = "not built", "not exported"
+_MOST_FOR_A_WORKER = 25
 
 
 class Outcome(NamedTuple):
@@ -60,50 +64,102 @@ def causes_of(error):
     first, *lines = str(error).strip().splitlines() or [""]
     listed = [x.strip() for x in lines if re.match(r"  \S", x)] if first.endswith("uses:") else []
     causes = listed or [f"{type(error).__name__}: {first}"]
-    return tuple(dict.fromkeys(re.sub(r"\[[^]]*]|\b[a-z]?\d+\b", "_", x)[:140] for x in causes))
+    return tuple(dict.fromkeys(re.sub(r"\[[^]]*]|\b[a-z]?\d+\b", "_", x)[:200] for x in causes))
 
 
-def _in_child(name, pipe):
-    with open(os.devnull, "w") as sink, warnings.catch_warnings(action="ignore"), torch.no_grad():
+def _serve(pipe):
+    with open(os.devnull, "w") as sink:
         for stream in (1, 2):  # export prints whole graphs when it fails
             os.dup2(sink.fileno(), stream)
-        torch.set_num_threads(1)
+    gc.freeze()  # or each collection would walk, and so copy, all of the libraries
+    gc.set_threshold(200_000)
+    while True:
+        name = pipe.recv()
         try:
             examine(name, pipe.send)
         except Exception as error:
             pipe.send(causes_of(error))
 
 
-def outcome_of(name, seconds):
-    """Examines an architecture in a fork, which saves the imports. This process avoids Vulkan."""
-    processes = multiprocessing.get_context("fork")
-    receiver, sender = processes.Pipe(duplex=False)
-    child = processes.Process(target=_in_child, args=(name, sender))
-    child.start()
-    sender.close()
-    outcome, deadline = Outcome(NOT_BUILT), time.monotonic() + seconds
+class Worker:
+    """A fork that examines one architecture after another, so that its caches serve them all."""
+
+    def __init__(self):
+        processes = multiprocessing.get_context("fork")
+        self._pipe, other_end = processes.Pipe()
+        self._process = processes.Process(target=_serve, args=(other_end,))
+        self._process.start()
+        other_end.close()
+        self.fileno, self.count = self._pipe.fileno, 0
+
+    def begin(self, name):
+        self.name, self.outcome, self.began = name, Outcome(NOT_BUILT), time.monotonic()
+        self.count += 1
+        self._pipe.send(name)
+
+    def is_done(self, seconds):
+        """Takes in the reports that have come."""
+        try:
+            while self._pipe.poll():
+                news = self._pipe.recv()
+                is_step = isinstance(news, Outcome)
+                self.outcome = news if is_step else self.outcome._replace(causes=news)
+                if self.outcome.causes or self.outcome.verdict == MATCHES:
+                    return True
+        except (EOFError, ConnectionError):
+            return self._cut_short("its process died")
+        return time.monotonic() - self.began >= seconds and self._cut_short("ran out of time")
+
+    def _cut_short(self, cause):
+        """Once a model is built, a hang or an abort counts against wgvk."""
+        self.outcome = Outcome(NOT_BUILT if self.outcome.verdict == NOT_BUILT else FAILED, (cause,))
+        self.stop()
+        return True
+
+    def can_go_on(self):
+        """A failed trace may leave PyTorch's globals astray, and the caches only grow."""
+        is_sound = self.outcome.verdict in (MATCHES, NOT_BUILT) and self._process.is_alive()
+        return is_sound and self.count < _MOST_FOR_A_WORKER
+
+    def stop(self):
+        self._process.kill()
+        self._process.join()
+
+
+def _warm_up():
+    """Makes, once for all forks, the imports that a first trace makes. It must avoid Vulkan."""
+    warnings.simplefilter("ignore")
+    os.environ.setdefault("GALLIVM_PERF", "nopt")  # lavapipe's kernels run once; compile them fast
+    torch.set_num_threads(1)
+    torch.set_grad_enabled(False)
+    module, inputs, _ = tiny_models.build("transformers/bert")
+    wgvk.fx.export.import_module(module, (), inputs, None, keeps_float64=True)
+
+
+def sweep(names, seconds, jobs=1, end=math.inf):
+    """Yields each name with its Outcome and the seconds that it took, until the time `end`."""
+    _warm_up()
+    waiting, busy, idle = deque(names), [], []
     try:
-        while not outcome.causes and outcome.verdict != MATCHES:
-            if not receiver.poll(max(deadline - time.monotonic(), 0)):
-                return _cut_short(outcome, "ran out of time")
-            message = receiver.recv()
-            outcome = message if isinstance(message, Outcome) else outcome._replace(causes=message)
-        return outcome
-    except EOFError:
-        return _cut_short(outcome, "its process died")
+        while (waiting or busy) and time.monotonic() < end:
+            while waiting and len(busy) < jobs:
+                busy.append(idle.pop() if idle else Worker())
+                busy[-1].begin(waiting.popleft())
+            wait(busy, min(seconds, 1))
+            for worker in [x for x in busy if x.is_done(seconds)]:
+                busy.remove(worker)
+                idle.append(worker)
+                yield worker.name, worker.outcome, time.monotonic() - worker.began
+                if not worker.can_go_on():
+                    idle.pop().stop()
     finally:
-        child.kill()
-        child.join()
-
-
-def _cut_short(outcome, cause):
-    """Once a model is built, a hang or an abort counts against wgvk."""
-    return Outcome(NOT_BUILT if outcome.verdict == NOT_BUILT else FAILED, (cause,))
+        for worker in busy + idle:
+            worker.stop()
 
 
 def choose(patterns=(), share=1.0, seed=0):
-    """A seeded share of the architectures whose names contain any of the patterns."""
-    names = [x for x in tiny_models.names() if any(part in x for part in patterns or [""])]
+    """A seeded share, shuffled, of the architectures whose names contain any of the patterns."""
+    names = [x for x in tiny_models.names() if any(re.search(p, x) for p in patterns or [""])]
     return random.Random(seed).sample(names, max(round(share * len(names)), min(len(names), 1)))
 
 
@@ -125,20 +181,26 @@ def summary(outcomes):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="parts of names such as transformers/mixtral")
+    parser.add_argument("names", nargs="*", help="patterns such as timm/ or /mixtral$")
     parser.add_argument("--share", type=float, default=1.0, help="how much of them to run")
     parser.add_argument("--seed", type=int, default=0, help="which share")
     parser.add_argument("--seconds", type=float, default=300, help="the limit for each")
+    parser.add_argument("--jobs", type=int, default=1, help="how many processes")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="when to stop and sum up")
     arguments = parser.parse_args()
+    end = time.monotonic() + 60 * arguments.minutes
+    if arguments.jobs < 1:
+        parser.error("--jobs must be at least 1")
     if not 0 < arguments.share <= 1:
         parser.error("--share must be above 0 and at most 1")
     if not (names := choose(arguments.names, arguments.share, arguments.seed)):
         parser.error(f"no architecture's name contains {' or '.join(arguments.names)}")
     outcomes = {}
-    for name in names:
-        verdict, causes = outcomes[name] = outcome_of(name, arguments.seconds)
-        print(f"{name:48} {verdict:13}{'; '.join(causes)}", flush=True)
-    print(f"\n{summary(outcomes)}")
+    for name, outcome, seconds in sweep(names, arguments.seconds, arguments.jobs, end):
+        verdict, causes = outcomes[name] = outcome
+        print(f"{name:48} {seconds:5.1f} s  {verdict:13}{'; '.join(causes)}", flush=True)
+    print(f"\n{len(outcomes)} of {len(names)} architectures, with torch {torch.__version__}")
+    print(summary(outcomes))
 
 
 if __name__ == "__main__":

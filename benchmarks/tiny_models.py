@@ -14,10 +14,11 @@ import transformers
 from transformers.models.auto.modeling_auto import MODEL_MAPPING_NAMES
 
 _MOST_PARAMETERS = 120_000_000
+_GUESSES = 3  # at a module's inputs
 _SIZE_WORDS = "test zepto atto femto pico nano micro xxs tiny mini xs small lite base".split()  # noqa: SIM905
 
 # The most that a configuration's numbers may be, by their names.
-_DEPTHS = {r"(.*_)?(n|num)_(hidden_|encoder_|decoder_)?layers?|(en|de)coder_layers|depth": 2}
+_DEPTHS = {r"(.*_)?(n|num)_(hidden_|encoder_|decoder_)?layers?|(en|de)coder_layers|depths?": 2}
 _WIDTHS = {
     r"(.*_)?(hidden_size|embed_dim|hidden_dim)|d_model|n_embd|dim|embedding_size|emb_dim": 32,
     r"(.*_)?(intermediate_size|ffn_dim|ffn_hidden_size|mlp_dim)|d_ff|n_inner|d_inner": 48,
@@ -33,7 +34,8 @@ _WIDTHS = {
 }
 # The first pattern that fits counts. Rotary sections, for one, may add up to a head of usual width.
 _USUAL_HEADS = {r"hidden_size": 256, r"head_dim": 128}
-_LIMITS = [_DEPTHS | _WIDTHS, _USUAL_HEADS | _DEPTHS | _WIDTHS, _WIDTHS, _DEPTHS]
+_SMALL = _DEPTHS | _WIDTHS
+_LIMITS = [_SMALL | {r"image_size": 64}, _SMALL, _USUAL_HEADS | _SMALL, _WIDTHS, _DEPTHS]
 _FEATURE_COUNTS = ["num_mel_bins", "feature_projection_input_dim", "input_feat_per_channel"]
 
 
@@ -54,6 +56,8 @@ def build(name):
             return module, inputs, module(**inputs)
         except Exception as error:
             errors.append(error)
+            if sum("required positional argument" in str(x) for x in errors) == _GUESSES:
+                break  # it takes an input that no guess has, whatever its size
     raise errors[0]
 
 
@@ -92,19 +96,24 @@ def _without_repeats(module):
 
 
 def _transformers_attempts(architecture):
-    @functools.cache
-    def module_within(number):
+    def make(number):
         config = _shrunk(transformers.AutoConfig.for_model(architecture), _LIMITS[number])
         with torch.device("meta"):
             count = transformers.AutoModel.from_config(config).num_parameters()
         if count > _MOST_PARAMETERS:
             raise ValueError("it stays too large")
-        return transformers.AutoModel.from_config(config, dtype=torch.float32)
+        modules[number] = transformers.AutoModel.from_config(config, dtype=torch.float32)
 
     def attempt(number, guess):
-        return module_within(number), _inputs(module_within(number), guess)
+        if not guess:
+            make(number)
+        return modules[number], _inputs(modules[number], guess)
 
-    return [functools.partial(attempt, n, g) for n in range(len(_LIMITS)) for g in range(3)]
+    modules = {}
+    for number in range(len(_LIMITS)):
+        for guess in range(_GUESSES):
+            if not guess or number in modules:
+                yield functools.partial(attempt, number, guess)
 
 
 def _shrunk(config, limits):
@@ -115,6 +124,8 @@ def _shrunk(config, limits):
             _shrunk(value, limits)
         elif type(value) is int and most:
             vars(config)[key] = min(value, most)
+        elif key == "depths" and most and isinstance(value, list | tuple):  # one for each stage
+            vars(config)[key] = [min(x, most) if type(x) is int else x for x in value]
         elif key == "use_cache":
             config.use_cache = False
     layers = getattr(config, "num_hidden_layers", None)

@@ -12,9 +12,9 @@ def test_a_seeded_share_matches_pytorch():
     code = """
         from benchmarks import sweep
         sweep.main()
-        print(sweep.outcome_of("timm/resnet", seconds=0).causes)
+        print(*sweep.sweep(["timm/resnet"], seconds=0))
     """
-    run = python(code, "--share", 0.7, "/mixtral", "/albert", "/internlm3")
+    run = python(code, "--share", 0.7, "--jobs", 2, "/mixtral", "/albert", "/internlm3")
     assert "transformers: 2 of 2 match" in run.stdout, run.stdout + run.stderr
     assert "ran out of time" in run.stdout
 
