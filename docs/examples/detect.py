@@ -18,31 +18,35 @@ REPOSITORY = "facebook/detr-resnet-50"
 SIDE, LEAST_SCORE, MOST_OVERLAP = 480, 0.8, 0.7
 
 
-def export(folder):
+def detector(detr):
     import torch
     from torchvision.ops import batched_nms, box_convert
-    from transformers import AutoModelForObjectDetection
 
     class Detector(torch.nn.Module):
         """From pixels to corners between 0 and 1, scores and classes, for as many as it finds."""
 
         def __init__(self):
             super().__init__()
-            self.detr = AutoModelForObjectDetection.from_pretrained(REPOSITORY)
+            self.detr = detr
+            self.register_buffer("mean", torch.tensor([0.485, 0.456, 0.406]))
+            self.register_buffer("std", torch.tensor([0.229, 0.224, 0.225]))
 
         def forward(self, pixels):
-            mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
-            found = self.detr(((pixels / 255 - mean) / std).permute(2, 0, 1)[None])
+            found = self.detr(((pixels / 255 - self.mean) / self.std).permute(2, 0, 1)[None])
             scores, classes = found.logits[0].softmax(1)[:, :-1].max(1)
             boxes = box_convert(found.pred_boxes[0], "cxcywh", "xyxy")
             kept = batched_nms(boxes, scores, classes, MOST_OVERLAP)
             kept = kept[scores[kept] > LEAST_SCORE]
             return boxes[kept], scores[kept], classes[kept]
 
-    detector = Detector().eval()
+    return Detector().eval()
+
+
+def export(folder, detr):
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "names.json").write_text(json.dumps(detector.detr.config.id2label))
-    wgvk.compile(detector, (np.zeros((SIDE, SIDE, 3), np.uint8),)).save(folder / "detr.wgvk")
+    (folder / "names.json").write_text(json.dumps(detr.config.id2label))
+    pixels = np.zeros((SIDE, SIDE, 3), np.uint8)
+    wgvk.compile(detector(detr), (pixels,)).save(folder / "detr.wgvk")
 
 
 def main():
@@ -53,7 +57,9 @@ def main():
     options = parser.parse_args()
     photo = ImageOps.exif_transpose(Image.open(options.photo)).convert("RGB")
     if not (options.folder / "detr.wgvk").exists():
-        export(options.folder)
+        from transformers import AutoModelForObjectDetection
+
+        export(options.folder, AutoModelForObjectDetection.from_pretrained(REPOSITORY))
 
     names, pen = json.loads((options.folder / "names.json").read_text()), ImageDraw.Draw(photo)
     found = wgvk.load(options.folder / "detr.wgvk")(np.asarray(photo.resize((SIDE, SIDE))))

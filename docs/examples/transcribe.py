@@ -64,7 +64,7 @@ def modules(whisper, extractor):
         def forward(self, token, position, heard):
             """The scores of the next token."""
             x = decoder.embed_tokens(token) + decoder.embed_positions.weight[position]
-            is_past = torch.arange(most) <= position[:, None]
+            is_past = torch.arange(most, device=x.device) <= position[:, None]
             for layer, cache, sound in zip(decoder.layers, self.caches, heard, strict=True):
                 own, normed = layer.self_attn, layer.self_attn_layer_norm(x)
                 cache.k.index_copy_(1, position, split(own.k_proj(normed)))
@@ -77,20 +77,24 @@ def modules(whisper, extractor):
     return Listener().eval(), Writer().eval()
 
 
-def export(folder):
+def save_models(folder, whisper, extractor):
     import torch
-    from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
-    whisper = WhisperForConditionalGeneration.from_pretrained(REPOSITORY)
-    processor = WhisperProcessor.from_pretrained(REPOSITORY)
-    listener, writer = modules(whisper, processor.feature_extractor)
-    folder.mkdir(parents=True, exist_ok=True)
-
+    listener, writer = modules(whisper, extractor)
     silence, zero = torch.zeros(SAMPLES), torch.tensor([0])
     with torch.no_grad():
         heard = listener(silence)
     wgvk.compile(listener, (silence,)).save(folder / "listener.wgvk")
     wgvk.compile(writer, (zero, zero, heard)).save(folder / "writer.wgvk")
+
+
+def export(folder):
+    from transformers import WhisperForConditionalGeneration, WhisperProcessor
+
+    whisper = WhisperForConditionalGeneration.from_pretrained(REPOSITORY)
+    processor = WhisperProcessor.from_pretrained(REPOSITORY)
+    folder.mkdir(parents=True, exist_ok=True)
+    save_models(folder, whisper, processor.feature_extractor)
 
     processor.tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
     rules = whisper.generation_config
@@ -116,6 +120,23 @@ def read_wav(path):
     return np.fft.irfft(np.fft.rfft(mono, norm="forward"), count, norm="forward").astype("float32")
 
 
+def tokens_of(clip, listener, writer, settings):
+    """The likeliest token, again and again, for up to 30 seconds."""
+    clip = np.pad(clip, (0, SAMPLES - len(clip)))
+    heard = listener(wgvk.to_vulkan(clip, wgvk.StorageType.BUFFER))  # it stays on the GPU
+    tokens, first = list(settings["prompt"]), len(settings["prompt"])
+    for position in range(settings["most_tokens"] - 1):
+        scores = writer(np.array([tokens[position]]), np.array([position]), heard)
+        if position + 1 < first:
+            continue
+        scores = wgvk.from_vulkan(scores)
+        scores[settings["never"] + settings["never_first"] * (position + 1 == first)] = -np.inf
+        if (token := int(scores.argmax())) == settings["end"]:
+            break
+        tokens.append(token)
+    return tokens[first:]
+
+
 def transcribe(folder, waveform):
     """Yields the text of each 30 seconds."""
     from tokenizers import Tokenizer
@@ -124,20 +145,8 @@ def transcribe(folder, waveform):
     settings = json.loads((folder / "settings.json").read_text())
     listener, writer = wgvk.load(folder / "listener.wgvk"), wgvk.load(folder / "writer.wgvk")
     for start in range(0, len(waveform), SAMPLES):
-        clip = waveform[start : start + SAMPLES]
-        clip = np.pad(clip, (0, SAMPLES - len(clip)))
-        heard = listener(wgvk.to_vulkan(clip, wgvk.StorageType.BUFFER))  # it stays on the GPU
-        tokens, first = list(settings["prompt"]), len(settings["prompt"])
-        for position in range(settings["most_tokens"] - 1):
-            scores = writer(np.array([tokens[position]]), np.array([position]), heard)
-            if position + 1 < first:
-                continue
-            scores = wgvk.from_vulkan(scores)
-            scores[settings["never"] + settings["never_first"] * (position + 1 == first)] = -np.inf
-            if (token := int(scores.argmax())) == settings["end"]:
-                break
-            tokens.append(token)
-        yield tokenizer.decode(tokens[first:]).strip()
+        tokens = tokens_of(waveform[start : start + SAMPLES], listener, writer, settings)
+        yield tokenizer.decode(tokens).strip()
 
 
 def main():
