@@ -18,7 +18,10 @@ _GUESSES = 3  # at a module's inputs
 _SIZE_WORDS = "test zepto atto femto pico nano micro xxs tiny mini xs small lite base".split()  # noqa: SIM905
 
 # The most that a configuration's numbers may be, by their names.
-_DEPTHS = {r"(.*_)?(n|num)_(hidden_|encoder_|decoder_)?layers?|(en|de)coder_layers|depths?": 2}
+_DEPTHS = {
+    r"(.*_)?(n|num)_(hidden_|encoder_|decoder_)?layers?|(en|de)coder_layers|depths?": 2,
+    r"(depth|width)_coefficient": 1,
+}
 _WIDTHS = {
     r"(.*_)?(hidden_size|embed_dim|hidden_dim)|d_model|n_embd|dim|embedding_size|emb_dim": 32,
     r"(.*_)?(intermediate_size|ffn_dim|ffn_hidden_size|mlp_dim)|d_ff|n_inner|d_inner": 48,
@@ -122,8 +125,8 @@ def _shrunk(config, limits):
         most = next((n for pattern, n in limits.items() if re.fullmatch(pattern, key)), None)
         if isinstance(value, transformers.PretrainedConfig):
             _shrunk(value, limits)
-        elif type(value) is int and most:
-            vars(config)[key] = min(value, most)
+        elif type(value) in (int, float) and most:
+            vars(config)[key] = min(value, type(value)(most))
         elif key == "depths" and most and isinstance(value, list | tuple):  # one for each stage
             vars(config)[key] = [min(x, most) if type(x) is int else x for x in value]
         elif key == "use_cache":

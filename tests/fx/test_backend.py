@@ -70,10 +70,10 @@ def test_unsupported_operators_run_in_pytorch_with_one_warning(models):
     def function(x):
         spectrum = torch.fft.rfft(x.relu().T.contiguous().T * 2).cumprod(1).abs()
         values, order = spectrum.sort()
-        return values.tanh() + torch.linalg.vector_norm(torch.lgamma(x + 9)), order
+        return values.tanh() + torch.linalg.vector_norm(torch.i0(x)), order
 
     compiled = torch.compile(function, backend="wgvk")
-    with pytest.warns(UserWarning, match="cumprod.*lgamma") as caught:
+    with pytest.warns(UserWarning, match="cumprod.*i0") as caught:
         for seed in range(3):
             assert_matches(compiled(randn(3, 8, seed=seed)), function(randn(3, 8, seed=seed)))
     assert len(caught) == 1 and len(models) >= 2

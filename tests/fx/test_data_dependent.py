@@ -36,6 +36,17 @@ def detect(x):
     return boxes[torchvision.ops.nms(boxes, scores, 0.1)]
 
 
+def detect_classes(x):
+    x = x[x[:, 4] > 0]
+    boxes = torch.cat([x[:, :2].abs(), x[:, :2].abs() + 3], 1)
+    return torchvision.ops.batched_nms(boxes, x[:, 4], (x[:, 3] > 0.5).long(), 0.3)
+
+
+def sliced(x):
+    at = (x > 0).sum().item() // 2 - 9  # before the start, counted from the end, and past it
+    return x[:at] * 2, x[at:].sum(0), x[:, -at::2], x[at // 2]
+
+
 def branches(x):
     y = torch.cond(x.sum() > 0, lambda x: (x @ WEIGHT).sin(), lambda x: x.cos(), (x,))
     return y, torch.cond(x.sum() > 0, lambda x: x + 1, lambda x: x + 2, (x,))
@@ -68,6 +79,8 @@ FUNCTIONS = {
     "counts": lambda x: x[x > 0].mul(3).long().bincount(minlength=2),
     "items": counted,
     "nms": detect,
+    "batched_nms": detect_classes,
+    "slices": sliced,
     "cond": branches,
     "cond of sizes": lambda x: torch.cond(x.sum() > 0, lambda x: x[:2] * 1, lambda x: x * 2, (x,)),
     "while": halvings,
@@ -135,3 +148,65 @@ def test_a_dynamic_input_with_a_bound(name):
     model = wgvk.compile(Function(function), (INPUTS[0],), dynamic_shapes=shapes)
     for rows in (5, 12):
         assert_matches(model(randn(rows, 5)), function(randn(rows, 5)))
+
+
+def test_branches_of_different_dynamic_sizes_may_give_one_row():
+    def function(x):
+        return torch.cond(x.sum() > 0, lambda x: x[:2] * 1, lambda x: x * 2, (x,)) + 1
+
+    shapes = (({0: torch.export.Dim.DYNAMIC},),)
+    model = wgvk.compile(Function(function), (INPUTS[0],), dynamic_shapes=shapes)
+    for rows in (1, 2, 7):
+        x = INPUTS[3][:rows]
+        assert_matches(model(x), x[:2] + 1)
+        assert_matches(model(-x), 1 - 2 * x)
+
+
+def test_a_size_of_zero_is_taken_where_it_is_asked_for_and_right():
+    def compiled(function, **bounds):
+        shapes = (({0: torch.export.Dim.DYNAMIC(**bounds)},),)
+        return wgvk.compile(Function(function), (INPUTS[0][:0],), dynamic_shapes=shapes)
+
+    def function(x):
+        return (x @ WEIGHT).softmax(1), x.sum(0), x.mean(0), x.T @ x, torch.cat([x, WEIGHT])
+
+    model = compiled(function, min=0)
+    for rows in (0, 7, 1, 0):
+        assert_matches(model(INPUTS[0][:rows]), function(INPUTS[0][:rows]))
+    with pytest.raises(wgvk.Error, match="between 1 and"):
+        compiled(torch.sin)(INPUTS[0][:0])
+    model = compiled(lambda x: x.sum(0) if x.shape[0] > 0 else x.new_ones(5), min=0)
+    assert_matches(model(INPUTS[0][:1]), INPUTS[0][0])
+    with pytest.raises(wgvk.Error, match="cannot be 0"):
+        model(INPUTS[0][:0])
+
+
+def test_an_assertion_on_a_tensor_is_checked_in_each_call():
+    def function(x):
+        torch._assert_async(x.sum() > 0, "the sum is too low")
+        return x[:0], x * 2
+
+    model = wgvk.compile(Function(function), (INPUTS[3],))
+    with pytest.raises(wgvk.Error, match="the sum is too low"):
+        model(INPUTS[1])
+    assert_matches(model(INPUTS[3]), function(INPUTS[3]))
+
+
+def test_istft_checks_the_overlap_of_its_windows():
+    def function(z, window):
+        return torch.istft(z, 16, 8, window=window)
+
+    window = torch.hann_window(16)
+    z = torch.stft(randn(64), 16, 8, window=window, return_complex=True)
+    model = wgvk.compile(Function(function), (z, window))
+    assert_matches(model(z, window), function(z, window))
+    with pytest.raises(wgvk.Error, match="leave a sample uncovered"):
+        model(z, window * (window > 0.6))
+
+
+def test_an_input_that_an_early_stage_changes_is_written_back():
+    def function(x):
+        return x.mul_(2)[x > 0]
+
+    model, ours, theirs = wgvk.compile(Function(function), (randn(7),)), randn(7), randn(7)
+    assert_matches((model(ours), ours), (function(theirs), theirs))

@@ -14,7 +14,7 @@ def test_every_unsupported_operator_is_listed_with_its_line():
         def forward(self, x):
             spectrum = torch.fft.rfft(x).prod().abs()
             noise = torch.poisson(x[:3])
-            return spectrum.relu() + noise, torch.lgamma(x) * 2
+            return spectrum.relu() + noise, torch.i0(x) * 2
 
     with pytest.raises(NotImplementedError) as caught:
         wgvk.compile(Exotic(), (randn(4),))
@@ -22,7 +22,7 @@ def test_every_unsupported_operator_is_listed_with_its_line():
     for op, line in [
         ("prod.default with complex numbers", "torch.fft.rfft(x)"),
         ("poisson.default", "torch.poisson(x[:3])"),
-        ("lgamma.default", "torch.lgamma(x)"),
+        ("i0.default", "torch.i0(x)"),
     ]:
         assert f"aten.{op}\n    at {__file__}:" in message and line in message
     assert "aten.relu" not in message and isinstance(caught.value, wgvk.Error)

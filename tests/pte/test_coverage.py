@@ -39,9 +39,6 @@ EXCEPTIONS = {
         "aten::_fft_r2c.out",
         "aten::view_as_real_copy.out",
     },
-    "only in the loops of map and scan, which are refused": {
-        "executorch_prim::et_copy_index.tensor"
-    },
     "weights in the private layout of torchao's Arm kernels": {"llama::quantized_moe_ffn.out"},
 }
 # The partitioner takes these, and the delegate's writer then drops them.

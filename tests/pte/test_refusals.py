@@ -39,12 +39,6 @@ def test_another_backend(tmp_path):
         load(tmp_path, data)
 
 
-def test_a_loop(tmp_path):
-    module = Function(lambda x: torch._higher_order_ops.map(torch.sin, x))
-    with pytest.raises(NotImplementedError, match=r"a loop.*unrolls"):
-        wgvk.load(write_pte(tmp_path, module, (randn(3, 2),), delegate=False))
-
-
 def test_all_unknown_operators_are_listed_as_plain_text(tmp_path, sample):
     changed = sample.replace(b"aten::cumsum", b"aten::cu\x1b[2J").replace(b"n.linear", b"n.lineal")
     with pytest.raises(NotImplementedError, match=r"(?s)aten\.lineal.*aten::cu\\x1b") as caught:

@@ -197,8 +197,8 @@ def test_the_cpu_is_announced_once_or_refused():
     torch.wgvk.set_strict(False)
     with warnings.catch_warnings(record=True, action="always") as caught:
         for _ in range(2):
-            on_both(lambda x: [x.kthvalue(2)[1], x.erfinv_()], x.tanh())
-    assert sorted(str(w.message).split(".")[1] for w in caught) == ["erfinv", "kthvalue"]
+            on_both(lambda x: [x.kthvalue(2)[1], x.i0_()], x.tanh())
+    assert sorted(str(w.message).split(".")[1] for w in caught) == ["i0", "kthvalue"]
 
 
 def test_mistakes_are_named_and_the_next_call_works():
@@ -208,7 +208,7 @@ def test_mistakes_are_named_and_the_next_call_works():
         (lambda: x + x.t(), "must match the size"),
         (lambda: x.long().add_(0.5), "can't be cast"),
         (lambda: x[0].expand(2, 4).add_(1), "more than one element"),
-        (lambda: x.to(torch.complex64), "Not a supported"),
+        (lambda: x.to(torch.complex128), "complex128"),
         (lambda: x.to("wgvk:1"), "no wgvk:1"),
         (lambda: x[torch.tensor([3])].cpu(), "out of range"),
     ]:

@@ -1,4 +1,4 @@
-{# The error function and its relatives, in float32. The coefficients are minimax fits. #}
+{# The error function and its relatives, in float32. The coefficients are minimax fits, or nearly. #}
 
 {# erfc(a) for a >= 0, to an absolute error of 1e-7. The fit ends at 4.2, and keeps falling. #}
 $$ block coarse_erfc
@@ -56,5 +56,27 @@ fn {{ name }}(x: vec4f) -> vec4f {
     let u = x * (slope + 0.044715 * slope * x * x);
     let s = {{ fn.activations.sigmoid }}(u);
     return s + s * {{ fn.activations.sigmoid }}(-u) * x * (slope + 3.0 * 0.044715 * slope * x * x);
+}
+$$ endblock
+
+{# erfinv(x) / x is smooth in w = -log(1 - x * x), and further out in its root. #}
+$$ block erfinv
+fn {{ name }}(x: vec4f) -> vec4f {
+    let w = -{{ fn.exponential.log }}({{ fn.basic.fence }}(1.0 - x) * {{ fn.basic.fence }}(1.0 + x));
+    let is_near = w < vec4(4.0);
+    let t = select(sqrt(abs(w)) - 3.0, w - 2.0, is_near);
+    var y = vec4f();
+$$ for near, far in [
+    (-9.99032577e-09, 0.000126523074), (6.53717232e-08, -0.000321433881),
+    (3.05748646e-07, -6.65282545e-05), (-4.86038813e-06, 0.0014966066),
+    (7.60076967e-06, -0.00359532431), (0.000215916899, 0.00568404281),
+    (-0.00169216194, -0.00763724608), (-0.00196813288, 0.00944541709),
+    (0.249768072, 1.00167495), (1.37721521, 2.8329768),
+]
+    y = y * t + select(vec4({{ far }}), vec4({{ near }}), is_near);
+$$ endfor
+    let at_ends = {{ fn.basic.copy_sign }}({{ fn.basic.infinity }}(), x);
+    let is_undefined = (abs(x) > vec4(1.0)) | {{ fn.basic.is_nan }}(x);
+    return select(select(x * y, at_ends, abs(x) == vec4(1.0)), {{ fn.basic.nan }}(), is_undefined);
 }
 $$ endblock

@@ -1,10 +1,11 @@
 """StagedProgram: runs a Program that must wait for the GPU on its way, to read a size or a test."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from wgvk.compiler.compiled import Allocate, CompiledProgram, Run
+from wgvk.compiler.outlining import detach
 from wgvk.compiler.passes.dead_code import remove_dead_code
 from wgvk.compiler.program import Node, Program, Value, symbol_names
 from wgvk.compiler.seeds import Library
@@ -157,39 +158,58 @@ def _split(program: Program) -> Iterator[_Stage]:
     fixed = program.fixed_values()
     stage_of, symbol_stages = _stage_numbers(program)
     last = max([0, *stage_of.values(), *symbol_stages.values()])
+    bare = replace(program, constants={}, readings={}, guards=[], strides={}, _known=set())
+    bare.parameters, bare.result, bare.updates = {}, [], {}
+    stages = [_Stage(bare.rewritten([]), [], {}) for _ in range(last + 1)]
+    positions = {node: at for at, node in enumerate(program.nodes)}
     # What comes of constants alone is computed where it is read, so that it can be prepacked.
-    shared = {
-        x for x in program.nodes if fixed.issuperset(x.outputs) and not x.properties.is_control
-    }
-    controls = [x for x in program.nodes if x.properties.is_control]
-    kernels = [x for x in program.nodes if x not in shared and not x.properties.is_control]
-    read = {name: reading.input for name, reading in program.measurements.items()}
-    local = {*program.constants, *program.states, *(y for x in shared for y in x.outputs)}
-    for number in range(last + 1):
-        own = {x for x in kernels if stage_of[x.outputs[0]] == number}
-        part = program.rewritten([x for x in program.nodes if x in own or x in shared])
-        part.readings, part.guards, part.strides = {}, [], {}
-        due = [x for x in controls if stage_of[x.outputs[0]] == number + 1]
-        sizes = {name: x for name, x in read.items() if symbol_stages[name] == number + 1}
-        made = {y for x in own for y in x.outputs}
+    shared: dict[Value, Node] = {}
+    made: dict[Value, int] = {}  # by the other kernels, each with its stage
+    held = {*program.constants, *program.states}
+    wanted = [dict[Value, None]() for _ in stages]  # by later stages, and by the host
+
+    def hand_on(values: Iterable[Value], number: int, is_for_host: bool = False) -> None:
+        """Makes values reach a stage's kernels, or the host after them."""
+        for value in values:
+            if value in made and (is_for_host or made[value] < number):
+                wanted[made[value]][value] = None
+            elif is_for_host and (value in shared or value in held):
+                wanted[number][value] = None
+
+    for node in program.nodes:
+        if node.properties.is_control:
+            number = stage_of[node.outputs[0]] - 1
+            stages[number].controls.append(node)
+            hand_on(node.inputs, number, is_for_host=True)
+        elif fixed.issuperset(node.outputs):
+            shared |= dict.fromkeys(node.outputs, node)
+        else:
+            number = stage_of[node.outputs[0]]
+            stages[number].program.nodes.append(node)
+            made |= dict.fromkeys(node.outputs, number)
+            hand_on(node.inputs, number)
+    for name, reading in program.measurements.items():
+        number = symbol_stages[name] - 1
+        stages[number].read[name] = reading.input
+        hand_on([reading.input], number, is_for_host=True)
+    hand_on(program.outputs, last)
+    for guard in dict.fromkeys(program.guards):
+        number = max((symbol_stages.get(x, 0) for x in symbol_names([guard.slack])), default=0)
+        stages[number].guards.append(guard)
+
+    for number, stage in enumerate(stages):
+        part = stage.program
         if number < last:
-            later = (y for x in program.nodes if x not in own for y in x.inputs)
-            wanted = [x for x in (*later, *program.outputs) if x in made]
-            wanted += [
-                x for x in (*sizes.values(), *(y for x in due for y in x.inputs)) if x in local
-            ]
-            part.result, part.updates = list(dict.fromkeys(wanted)), {}
-        part = remove_dead_code(part)
-        needed = [*(y for x in part.nodes for y in x.inputs), *part.outputs]
-        outside = dict.fromkeys(x for x in needed if x not in made and x not in local)
-        part.parameters = {f"x{at}": x for at, x in enumerate(outside)}
-        stage = _Stage(part, due, sizes)
-        stage.guards = [
-            guard
-            for guard in dict.fromkeys(program.guards)
-            if max((symbol_stages.get(x, 0) for x in symbol_names([guard.slack])), default=0)
-            == number
-        ]
+            part.result = list(wanted[number])
+        else:
+            part.result, part.updates = program.result, program.updates
+        nodes, read = set(part.nodes), [*part.outputs, *(y for x in part.nodes for y in x.inputs)]
+        while read:
+            if (source := shared.get(read.pop())) and source not in nodes:
+                nodes.add(source)
+                read += source.inputs
+        stage.program = remove_dead_code(part.rewritten(sorted(nodes, key=positions.__getitem__)))
+        detach(program, [stage.program])
         yield stage
 
 

@@ -3,7 +3,7 @@
 import operator
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +49,7 @@ class Calls:
         self.values: dict[Node, Any] = {}
         self._takes_all = takes_all
         self._complex = ComplexCalls(program)
+        self._assertions: list[tuple[Value, str]] = []
 
     def add(self, node: Node) -> None:
         """Adds a call, or raises and leaves the Program as good as unchanged."""
@@ -57,6 +58,9 @@ class Calls:
             condition = node.args[0].meta.get("val") if isinstance(node.args[0], Node) else None
             if isinstance(condition, torch.SymBool):
                 self.size.require(condition)
+        elif self._takes_all and name.startswith("aten._assert_async."):
+            message = bound_arguments(node).get("assert_msg", "an assertion has failed")
+            self._assertions.append((self.argument(node.args[0]), message))
         elif self._takes_all and name in CONTROL_FLOW:
             self.values[node] = CONTROL_FLOW[name](self, node)
         elif isinstance(example, SYMBOLIC):  # a size is converted where it is used, as a whole
@@ -77,6 +81,13 @@ class Calls:
                 if user.target is operator.getitem and user.users:
                     self._check_result(name, result[user.args[1]], user.meta.get("val"))
             self.values[node] = result
+
+    def asserting(self, results: Sequence[Any]) -> Iterator[Any]:
+        """The same results. Only what they depend on runs, so one carries the assertions."""
+        for result in results:
+            while self._assertions and isinstance(result, Value) and result.meta.numel != 0:
+                result = self.program.call("wgvk.asserting", result, *self._assertions.pop())
+            yield result
 
     def within(self, body: Program) -> "Calls":
         """For the body of a branch or a loop."""
@@ -132,6 +143,9 @@ class Calls:
         if name.startswith(_NORMS):  # only the CPU keeps their statistics in 16 bits
             pairs = zip(result, node.meta["val"], strict=True)
             return tuple(self._as_dtype_of(example, value) for value, example in pairs)
+        is_slice = self._takes_all and name.startswith(("aten.slice.", "aten.slice_copy."))
+        if is_slice and any(map(self.size.is_new, node.meta["val"].shape)):  # an item bounds it
+            return self._with_traced_sizes(result, node.meta["val"])
         return result
 
     def _as_dtype_of(self, example: torch.Tensor | None, value: Value) -> Any:

@@ -97,13 +97,17 @@ def rule_for(name: str, node: Node) -> Rule:
     """Raises for a call that cannot be rewritten."""
     for dtype in (x for n in (node, *node.all_input_nodes) for x in complex_dtypes(n)):
         require_complex64(dtype)
+    if rule := find_rule(name):
+        return rule
+    raise UnsupportedError(f"{name} with complex numbers")
+
+
+def find_rule(name: str) -> Rule | None:
     stem = name.removeprefix("aten.").partition(".")[0]
     if rule := _RULES.get(name) or _RULES.get(stem):
         return rule
     is_linear = {stem, stem.removesuffix("_copy")} & _LINEAR and not name.endswith("reduce")
-    if is_linear and has_operator(name):
-        return _linear
-    raise UnsupportedError(f"{name} with complex numbers")
+    return _linear if is_linear and has_operator(name) else None
 
 
 class ComplexCalls:

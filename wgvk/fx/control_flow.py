@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+from wgvk.compiler.outlining import add_scan
 from wgvk.compiler.program import LARGEST_READING, Program, Value
 from wgvk.errors import UnsupportedError
 from wgvk.layout.dtypes import ScalarType
@@ -39,7 +40,8 @@ class _Body:
             if node.op == "call_function":
                 self.calls.add(node)
         results = self.calls.argument(graph.output_node().args[0])
-        return _tensors(results if isinstance(results, tuple) else [results], "gives")
+        tensors = _tensors(results if isinstance(results, tuple) else [results], "gives")
+        return list(self.calls.asserting(tensors))
 
     def whole(self, attribute: Node) -> Program:
         self.program.output(tuple(self.fill(attribute)))
@@ -81,29 +83,16 @@ def _scan(calls: _Calls, node: Node) -> Any:
     arguments[len(carried) : end] = (
         body.program.call("aten.select.int", x, 0, step) for x in arguments[len(carried) : end]
     )
-    made = body.fill(graph, arguments)
-    ys = [body.program.call("aten._to_copy", y, _in_words(y.dtype)) for y in made[len(carried) :]]
-    body.program.output((*made[: len(carried)], *ys))
-    results = [(x.sizes, x.dtype) for x in carried]
-    results += [((xs[0].sizes[0], *y.sizes), y.dtype) for y in ys]
+    body.program.output(tuple(body.fill(graph, arguments)))
     sizes = [x for x in operands if not isinstance(x, Value)]
-    given = str(step), xs[0].sizes[0], body.program, carried, _passed(calls, (*xs, *operands))
-    found = calls.program.call("wgvk.scan", results, sizes, *given)
-    return tuple(
-        calls.program.call("aten._to_copy", x, y.dtype) for x, y in zip(found, made, strict=True)
-    )
+    passed = _passed(calls, (*xs, *operands))
+    return add_scan(calls.program, sizes, step, xs[0].sizes[0], body.program, carried, passed)
 
 
 def _arguments(node: Node) -> list[Any]:
     if node.kwargs.get("mutated_arg_indices"):
         raise UnsupportedError("its body changes a tensor from outside in place")
     return list(node.args)
-
-
-def _in_words(dtype: ScalarType) -> ScalarType:
-    if dtype.itemsize >= 4:
-        return dtype
-    return ScalarType.Float if dtype.is_floating_point else ScalarType.Int
 
 
 def _tensors(given: Sequence[Any], verb: str) -> list[Any]:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from wgvk.fx.complex_calls import has_rule
 from wgvk.ops import sized_by_data
@@ -20,6 +21,8 @@ def decompositions(takes_all: bool) -> _Rules:
     """Those to Core ATen, and if PyTorch cannot run what is left, any other that it knows."""
     table = _beyond_core_aten() if takes_all else {}
     table |= torch.export.default_decompositions().materialize()
+    if takes_all:
+        table[aten.istft.default] = _istft
     return {op: rule for op, rule in (table | _RANDOM_FACTORIES).items() if not _is_known(str(op))}
 
 
@@ -58,6 +61,21 @@ def _beyond_core_aten() -> _Rules:
         and not has_rule(str(op))
         and torch.Tag.nondeterministic_seeded not in op.tags
     }
+
+
+class _CheckingOverlap(TorchFunctionMode):
+    """PyTorch's rule for `istft` divides by the windows' overlap, without its kernel's check."""
+
+    def __torch_function__(self, call: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if call.__name__ in ("div", "__truediv__") and isinstance(args[1], torch.Tensor):
+            message = "istft: the windows leave a sample uncovered; their squares must overlap"
+            aten._assert_async.msg(~(args[1].abs() < 1e-11).any(), message)
+        return call(*args, **kwargs or {})
+
+
+def _istft(*args: Any, **kwargs: Any) -> Any:
+    with _CheckingOverlap():
+        return torch._refs.istft(*args, **kwargs)
 
 
 def _new(fill: Any, at: int, **defaults: Any) -> Callable[..., Any]:

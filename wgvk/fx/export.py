@@ -17,7 +17,7 @@ from wgvk.fx.importer import Importer
 from wgvk.fx.observer import Observer
 from wgvk.fx.patches import mending_torch
 from wgvk.fx.sandbox import sandboxed
-from wgvk.fx.size_one import dynamic_dims, guard_sizes_of_one, widened
+from wgvk.fx.size_one import dynamic_dims, guard_sizes_of_one, may_be_zero, widened
 from wgvk.fx.snapshots import Snapshot
 from wgvk.fx.state import refuse_hidden_state
 from wgvk.fx.strides import guard_strides
@@ -97,7 +97,8 @@ def _import_traced(
     )
     observer = Observer()
     trace = _export(module, args, kwargs, dynamic_shapes, observer)
-    importer = Importer(decompose(trace, not module.training), keeps_float64, trusts_ones=True)
+    empty_dims = [[dim for dim, x in own.items() if may_be_zero(x)] for own in declared]
+    importer = Importer(decompose(trace, not module.training), keeps_float64, True, empty_dims)
     for example, own in zip(importer.traced_inputs, declared, strict=True):
         for dim, declaration in own.items():
             importer.calls.size.keep_minimum(

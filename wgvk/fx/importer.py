@@ -1,7 +1,7 @@
 """Turns a decomposed ExportedProgram into a Program."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -27,10 +27,15 @@ class Importer:
 
     Args:
         trusts_ones: Whether the caller finds out for itself which dynamic sizes can be 1.
+        empty_dims: For each leaf of the arguments, the dims whose size may be 0, likewise.
     """
 
     def __init__(
-        self, exported: ExportedProgram, keeps_float64: bool, trusts_ones: bool = False
+        self,
+        exported: ExportedProgram,
+        keeps_float64: bool,
+        trusts_ones: bool = False,
+        empty_dims: Sequence[Collection[int]] = (),
     ) -> None:
         self.program = Program()
         self.rebuild: Callable[[Any], Any] | None = None
@@ -40,7 +45,7 @@ class Importer:
         self.traced_inputs: list[Any] = []  # export's stand-in for each leaf of the arguments
         self._targets: dict[str, Value] = {}  # the states and inputs, by the names that outputs use
         self._problems: dict[str, dict[str, None]] = {}
-        self._import_inputs()
+        self._import_inputs(iter(empty_dims))
         for node in exported.graph.nodes:
             if node.op == "call_function":
                 self._import_call(node)
@@ -52,7 +57,7 @@ class Importer:
             with contextlib.suppress(UnsupportedError):  # it is no size of an input
                 size.keep_minimum(symbol, int(known.lower))
 
-    def _import_inputs(self) -> None:
+    def _import_inputs(self, empty_dims: Iterator[Collection[int]]) -> None:
         exported, program, given = self.exported, self.program, []
         tensors = {**exported.constants, **exported.state_dict}
         signature = exported.graph_signature
@@ -63,9 +68,10 @@ class Importer:
             value, tensor = node.meta.get("val"), tensors.get(str(spec.target))
             if spec.kind is InputKind.USER_INPUT:
                 self.traced_inputs.append(value)
+                empty = next(empty_dims, ())
                 if isinstance(value, torch.Tensor):
-                    for size in value.shape:
-                        self.calls.size.declare(size)
+                    for dim, size in enumerate(value.shape):
+                        self.calls.size.declare(size, dim in empty)
                     value = self._targets[node.name] = self.calls.like(value)
                 elif isinstance(value, torch.SymInt):
                     raise UnsupportedError(f"the input {node.name} is a dynamic int; pass a tensor")
@@ -103,7 +109,7 @@ class Importer:
     def _import_outputs(self) -> None:
         exported, results = self.exported, []
         (returned,) = exported.graph.output_node().args
-        values = self.calls.argument(returned)
+        values = self.calls.asserting(self.calls.argument(returned))
         specs = exported.graph_signature.output_specs
         for node, value, spec in zip(returned, values, specs, strict=True):
             if spec.kind is OutputKind.USER_OUTPUT:

@@ -1,5 +1,7 @@
 """The patches of PyTorch that hold while wgvk traces a module."""
 
+import importlib
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -13,7 +15,10 @@ from torch._library.fake_impl import FakeImplCtx
 @contextmanager
 def mending_torch() -> Iterator[None]:
     rules: Any = torch._decomp.decompositions
+    branches: Any = importlib.import_module("torch._higher_order_ops.cond")
     with (
+        patch.object(branches, "_merge_output", partial(_merged, branches._merge_output)),
+        _tracing_batched_nms(),
         patch.object(rules, "one_layer_lstm", partial(_lstm, rules.one_layer_lstm)),
         # torchvision's nms calls the old name, which promises a size of at least 2.
         patch.object(FakeImplCtx, "create_unbacked_symint", FakeImplCtx.new_dynamic_size),
@@ -27,3 +32,34 @@ def _lstm(original: Any, x: Any, hidden: Any, *args: Any, **kwargs: Any) -> Any:
     """The oldest releases trace an LSTM's last states with a dim too many."""
     y, last = original(x, hidden, *args, **kwargs)
     return y, tuple(end.reshape(first.shape) for end, first in zip(last, hidden, strict=True))
+
+
+def _merged(original: Any, a: Any, b: Any, mode: Any) -> Any:
+    """A size in which two branches differ would be at least 2, as export takes dynamic ones for."""
+    if not any(isinstance(n, torch.SymInt) for x in (a, b) for n in getattr(x, "shape", ())):
+        return original(a, b, mode)
+    constrain = mode.shape_env.constrain_symbol_range
+
+    def from_one(symbol: Any, low: Any, high: Any) -> None:
+        constrain(symbol, 1 if low == 2 else low, high)
+
+    with patch.object(mode.shape_env, "constrain_symbol_range", from_one):
+        return original(a, b, mode)
+
+
+@contextmanager
+def _tracing_batched_nms() -> Iterator[None]:
+    """torchvision's branches on the number of boxes. Its code is swapped, as modules import it."""
+    function = getattr(sys.modules.get("torchvision.ops.boxes"), "batched_nms", _batched_nms)
+    code, function.__code__ = function.__code__, _batched_nms.__code__
+    try:
+        yield
+    finally:
+        function.__code__ = code
+
+
+def _batched_nms(boxes: Any, scores: Any, idxs: Any, iou_threshold: float) -> Any:
+    """Moves each class's boxes apart from the others'. Its only global is `torch`."""
+    ends = torch.cat([boxes.flatten(), boxes.new_full([1], -torch.inf)])
+    offsets = idxs.to(boxes) * (ends.max() + 1)
+    return torch.ops.torchvision.nms(boxes + offsets[:, None], scores, iou_threshold)

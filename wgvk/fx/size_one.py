@@ -1,14 +1,14 @@
-"""Dynamic sizes of 1, which export treats as a case apart.
+"""Dynamic sizes of 1 and 0, which export treats as cases apart.
 
 It makes an example's size of 1 static, and it traces as if no dynamic size were 1, without noting
 where the module asked. Most programs are right for 1 all the same; this finds those that are not.
+It does the same for 0, where that has been asked for.
 """
 
 import contextlib
-import math
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from functools import reduce
-from itertools import combinations
+from itertools import combinations, islice, product
 from typing import Any
 
 import torch
@@ -17,10 +17,10 @@ from torch.export.dynamic_shapes import _combine_args, _tree_map_with_path
 
 from wgvk.compiler.program import symbol_names
 from wgvk.errors import ArgumentError, UnsupportedError
-from wgvk.fx.sizes import NOT_ONE
+from wgvk.fx.sizes import NOT_ONE, NOT_ZERO
 from wgvk.fx.trials import Point, Trials, random_floats, random_positives
 from wgvk.layout.guards import Guard
-from wgvk.layout.symbolic import Size, bounds, maximum, minimum, surely_less
+from wgvk.layout.symbolic import Size, bounds, is_less, maximum, surely_less
 
 _MOST_POINTS = 64
 
@@ -51,9 +51,18 @@ def dynamic_dims(
     return shapes, found
 
 
+def may_be_zero(declaration: Any) -> bool:
+    """Whether it is a hint such as `Dim.DYNAMIC(min=0)`. A named Dim has that min by default."""
+    return isinstance(declaration, type(Dim.DYNAMIC)) and declaration.min == 0
+
+
 def widened(example: torch.Tensor, dims: Mapping[int, Any]) -> torch.Tensor:
-    """An example that is repeated along each dynamic dim of size 1."""
+    """An example that is repeated along each dynamic dim of size 1, or is zeros for one of 0."""
     for dim in dims:
+        if example.shape[dim] == 0:
+            example = example.new_zeros(
+                [2 if d == dim % example.ndim else n for d, n in enumerate(example.shape)]
+            )
         example = torch.cat([example, example], dim) if example.shape[dim] == 1 else example
     return example
 
@@ -63,7 +72,7 @@ def guard_sizes_of_one(trials: Trials, conditions: Iterable[Any]) -> None:
 
     Args:
         conditions: What the module has asked of its sizes. Each must hold in a call, unless a size
-            is 1 and the other branch has been found to compute the same.
+            is 1 or 0 and the other branch has been found to compute the same.
     """
     program, slacks, late = trials.program, dict[Any, Size](), trials.program.late_symbols
     for condition in conditions:
@@ -71,28 +80,38 @@ def guard_sizes_of_one(trials: Trials, conditions: Iterable[Any]) -> None:
             slack = trials.size.slack(condition)
             if late.isdisjoint(symbol_names([slack])):
                 slacks[condition] = slack
-    sizes = {str(size): size for size in trials.size.symbols if bounds(size)[0] == 1}
-    harmless = set[Any]()
+    sizes = {str(size): size for size in trials.size.symbols if bounds(size)[0] <= 1}
+    small = {name: range(int(bounds(size)[0]), 2) for name, size in sizes.items()}
+    harmless, room = set[Any](), max(_MOST_POINTS, sum(map(len, small.values())))
     for count in range(1, len(sizes) + 1):
-        if sum(math.comb(len(sizes), k + 1) for k in range(count)) > max(_MOST_POINTS, len(sizes)):
-            above_one = sum(minimum(size - 1, 1) for size in sizes.values())
+        points = (
+            dict(zip(names, values, strict=True))
+            for names in combinations(sizes, count)
+            for values in product(*map(small.__getitem__, names))
+        )
+        chosen = list(islice(points, room + 1))
+        if (room := room - len(chosen)) < 0:
+            above_one = sum(is_less(1, size) for size in sizes.values())
             too_many = f"{count} or more dynamic sizes cannot be 1 at once; fix some of them"
             program.guards.append(
                 Guard(above_one - len(sizes) + count - 1, too_many, ArgumentError)
             )
             break
-        for names in combinations(sizes, count):
-            if trials.accepts(point := dict.fromkeys(names, 1)):
-                symbols = trials.symbols_at(point)
-                broken = {key for key, slack in slacks.items() if symbols.evaluate(slack) < 0}
-                if _is_right_at(trials, point, broken):
-                    harmless |= broken
-                else:
-                    # Other sizes that are 1 as well make another point.
-                    slack = sum(
-                        n - 1 if name in names else maximum(2 - n, 0) for name, n in sizes.items()
-                    )
-                    program.guards.append(Guard(slack - 1, NOT_ONE, ArgumentError))
+        for point in filter(trials.accepts, chosen):
+            symbols = trials.symbols_at(point)
+            broken = {key for key, slack in slacks.items() if symbols.evaluate(slack) < 0}
+            if _is_right_at(trials, point, broken):
+                harmless |= broken
+            else:
+                # Other sizes that are below 2 as well make another point.
+                slack = sum(
+                    maximum(n - point[name], point[name] - n)
+                    if name in point
+                    else maximum(2 - n, 0)
+                    for name, n in sizes.items()
+                )
+                message = NOT_ONE if all(point.values()) else NOT_ZERO
+                program.guards.append(Guard(slack - 1, message, ArgumentError))
     for condition, slack in slacks.items():
         if condition in harmless:
             slack = reduce(maximum, (1 - size for size in sizes.values()), slack)

@@ -20,6 +20,7 @@ NOT_ONE = (
     "a dynamic size cannot be 1: its min is higher, or the module then does something else; "
     "compile a second model with that size fixed"
 )
+NOT_ZERO = "a dynamic size cannot be 0: the module then fails, or does something else"
 
 
 class SizeConverter:
@@ -77,15 +78,15 @@ class SizeConverter:
         if self._late.keys() & (expression := condition.node.expr).free_symbols:
             self._program.guards.append(self.guard(expression, self._slack(expression)))
 
-    def declare(self, size: Any) -> Size:
+    def declare(self, size: Any, may_be_zero: bool = False) -> Size:
         """Converts the size of an input, which may bring a new symbol."""
         for symbol in size.node.expr.free_symbols if isinstance(size, torch.SymInt) else ():
             if symbol not in self._symbols:
                 self._environment = size.node.shape_env
                 known = self._ranges.get(symbol) or self._environment.var_to_range[symbol]
                 high = math.inf if known.upper > 2**31 else int(known.upper)
-                # Export reasons as if no size were 0 or 1; size_one.py checks the 1.
-                low = 1 if known.lower <= 2 else int(known.lower)
+                # Export reasons as if no size were 0 or 1; size_one.py checks those.
+                low = int(not may_be_zero) if known.lower <= 2 else int(known.lower)
                 (example,) = sympy.solve(size.node.expr - (size.node.hint or 0), symbol)
                 example = int(min(max(example, low), high))
                 self._symbols[symbol] = self._program.symbol(symbol.name, example, low, high)

@@ -46,6 +46,12 @@ def provided(condition: Operand, x: Operand, complaint: str) -> Operand:
     return Lookup(x, [failed], [1], lambda index, _: index, complaint)
 
 
+@operator("wgvk.asserting", only_moves=True)
+def asserting(x: Operand, condition: Operand, complaint: str) -> Operand:
+    """`provided`, for the one element of a tensor of any dtype."""
+    return provided(condition.reshape().to(ScalarType.Bool), x, complaint)
+
+
 def range_complaint(index: Operand, x: Operand, dim: int) -> str:
     """Checks what is known of an index before the run, and words what is not."""
     if index.dtype not in (ScalarType.Int, ScalarType.Long):

@@ -1,4 +1,4 @@
-"""Powers, logarithms, and circular, hyperbolic and error functions."""
+"""Powers, logarithms, and circular, hyperbolic, error and gamma functions."""
 
 from wgvk.codegen.operands import Operand, Pointwise
 from wgvk.errors import ArgumentError
@@ -35,8 +35,12 @@ _UNARY = {
     "atan": "{fn.trigonometric.atan2}({0}, {V}(1.0))",
     "erf": "{fn.gaussian.erf}({0})",
     "erfc": "{fn.gaussian.erfc}({0})",
+    "erfinv": "{fn.gaussian.erfinv}({0})",
+    "lgamma": "{fn.gamma.lgamma}({0})",
+    "digamma": "{fn.gamma.digamma}({0})",
 }
-_ONLY_FLOAT32, _OF_ANGLES = ("erf", "erfc"), ("sin", "cos", "tan")
+_ONLY_FLOAT32 = ("erf", "erfc", "erfinv", "lgamma", "digamma")
+_OF_ANGLES = ("sin", "cos", "tan")
 
 
 def _register_unary(name: str) -> None:

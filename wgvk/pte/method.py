@@ -5,17 +5,18 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from wgvk.compiler.outlining import add_branch, outlined
-from wgvk.compiler.program import Program, Value
+from wgvk.compiler.outlining import add_branch, add_loop, outlined
+from wgvk.compiler.program import LARGEST_READING, Program, Value
 from wgvk.errors import FileError, UnsupportedError
 from wgvk.layout.dtypes import ScalarType
-from wgvk.layout.symbolic import Symbols
+from wgvk.layout.symbolic import Expr, Symbols
 from wgvk.pte import schema
 from wgvk.pte.calls import Calls
 from wgvk.pte.container import VULKAN, Container, checked_sizes
 from wgvk.pte.delegate import DelegateFrame
 from wgvk.pte.dynamic import Dims, Restart
-from wgvk.pte.names import delegated_name, is_in_place, kernel_name
+from wgvk.pte.loops import NO_LOOP, Loop, find_loops
+from wgvk.pte.names import STACK, delegated_name, is_in_place, kernel_name
 from wgvk.pte.tables import Table, item
 from wgvk.pte.value_table import Frame
 from wgvk.pte.versions import operator_advice, require_json_spec
@@ -53,9 +54,6 @@ def unsupported(container: Container, plan: schema.Plan) -> list[str]:
         else:
             advice = "lower it with VulkanPartitioner, XnnpackPartitioner, both or none"
             problems.append(f"the backend {delegate.backend!r}; {advice}")
-    steps = enumerate(instructions(plan))
-    if any(isinstance(step, schema.JumpCall) and step.target <= at for at, step in steps):
-        problems.append("a loop (map or scan); write it in Python, which export unrolls")
     unknown += [
         f"{op.name}.{op.overload}" for op in plan.operators if not kernel_name(op.name, op.overload)
     ]
@@ -68,6 +66,7 @@ class _MethodFrame(Frame):
         super().__init__(calls, plan.values)
         self._container, self._plan = container, plan
         self._written: list[int] = []  # planned tensors, the latest last
+        self._counters: list[int] = []  # of the loops that are open; their own values come after
         self._overwritten = {
             call.args[0]
             for call in instructions(plan)
@@ -76,6 +75,8 @@ class _MethodFrame(Frame):
         }
         inputs = self._add_inputs()
         self._instructions = list(instructions(plan))
+        self._loops = find_loops(plan, self._instructions)
+        self._carried = {number for loop in self._loops.values() for number in loop.carried}
         self._add_instructions(0, len(self._instructions))
         self.keep_states()
         changed = [number for number, value in inputs.items() if self.current[number] is not value]
@@ -92,6 +93,11 @@ class _MethodFrame(Frame):
         if number in self.current or not isinstance(tensor, schema.Tensor) or not tensor.allocation:
             return super().get(number)
         base = next((n for n in reversed(self._written) if _overlap(self.entry(n), tensor)), None)
+        if self._counters and (base or 0) < self._counters[-1] < number:
+            raise UnsupportedError(
+                "a loop views a tensor from outside it, and ExecuTorch has left out which; export "
+                "with ExecutorchBackendConfig(remove_view_copy=False)"
+            )
         if base is None:  # so it is a mutable buffer, or a view of one
             numbers = range(len(self._plan.values))
             base = next(n for n in numbers if n == number or _overlap(self.entry(n), tensor))
@@ -146,7 +152,9 @@ class _MethodFrame(Frame):
     def _add_instructions(self, at: int, end: int) -> None:
         while at < end:
             self.calls.source = f"instruction {at} of the method {self._plan.name!r}"
-            if isinstance(call := self._instructions[at], schema.JumpCall):
+            if loop := self._loops.pop(at, None):
+                at = self._add_loop(loop, at, end)
+            elif isinstance(call := self._instructions[at], schema.JumpCall):
                 at = self._add_branch(call, at + 1, end)
             else:
                 self._add_instruction(call)
@@ -175,6 +183,37 @@ class _MethodFrame(Frame):
             self.set(number, result)
         return int(last.target)
 
+    def _add_loop(self, loop: Loop, first: int, limit: int) -> int:
+        """Returns the position after it."""
+        start, stride, count = map(self.get, (loop.counter, loop.stride, loop.limit))
+        carried = [self.current.get(number) for number in loop.carried]
+        counts = (start, stride) == (0, 1) and isinstance(count, int | Expr)
+        if loop.after > limit or not counts or not all(isinstance(x, Value) for x in carried):
+            raise FileError(NO_LOOP)
+        program, before, written = self.program, self.current, self._written
+        step = program.late_symbol(0, LARGEST_READING)
+        stand_ins = {program.value(x.sizes, x.dtype): x for x in carried if x}
+        self.current, self._written = before | {loop.counter: step}, list(written)
+        for number, value in zip(loop.carried, stand_ins, strict=True):
+            self.set(number, value)
+        ends = loop.carried | loop.stacked
+        self._counters.append(loop.counter)
+        with outlined(program) as body, self.calls.forgetting():
+            self._add_instructions(first, loop.end)
+            body.result = tuple(map(self.get, ends.values()))
+        self._counters.pop()
+        if not body.result or not all(isinstance(x, Value) for x in body.result):
+            raise FileError(NO_LOOP)
+        for new, old in zip(body.result, stand_ins, strict=False):
+            for size, other in zip(new.sizes, old.sizes, strict=False):
+                self.calls.dims.require_zero(size - other)
+        self.current, self._written = self.states | before | {loop.counter: count}, written
+        for number, result in zip(
+            ends, add_loop(program, step, count, body, stand_ins), strict=True
+        ):
+            self.set(number, result)
+        return loop.after
+
     def _add_instruction(self, call: Table) -> None:
         if isinstance(call, schema.DelegateCall):
             self._add_delegate(item(self._plan.delegates, call.delegate, "delegate"), call.args)
@@ -182,7 +221,12 @@ class _MethodFrame(Frame):
             self.set(call.target, self.get(call.source))
         elif isinstance(call, schema.KernelCall):
             operator = item(self._plan.operators, call.operator, "operator")
+            name = str(kernel_name(operator.name, operator.overload))
+            if name == STACK:
+                raise FileError(NO_LOOP)
             *args, returned = call.args
+            if operator.name == "aten::copy_" and returned in self._carried:  # its first value
+                return self.set(returned, self.get(args[1]))
             outputs = self.members(returned)
             if is_in_place(operator.name):
                 outputs = args[:1]
@@ -190,7 +234,7 @@ class _MethodFrame(Frame):
                 del args[-len(outputs) :]
             elif self.members(args[-1]) == outputs:
                 del args[-1]
-            self.run(str(kernel_name(operator.name, operator.overload)), args, outputs)
+            self.run(name, args, outputs)
 
     def _add_delegate(self, delegate: schema.Delegate, args: Sequence[int]) -> None:
         if delegate.backend == XNNPACK:

@@ -3,6 +3,7 @@
 from wgvk.ops.registry import has_operator
 from wgvk.pte.numbers import is_arithmetic
 
+STACK = "et_copy_index"  # puts away the result of a step of a loop
 # Names that the importer handles itself, or that are not ATen's though they say so.
 _SPECIAL = {
     "aten.sym_size.int": "sym_size",
@@ -54,7 +55,8 @@ def kernel_name(name: str, overload: str) -> str | None:
     """The same for a call to a CPU kernel, which is an out variant or works in place."""
     space, _, base = name.partition("::")
     if space == "executorch_prim":
-        return "aten.view" if base == "et_view" else base if is_arithmetic(base) else None
+        is_own = base == STACK or is_arithmetic(base)
+        return "aten.view" if base == "et_view" else base if is_own else None
     overload = overload or "default"
     if special := _SPECIAL.get(f"{space}.{base}.{overload}"):
         return special

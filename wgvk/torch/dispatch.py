@@ -15,6 +15,7 @@ from wgvk.ops.registry import get_operator, has_operator, list_operators
 from wgvk.ops.sized_by_data import RULES, rule_for
 from wgvk.tensor.torch_device import device_tensors, is_on_device
 from wgvk.torch import adaptors
+from wgvk.torch.complex_tensors import has_complex_form, is_complex_call, run_complex
 from wgvk.torch.cpu_fallback import call_on_cpu, run_on_cpu
 from wgvk.torch.plans import Kernel
 from wgvk.torch.registered import call_registered
@@ -99,6 +100,10 @@ def _run(kernel: Kernel, /, *args: Any, **kwargs: Any) -> Any:
         return _run(kernel, *args, **kwargs)
     if _is_composite(kernel.op):
         return kernel.op._op_dk(_COMPOSITE, *args, **kwargs)
+    if is_complex_call(kernel.op, args, kwargs):
+        if kernel.in_place:
+            return fall_back(kernel.op, *args, **kwargs)
+        reason = UnsupportedError("with complex numbers")
     if isinstance(reason, UnsupportedError):
         if kernel.op is aten.copy_.default and args[0].dtype is args[1].dtype:
             raise UnsupportedError(*reason.args)  # the way to the CPU takes this very copy
@@ -140,7 +145,7 @@ def _uploaded(kernel: Kernel, args: Any, kwargs: Any) -> Any:
                 f"Expected all tensors to be on the same device, but {kernel.op} found at least "
                 f"two devices, {NAME}:0 and {x.device}"
             )
-        return x.to(NAME)
+        return x.to(NAME, torch.complex64 if x.is_complex() else None)  # as a Python number
 
     names = (parameter.name for parameter in kernel.op._schema.arguments)
     moved = [
@@ -157,6 +162,9 @@ def _decompose(op: Any, args: Any, kwargs: Any, reason: Exception | None = None)
     if sized := rule_for(str(op), [*args, *kwargs.values()]):
         with suppress(UnsupportedError):
             return sized(call_registered, lambda x: int(x.item()), *args, **kwargs)
+    if has_complex_form(op) and is_complex_call(op, args, kwargs):
+        with suppress(UnsupportedError):
+            return run_complex(op, args, kwargs)
     rule = _decompositions().get(op)
     if rule and op not in _decomposing.ops:
         _decomposing.ops.add(op)

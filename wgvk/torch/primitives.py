@@ -13,6 +13,7 @@ from wgvk.layout.dtypes import convert_dtype
 from wgvk.runtime.host import HostTensor, memory_of_torch
 from wgvk.tensor.copy import copy_ as copy_vtensor
 from wgvk.tensor.torch_device import is_on_device
+from wgvk.torch.complex_tensors import copy_complex, pairs_meta
 from wgvk.torch.dispatch import run_in_place, run_operator
 from wgvk.torch.memory import Memory
 from wgvk.torch.runtime import get_runtime
@@ -30,7 +31,15 @@ aten: Any = torch.ops.aten
 Tensor = torch.Tensor
 _OWN_USES = 2  # of a storage, by one tensor and by its own Python object
 # These touch only sizes and strides, so the CPU's kernels serve.
-_VIEWS = ("as_strided", "view", "_reshape_alias", "unfold", "is_set_to", "set_.source_Tensor")
+_VIEWS: tuple[str, ...] = (
+    "as_strided",
+    "view",
+    "_reshape_alias",
+    "unfold",
+    "is_set_to",
+    "set_.source_Tensor",
+)
+_VIEWS += ("view_as_real", "view_as_complex")
 
 
 def register(library: torch.library.Library) -> None:
@@ -73,7 +82,8 @@ def empty_strided(
         held = [1 + sum((size - 1) * step for size, step in zip(sizes, strides, strict=True))]
     else:
         held = [sizes[dim] for dim in order]
-    runtime, meta = get_runtime(), plain_meta(held, convert_dtype(dtype))
+    runtime = get_runtime()
+    meta = pairs_meta(held, dtype) if dtype.is_complex else plain_meta(held, convert_dtype(dtype))
     with runtime.context.queue.lock:
         memory = Memory(runtime.layouts.of(meta))
         return new_tensor(memory, dtype, sizes, strides, math.prod(held) * dtype.itemsize)
@@ -88,7 +98,9 @@ def _to_copy(x: Tensor, **options: Any) -> Any:
 def copy_(dst: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
     if not dst.numel():
         return dst
-    if is_on_device(dst) and is_on_device(src):
+    if dst.is_complex() or src.is_complex():
+        copy_complex(dst, src)
+    elif is_on_device(dst) and is_on_device(src):
         run_in_place(aten.copy_.default, aten.copy.default, dst, src)
     elif is_on_device(src):
         _download(dst, src)

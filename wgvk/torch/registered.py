@@ -10,7 +10,7 @@ from wgvk.torch.plans import Kernel
 from wgvk.torch.runtime import Declined, OnHost, get_runtime
 
 
-class _Unlisted:
+class Unlisted:
     """What a plan asks of PyTorch's operators. Its results are contiguous."""
 
     tags = ()
@@ -24,8 +24,12 @@ class _Unlisted:
 
 def call_registered(name: str, *args: Any) -> Any:
     """It gives new tensors, for a view too."""
+    return call_kernel(_kernel_of(name), *args)
+
+
+def call_kernel(kernel: Kernel, *args: Any) -> Any:
     try:
-        return get_runtime().run(_kernel_of(name), args, {})
+        return get_runtime().run(kernel, args, {})
     except OnHost:
         raise DeviceError(
             "Expected all tensors to be on the same device, but found one on the host"
@@ -36,4 +40,4 @@ def call_registered(name: str, *args: Any) -> Any:
 
 @cache
 def _kernel_of(name: str) -> Kernel:
-    return Kernel(_Unlisted(name.split(".")[1]), get_operator(name))
+    return Kernel(Unlisted(name.split(".")[1]), get_operator(name))
