@@ -29,3 +29,11 @@ def test_each_value_is_accurate(name, x, floor):
 def test_poles_infinities_and_integers(name):
     check_op(f"aten.{name}", torch.cat([EXTREMES, torch.tensor([-torch.inf, torch.nan])]), floor=1)
     check_op(f"aten.{name}", torch.arange(-3, 40), floor=1)
+
+
+@pytest.mark.parametrize("n", [1, 2, 9])
+def test_polygamma(n):
+    x = torch.cat([torch.logspace(-2, 3, 501), torch.tensor([0, -0.3, -7.9, -30.2, torch.nan])])
+    want = torch.polygamma(n, x.double()).float()
+    got = run_program("aten.polygamma", n, x)
+    torch.testing.assert_close(got, want, rtol=4e-6, atol=0, equal_nan=True)
