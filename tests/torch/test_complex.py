@@ -60,3 +60,5 @@ def test_what_is_missing_is_named():
         Z.to("wgvk") * X[:, :7].double().to("wgvk")
     with pytest.raises(wgvk.Error, match=r"prod.*with complex numbers.*strict"):
         Z.to("wgvk").prod(1)
+    with pytest.raises(wgvk.Error, match=r"index.*with complex numbers.*strict"):
+        Z.to("wgvk")[Z.real.to("wgvk") > 0]

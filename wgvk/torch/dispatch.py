@@ -159,10 +159,13 @@ def _uploaded(kernel: Kernel, args: Any, kwargs: Any) -> Any:
 
 def _decompose(op: Any, args: Any, kwargs: Any, reason: Exception | None = None) -> Any:
     """A decomposition may end in the operator itself, which then has to run on the CPU."""
+    is_complex = is_complex_call(op, args, kwargs)
     if sized := rule_for(str(op), [*args, *kwargs.values()]):
+        if is_complex:
+            return run_on_cpu(op, args, kwargs, UnsupportedError("with complex numbers"))
         with suppress(UnsupportedError):
             return sized(call_registered, lambda x: int(x.item()), *args, **kwargs)
-    if has_complex_form(op) and is_complex_call(op, args, kwargs):
+    if is_complex and has_complex_form(op):
         with suppress(UnsupportedError):
             return run_complex(op, args, kwargs)
     rule = _decompositions().get(op)
