@@ -10,6 +10,7 @@ from unittest.mock import patch
 
 import torch
 from torch._library.fake_impl import FakeImplCtx
+from torch._subclasses import fake_impls
 
 
 @contextmanager
@@ -18,6 +19,7 @@ def mending_torch() -> Iterator[None]:
     branches: Any = importlib.import_module("torch._higher_order_ops.cond")
     with (
         patch.object(branches, "_merge_output", partial(_merged, branches._merge_output)),
+        patch.object(fake_impls, "_unique", partial(_unique, fake_impls._unique)),
         _tracing_batched_nms(),
         patch.object(rules, "one_layer_lstm", partial(_lstm, rules.one_layer_lstm)),
         # torchvision's nms calls the old name, which promises a size of at least 2.
@@ -32,6 +34,12 @@ def _lstm(original: Any, x: Any, hidden: Any, *args: Any, **kwargs: Any) -> Any:
     """The oldest releases trace an LSTM's last states with a dim too many."""
     y, last = original(x, hidden, *args, **kwargs)
     return y, tuple(end.reshape(first.shape) for end, first in zip(last, hidden, strict=True))
+
+
+def _unique(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """The oldest releases trace the inverse and the counts in the dtype of the values."""
+    values, *others = original(*args, **kwargs)
+    return values, *(x.new_empty(x.shape, dtype=torch.int64) for x in others)
 
 
 def _merged(original: Any, a: Any, b: Any, mode: Any) -> Any:
