@@ -210,3 +210,12 @@ def test_an_input_that_an_early_stage_changes_is_written_back():
 
     model, ours, theirs = wgvk.compile(Function(function), (randn(7),)), randn(7), randn(7)
     assert_matches((model(ours), ours), (function(theirs), theirs))
+
+
+def test_an_input_may_hold_a_negative_bound():
+    def function(x, n):
+        return x[: n.item()] * 2, x[n.item() :].sum(0)
+
+    model = wgvk.compile(Function(function), (INPUTS[0], torch.tensor(2)))
+    for n in map(torch.tensor, (2, -2, -9, 9, 0)):
+        assert_matches(model(INPUTS[0], n), function(INPUTS[0], n))

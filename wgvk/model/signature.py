@@ -38,9 +38,10 @@ class Signature:
         everywhere = sizes + [s for node in program.nodes for y in node.outputs for s in y.sizes]
         everywhere += [size for node in program.nodes for size in node.dynamic_sizes]
         everywhere += [*leaves(program.result, Expr), *(guard.slack for guard in self._guards)]
-        needed = {atom.text for size in everywhere for atom in symbols_in(size)} - late
+        lows = {atom.text: min(atom.low, 0) for size in everywhere for atom in symbols_in(size)}
+        needed = lows.keys() - late
         self._readings = {
-            name: (self._inputs.index(reading.input), reading.position)
+            name: (self._inputs.index(reading.input), reading.position, lows[name])
             for name, reading in program.readings.items()
             if name in needed
         }
@@ -78,8 +79,8 @@ class Signature:
         tensors = [self.tensor(at, *pair) for at, pair in enumerate(named)]
         shapes = tuple(x.sizes if isinstance(x, vTensor) else x.array.shape for x in tensors)
         read = tuple(
-            _element(named[at][0], tensors[at], position)
-            for at, position in self._readings.values()
+            _element(named[at][0], tensors[at], position, low)
+            for at, position, low in self._readings.values()
         )
         solved = self._solved.get((shapes, read))
         if solved is None:
@@ -173,10 +174,10 @@ def _check_strides(name: str, argument: Any, shape: Sequence[int], wanted: Seque
         )
 
 
-def _element(name: str, tensor: Input, position: int) -> int:
+def _element(name: str, tensor: Input, position: int, low: float) -> int:
     """An element that the model uses as a size or a position."""
     array = from_vulkan(tensor) if isinstance(tensor, vTensor) else tensor.array
-    if position >= array.size or not 0 <= array.flat[position] <= LARGEST_READING:
+    if position >= array.size or not low <= array.flat[position] <= LARGEST_READING:
         raise ArgumentError(f"{name} must hold a size or a position, which {array} does not")
     return int(array.flat[position])
 
