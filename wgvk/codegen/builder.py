@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from wgvk.codegen import int64_emulation, templates
@@ -30,9 +31,16 @@ from wgvk.errors import UnsupportedError
 from wgvk.gpu.adapter import Traits
 from wgvk.layout.dtypes import ScalarType
 from wgvk.layout.meta import MAX_BUFFER_RANK, TensorMeta
-from wgvk.layout.symbolic import Size, Symbols, bounds, ceil_div, is_less, surely_less
+from wgvk.layout.symbolic import Size, Symbols, bounds, ceil_div, is_less, round_up, surely_less
 
 _MANY = 32  # what a schedule for many rows is tuned to, if the example has fewer
+
+# For each type that values are computed in, the code that makes int32 of them, and its inverse.
+_AS_WORDS = {
+    "f32": ("bitcast<vec4i>({0})", "bitcast<vec4f>({0})"),
+    "i32": ("{0}", "{0}"),
+    "bool": ("vec4i({0})", "{0} != vec4i()"),
+}
 
 
 class KernelArgument(NamedTuple):
@@ -245,6 +253,7 @@ class Builder:
         if groups == 0:
             return
         writes, detours = dict(writes), list[tuple[Operand, Operand]]()
+        bundled: list[Stored] = []
 
         def detour(key: str) -> None:
             dest, lanes = writes[key]
@@ -265,13 +274,14 @@ class Builder:
             # A long epilogue is no reason to unpack a weight into memory.
             epilogue_is_larger = len(self._tensors(stored)) > len(self._tensors(loaded))
             if (fused and epilogue_is_larger) or not self._spill(loaded):
-                if not fused:
+                if fused:
+                    detour(fused[0])
+                elif bundled or not (bundled := self._bundle(loaded, [*stored, *updates.values()])):
                     raise UnsupportedError(
                         f"the kernel {name!r} needs more than this adapter's "
                         f"{self.traits.buffer_bindings} bindings of "
                         f"{self.traits.binding_bytes:,} bytes for {self._tensors(operands)}"
                     )
-                detour(fused[0])
 
         traits = self.traits if trusted else replace(self.traits, check_bounds=True)
         module = Module(traits, self._count_windows, self._generic)
@@ -299,6 +309,8 @@ class Builder:
         reach = [(x.numel, tensor.meta) for x in operands for tensor in self._tensors([x])]
         cost = Cost(flops * turns, tuple(reach), skips)
         dispatches.append(module.finish(name, body, groups, workgroup, trusted, cost, turns))
+        for tensor in bundled:  # it may change, and other kernels are faster without
+            del self._replacements[tensor]
         for dest, temporary in detours:
             self.assign(dest, temporary)
 
@@ -440,6 +452,31 @@ class Builder:
         self.assign(copy := self.scratch(meta).reshape(*texture.sizes), texture, "copy")
         self._replacements[texture] = copy
         return True
+
+    def _bundle(self, loaded: Sequence[Operand], written: Sequence[Operand]) -> list[Stored]:
+        """Replaces the buffers that a kernel only reads by copies in one binding, and lists them.
+
+        It is the last resort of an adapter with Vulkan's minimum of four bindings.
+        """
+        changing = {x.slot for x in self._tensors(written)}
+        found = [
+            x
+            for x in self._walk(loaded)
+            if isinstance(x, Stored) and x.meta.is_buffer and x.slot not in changing
+            if x.dtype.wgsl in _AS_WORDS
+        ]
+        starts = list(accumulate((round_up(x.numel, 4) for x in found), initial=0))
+        meta = TensorMeta((starts.pop(),), ScalarType.Int)
+        is_small = self.typical(meta.nbytes) <= self.traits.binding_bytes
+        if len(found) < 2 or not is_small or self._packing is not None:
+            return []
+        bundle = self.scratch(meta)
+        for x, start in zip(found, starts, strict=True):
+            to_words, from_words = _AS_WORDS[x.dtype.wgsl]
+            words = bundle.narrow(0, start, x.numel).reshape(*x.sizes)
+            self.assign(words, Pointwise(to_words, [x], ScalarType.Int), "copy")
+            self._replacements[x] = Pointwise(from_words, [words], x.dtype)
+        return found
 
     def _count_windows(self, meta: TensorMeta) -> int:
         if not meta.is_buffer:
