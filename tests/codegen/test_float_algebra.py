@@ -94,6 +94,8 @@ def like_amd(monkeypatch):
             let kept = bitcast<vec2f>(bitcast<vec2u>(v) & vec2(0xffffe000u));
             return pack2x16float(select(kept, sign(v) * 65504.0, (abs(v) > vec2(65504.0)) & (abs(v) < vec2(3e38))));
         }"""  # noqa: E501
+    if wgvk.get_context().traits.loses_half_infinity:  # 65,520 stands for it there
+        truncating = truncating.replace("select(kept, sign(v) * 65504.0,", "select(kept, v,")
     compile = contexts.Pipeline
 
     def altered(device, shader, name):

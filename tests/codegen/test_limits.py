@@ -7,6 +7,9 @@ import pytest
 import torch
 
 import wgvk
+from tests.ops.test_attention import qkv
+from tests.ops.test_gradients_of_attention import check as check_gradients
+from tests.ops.test_gradients_of_attention import mask_with_hidden_rows
 from tests.support import (
     BUFFER,
     CHANNELS,
@@ -23,9 +26,17 @@ from tests.support import (
 )
 
 
+def four_bindings():
+    """Vulkan's minimum."""
+    return get_test_context("discrete", max_storage_buffers_per_shader_stage=4)
+
+
 def small_bindings():
+    count = wgvk.get_context().adapter.limits["max-storage-buffers-per-shader-stage"]
     return get_test_context(
-        "discrete", max_storage_buffer_binding_size=4096, max_storage_buffers_per_shader_stage=32
+        "discrete",
+        max_storage_buffer_binding_size=4096,
+        max_storage_buffers_per_shader_stage=min(count, 32),
     )
 
 
@@ -39,7 +50,7 @@ def test_a_tensor_spans_several_bindings(dtype):
 
 
 def test_weights_span_several_bindings():
-    check_op("aten.linear", randn(9, 70), randn(61, 70), context=small_bindings(), constants=[1])
+    check_op("aten.linear", randn(9, 70), randn(57, 70), context=small_bindings(), constants=[1])
 
 
 def test_a_dynamic_tensor_grows_into_more_bindings():
@@ -48,7 +59,8 @@ def test_a_dynamic_tensor_grows_into_more_bindings():
     model = wgvk.compile(program, context=small_bindings())
     for n in (5, 3000, 7, 1025):
         assert_matches(model(randn(n)), -randn(n))
-    with pytest.raises(NotImplementedError, match="32 bindings of 4,096 bytes"):
+    count = model.context.traits.buffer_bindings
+    with pytest.raises(NotImplementedError, match=f"{count} bindings of 4,096 bytes"):
         model(randn(40_000))
     assert_matches(model(randn(9)), -randn(9))
 
@@ -116,6 +128,30 @@ def test_more_inputs_than_bindings(adapter_class):
     assert_matches(
         wgvk.compile(Function(function), inputs, context=context)(*inputs), function(*inputs)
     )
+
+
+@pytest.mark.slow
+def test_attention_of_a_dynamic_length_in_four_bindings():
+    attention = torch.nn.functional.scaled_dot_product_attention
+
+    def inputs(length):
+        sizes = (2, 3, length, 6)
+        mask = randn(length, length, dtype=torch.bool) | torch.eye(length, dtype=torch.bool)
+        return *(randn(*sizes, dtype=torch.half, seed=seed) for seed in range(3)), mask
+
+    length = torch.export.Dim("length", min=2, max=99)
+    shapes = (({2: length}, {2: length}, {2: length}, {0: length, 1: length}),)
+    model = wgvk.compile(
+        Function(attention), inputs(9), dynamic_shapes=shapes, context=four_bindings()
+    )
+    for size in (9, 37):
+        assert_matches(model(*inputs(size)), attention(*inputs(size)))
+
+
+@pytest.mark.slow
+def test_gradients_of_attention_in_four_bindings():
+    mask = mask_with_hidden_rows(21, 9)
+    check_gradients(qkv(21, 9, 6, 7), mask=mask, p=0.5, context=four_bindings())
 
 
 @pytest.mark.parametrize("count", [513, 700, 1000])
