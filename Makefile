@@ -34,7 +34,7 @@ swiftshader: test-setup ## The quick tests on another driver, which has no fp16,
 	@$(SETUP) swiftshader
 	$(SWIFTSHADER) $(PYTEST) -m "not slow" $(TESTS)
 
-mesa: test-setup ## All tests on the current lavapipe.
+mesa: test-setup ## All tests on a current lavapipe.
 	@$(SETUP) mesa
 	$(MESA) $(PYTEST) $(TESTS)
 
