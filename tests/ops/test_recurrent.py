@@ -44,3 +44,13 @@ def test_dynamic_lengths_and_batches(dtype, either_class):
 def test_dropout_between_layers_is_refused():
     with pytest.raises(wgvk.Error, match=r"call \.eval\(\)"):
         wgvk.compile(nn.LSTM(2, 2, 2, dropout=0.5), (randn(3, 1, 2),))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [torch.nn.LSTM, torch.nn.GRU, torch.nn.RNN])
+def test_a_module_takes_any_length(kind):
+    module = kind(5, 6, 2, bidirectional=True, batch_first=True).eval()
+    dynamic = dict.fromkeys(range(2), torch.export.Dim.DYNAMIC)
+    model = wgvk.compile(module, (randn(2, 4, 5),), dynamic_shapes=[dynamic])
+    for x in (randn(3, 9, 5), randn(1, 1, 5)):
+        assert_matches(model(x), module(x))

@@ -330,3 +330,12 @@ def test_a_recurrent_layer_has_the_gradients_of_the_cpu(make):
         second = torch.autograd.grad(slope.square().sum(), own.weight_hh_l0)
         found.append([y.detach().cpu() for y in (*results, *grads, *second)])
     assert_matches(found[1], found[0])
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_a_vectorized_jacobian_of_a_recurrent_layer():
+    module, x = nn.GRU(2, 3), randn(2, 1, 2)
+    want = torch.autograd.functional.jacobian(module, x)
+    got = torch.autograd.functional.jacobian(module.to("wgvk"), x.to("wgvk"), vectorize=True)
+    assert_matches([y.cpu() for y in got], want)

@@ -10,7 +10,8 @@ from unittest.mock import patch
 
 import torch
 from torch._library.fake_impl import FakeImplCtx
-from torch._subclasses import fake_impls
+from torch._subclasses import FakeTensor, fake_impls
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 
 @contextmanager
@@ -21,7 +22,7 @@ def mending_torch() -> Iterator[None]:
         patch.object(branches, "_merge_output", partial(_merged, branches._merge_output)),
         patch.object(fake_impls, "_unique", partial(_unique, fake_impls._unique)),
         _tracing_batched_nms(),
-        patch.object(rules, "one_layer_lstm", partial(_lstm, rules.one_layer_lstm)),
+        patch.object(rules, "_rnn_helper", partial(_rnn, rules._rnn_helper)),
         # torchvision's nms calls the old name, which promises a size of at least 2.
         patch.object(FakeImplCtx, "create_unbacked_symint", FakeImplCtx.new_dynamic_size),
         # A failure would print the whole graph so far.
@@ -30,10 +31,15 @@ def mending_torch() -> Iterator[None]:
         yield
 
 
-def _lstm(original: Any, x: Any, hidden: Any, *args: Any, **kwargs: Any) -> Any:
-    """The oldest releases trace an LSTM's last states with a dim too many."""
-    y, last = original(x, hidden, *args, **kwargs)
-    return y, tuple(end.reshape(first.shape) for end, first in zip(last, hidden, strict=True))
+def _rnn(original: Any, x: Any, *args: Any) -> Any:
+    """PyTorch finds the sizes of an RNN's results step by step, which fixes its length."""
+
+    def layer(x: Any, hidden: Any, *_: Any, **__: Any) -> Any:
+        width = (hidden[0] if isinstance(hidden, tuple) else hidden).shape[-1]
+        return x.new_empty(*x.shape[:2], width), hidden
+
+    wants_sizes = isinstance(x, FakeTensor) and x.ndim == 3 and get_proxy_mode() is None
+    return original(x, *args[:-1], layer if wants_sizes else args[-1])
 
 
 def _unique(original: Any, *args: Any, **kwargs: Any) -> Any:

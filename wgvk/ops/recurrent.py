@@ -164,7 +164,8 @@ def _run_layer(cell: Cell, x: Operand, layer: Layer, first: Operands) -> Operand
         require_equal(matrix.rank, 3, message)
         require_equal(matrix.sizes[1], cell.gates * units, message)
         require_equal(matrix.sizes[2], length, message)
-    require_equal(h.sizes[1], batch, message)
+    for state in first:
+        require_equal(state.sizes[1], batch, message)
 
     given = from_input(x, layer)
     if layer.projection:  # the steps carry the state as it is before its projection

@@ -11,6 +11,7 @@ from wgvk.torch.dispatch import is_traced, run_operator, run_unless_recorded, sp
 
 _own = torch.library.Library("wgvk", "FRAGMENT")
 _operators: Any = torch.ops.wgvk
+_is_batched = torch._C._functorch.is_legacy_batchedtensor  # as for a vectorized Jacobian
 _BACKWARD = (
     "rnn_backward(Tensor[] grads, Tensor x, Tensor[] hx, Tensor[] params, str kind) -> Tensor[]"
 )
@@ -60,16 +61,19 @@ class _Layer(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> Any:
         kind, tensors = ctx.kind, ctx.saved_tensors
-        if torch.is_grad_enabled():  # with create_graph=True
-            tensors = [
-                y.view_as(y) if y.requires_grad else y.detach().requires_grad_() for y in tensors
-            ]
-            results = spelled_out(_operator(kind), *_arguments(kind, tensors), *ctx.options)
+        is_recorded = torch.is_grad_enabled()  # with create_graph=True
+        if is_recorded or is_traced() or any(map(_is_batched, grads)):
+            with torch.enable_grad():
+                own = [
+                    y.view_as(y) if y.requires_grad else y.detach().requires_grad_()
+                    for y in tensors
+                ]
+                results = spelled_out(_operator(kind), *_arguments(kind, own), *ctx.options)
             return (
                 None,
                 None,
                 None,
-                *torch.autograd.grad(results, tensors, grads, create_graph=True),
+                *torch.autograd.grad(results, own, grads, create_graph=is_recorded),
             )
         x, hx, params = tensors[0], tensors[1 : len(grads)], tensors[len(grads) :]
         return None, None, None, *_operators.rnn_backward(grads, x, hx, params, kind)
