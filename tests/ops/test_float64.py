@@ -36,6 +36,16 @@ def all_magnitudes():
     return torch.cat([x, -x])
 
 
+def unflushed(got, want, *inputs):
+    """Without subnormal cases, on a driver that flushes them, as Mesa 26's lavapipe does."""
+    tiny = torch.tensor([1e-310], dtype=Double)
+    if run_program("aten.mul.Tensor", tiny, torch.full_like(tiny, 0.5)).item():
+        return got, want
+    sizes = torch.stack(torch.broadcast_tensors(want, *inputs)).abs()
+    is_kept = ~((sizes > 0) & (sizes < torch.finfo(Double).tiny)).any(0)
+    return got[is_kept], want[is_kept]
+
+
 def assert_close(got, want, rtol=TOLERANCE):
     torch.testing.assert_close(got, want, rtol=rtol, atol=1e-322, equal_nan=True)
     zeros = (want == 0) & (got == 0)
@@ -53,7 +63,7 @@ def test_accuracy_over_all_floats(name, either_class):
             if name in ("sinh", "cosh")
             else aten_op(f"aten.{name}")(x)
         )
-    assert_close(run_program(f"aten.{name}", x, context=either_class), want)
+    assert_close(*unflushed(run_program(f"aten.{name}", x, context=either_class), want, x))
 
 
 def test_an_angle_that_is_too_large_raises():
@@ -68,8 +78,9 @@ def test_pow_and_atan2(either_class):
     x = torch.cat([values, torch.tensor([1e4, 1e-200, 1e200], dtype=Double)])[:, None]
     # The error of a power grows with the exponent.
     got = run_program("aten.pow.Tensor_Tensor", x, values, context=either_class)
-    assert_close(got, x**values, 5e-15)
-    assert_close(run_program("aten.atan2", x, values, context=either_class), x.atan2(values))
+    assert_close(*unflushed(got, x**values, x, values), 5e-15)
+    got = run_program("aten.atan2", x, values, context=either_class)
+    assert_close(*unflushed(got, x.atan2(values), x, values))
 
 
 @slow

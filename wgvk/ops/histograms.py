@@ -12,7 +12,7 @@ from wgvk.ops.promotion import as_operand, category, pointwise, rounded
 from wgvk.ops.reduction import amax, amin
 from wgvk.ops.registry import operator
 from wgvk.ops.scatter import index_add, tally
-from wgvk.ops.sort import _keys
+from wgvk.ops.sort import sort_keys
 from wgvk.ops.views import require_sizes
 
 Int, Long = ScalarType.Int, ScalarType.Long
@@ -41,7 +41,7 @@ def histc(x: Operand, bins: int = 100, min: float = 0, max: float = 0) -> Operan
     is_point = eq(low, high)
     low, high = (rounded(where(is_point, add(y, step), y)) for y, step in ((low, -1), (high, 1)))
     # A GPU may compare a subnormal as 0. It would also find such a range, which must lose none.
-    key, first, last = (y if min == max else _keys(y) for y in (values, low, high))
+    key, first, last = (y if min == max else sort_keys(y) for y in (values, low, high))
     is_inside = mul(ge(key, first), le(key, last))
     offsets, width = rounded(sub(where(is_inside, values, low), low)), rounded(sub(high, low))
     scaled = rounded(mul(offsets, rounded(as_operand(bins, values.dtype, ()))))

@@ -33,7 +33,7 @@ def ordering(x: Operand, dim: int, descending: bool = False, count: Size | None 
 
     As in PyTorch, NaN is larger than infinity, and the two zeros are equal.
     """
-    keys = pointwise("~{0}", _keys(x)) if descending else _keys(x)
+    keys = pointwise("~{0}", sort_keys(x)) if descending else sort_keys(x)
     length = x.sizes[dim]
     if isinstance(length, int) and isinstance(count, int) and 0 < count * _SPARSE <= length - _LONG:
         return _first_few(keys, dim, count)
@@ -86,7 +86,7 @@ def count_below(keys: Operand, dim: int, x: Operand) -> Operand:
     return KernelResult(x.sizes, Int, emit)
 
 
-def _keys(x: Operand) -> Operand:
+def sort_keys(x: Operand) -> Operand:
     """Integers in the same order as `x`. Comparing those is safe from fast math and flushing."""
     dtype = Long if x.dtype.itemsize == 8 else Int
     if not x.dtype.is_floating_point:
@@ -230,7 +230,7 @@ def searchsorted(
         require_sizes(values, (*edges.sizes[:-1], sizes[-1]))
     else:
         values = values.reshape(values.numel)
-    edges, keys = (_keys(rounded(y.to(dtype)).to(widened(dtype))) for y in (edges, values))
+    edges, keys = (sort_keys(rounded(y.to(dtype)).to(widened(dtype))) for y in (edges, values))
     if edges.numel == 0:
         counts: Operand = Fill(keys.sizes, Int, 0)
     elif right or side == "right":  # all but the greater, which are the lesser in reverse order
