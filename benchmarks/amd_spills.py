@@ -19,13 +19,15 @@ from pathlib import Path
 import torch
 
 import wgvk
-from benchmarks import workloads
+from benchmarks import decode, workloads
 from wgvk.compiler.lowering import lower
 from wgvk.compiler.passes import optimise
+from wgvk.decoder.program import Job
 from wgvk.fx.export import import_module
 from wgvk.glsl.tools import run_tool
 from wgvk.layout.symbolic import Symbols
 from wgvk.ops.tracing import Tracer
+from wgvk.text.sources import open_source
 
 # The features that each lacks: RX 580, Ryzen 4000's graphics, RX 6800 and RX 7900.
 FAMILIES = {"polaris10": {"shader-f16"}, "renoir": set(), "navi21": set(), "navi31": set()}
@@ -41,6 +43,15 @@ def programs_of(name, context):
     exported = torch.export.export(module, tuple(inputs))
     program = import_module(exported, (), {}, None, True).program
     return tuple(optimise(program, context, precision) for precision in (None, "fp16"))
+
+
+def decoder_programs(name, context):
+    """Two layers of a language model: steps of 1, 8 and 32 sequences, and a prompt."""
+    with tempfile.TemporaryDirectory() as folder:
+        decode.write_model(path := Path(folder, "model.gguf"), *name.split(":"), layers=2)
+        source = open_source(path, decode.DEPTH, None, context)
+    jobs = [Job("step", batch, 1) for batch in (1, 8, 32)] + [Job("prompt", 1, source.chunk)]
+    return [source.programs(job.batch, source.max_length)(job) for job in jobs]
 
 
 def kernels_of(programs, traits):
@@ -82,7 +93,10 @@ def statistics(radv, family, sources):
 
 def count_spills(name, families, radv, context):
     """Prints a line for a workload on each family, and one for each kernel that spills."""
-    programs, spills = programs_of(name, context), 0
+    programs, spills = (
+        (decoder_programs if name in decode.MODELS else programs_of)(name, context),
+        0,
+    )
     kernels_for = cache(lambda traits: kernels_of(programs, traits))
     for family in families:
         features = context.traits.features - FAMILIES.get(family, set())
@@ -103,7 +117,7 @@ def count_spills(name, families, radv, context):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("radv", type=Path)
-    parser.add_argument("names", nargs="*", default=list(workloads.WORKLOADS))
+    parser.add_argument("names", nargs="*", default=[*workloads.WORKLOADS, *decode.MODELS])
     parser.add_argument("--families", nargs="+", default=list(FAMILIES))
     options, context = parser.parse_args(), wgvk.Context(adapter_class="discrete")
     spills = sum(count_spills(x, options.families, options.radv, context) for x in options.names)

@@ -26,6 +26,7 @@ SIZES = {
 }
 # Where a block's fp16 factors lie, and values for them that give weights of about 0.02.
 FACTORS = {"Q4_0": {0: 4e-3}, "Q4_K": {0: 6.2e-5, 2: 4.6e-4}, "Q6_K": {208: 1.5e-5}}
+MODELS = ["135M:F16", "1B:Q4_0", "1B:Q4_K_M", "8B:Q4_K_M"]
 TOKENS, PROMPT, DEPTH = 128, 512, 4096
 
 
@@ -39,8 +40,9 @@ def random_matrix(rng, rows, columns, format):
     return blocks.reshape(rows, -1)
 
 
-def write_model(path, size, quantization):
-    vocabulary, width, hidden, layers, heads, kv_heads, is_tied = SIZES[size]
+def write_model(path, size, quantization, layers=None):
+    vocabulary, width, hidden, all_layers, heads, kv_heads, is_tied = SIZES[size]
+    layers = layers or all_layers
     writer, rng = gguf.GGUFWriter(path, "llama"), np.random.default_rng(0)
     writer.add_block_count(layers)
     writer.add_context_length(8192)
@@ -137,9 +139,7 @@ def time_llama_cpp(path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "models", nargs="*", default=["135M:F16", "1B:Q4_0", "1B:Q4_K_M", "8B:Q4_K_M"]
-    )
+    parser.add_argument("models", nargs="*", default=MODELS)
     print(wgvk.get_context().name)
     for name in parser.parse_args().models:
         with tempfile.TemporaryDirectory() as folder:
