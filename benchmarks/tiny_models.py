@@ -20,7 +20,7 @@ _SIZE_WORDS = "test zepto atto femto pico nano micro xxs tiny mini xs small lite
 # The most that a configuration's numbers may be, by their names.
 _DEPTHS = {
     r"(.*_)?(n|num)_(hidden_|encoder_|decoder_)?layers?|(en|de)coder_layers|depths?": 2,
-    r"(depth|width)_coefficient": 1,
+    r"depth_coefficient": 1,
 }
 _WIDTHS = {
     r"(.*_)?(hidden_size|embed_dim|hidden_dim)|d_model|n_embd|dim|embedding_size|emb_dim": 32,

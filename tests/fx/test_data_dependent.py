@@ -210,3 +210,13 @@ def test_an_input_that_an_early_stage_changes_is_written_back():
 
     model, ours, theirs = wgvk.compile(Function(function), (randn(7),)), randn(7), randn(7)
     assert_matches((model(ours), ours), (function(theirs), theirs))
+
+
+def test_a_python_assert_on_an_item_is_checked_in_each_call():
+    # From source text, since pytest rewrites the asserts of this file.
+    source = "def function(x):\n assert (x > 0).sum().item() <= 5\n return x * 2"
+    exec(compile(source, "model.py", "exec"), names := {"__name__": "model"})
+    model = wgvk.compile(Function(names["function"]), (INPUTS[2],))
+    assert_matches(model(INPUTS[1]), INPUTS[1] * 2)
+    with pytest.raises(wgvk.Error):
+        model(INPUTS[3])

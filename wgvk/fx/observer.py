@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
+from unittest.mock import patch
 
 import sympy
 import torch
+from torch.fx.experimental import symbolic_shapes
 from torch.overrides import TorchFunctionMode
 
 from wgvk.errors import UnsupportedError
@@ -65,7 +67,10 @@ class Observer(TorchFunctionMode):
         start = module.register_forward_pre_hook(
             lambda *_: snapshots.append(Snapshot(module)), prepend=True
         )
-        with start, module.register_forward_hook(compare), self:
+        # PyTorch looks at the caller's frame to learn that a test of data is only an `assert`.
+        files = symbolic_shapes.uninteresting_files() | {__file__}
+        unseen = patch.object(symbolic_shapes, "uninteresting_files", lambda: files)
+        with start, module.register_forward_hook(compare), unseen, self:
             try:
                 torch.SymBool.__bool__ = branch  # type: ignore[method-assign, assignment]
                 yield
