@@ -219,3 +219,13 @@ def test_an_input_may_hold_a_negative_bound():
     model = wgvk.compile(Function(function), (INPUTS[0], torch.tensor(2)))
     for n in map(torch.tensor, (2, -2, -9, 9, 0)):
         assert_matches(model(INPUTS[0], n), function(INPUTS[0], n))
+
+
+def test_a_python_assert_on_an_item_is_checked_in_each_call():
+    # From source text, since pytest rewrites the asserts of this file.
+    source = "def function(x):\n assert (x > 0).sum().item() <= 5\n return x * 2"
+    exec(compile(source, "model.py", "exec"), names := {"__name__": "model"})
+    model = wgvk.compile(Function(names["function"]), (INPUTS[2],))
+    assert_matches(model(INPUTS[1]), INPUTS[1] * 2)
+    with pytest.raises(wgvk.Error):
+        model(INPUTS[3])
