@@ -37,3 +37,11 @@ def test_polygamma(n):
     want = torch.polygamma(n, x.double()).float()
     got = run_program("aten.polygamma", n, x)
     torch.testing.assert_close(got, want, rtol=4e-6, atol=0, equal_nan=True)
+
+
+@pytest.mark.slow
+def test_polygamma_where_its_large_terms_cancel():
+    x = torch.tensor([-100.5, -7.5, -0.5])
+    for n in (2, 12):  # the reflection formula's other term is 0 there
+        want = torch.polygamma(n, 1 - x.double()).float()
+        torch.testing.assert_close(run_program("aten.polygamma", n, x), want, rtol=1e-4, atol=1e-37)

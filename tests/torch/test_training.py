@@ -339,3 +339,21 @@ def test_a_vectorized_jacobian_of_a_recurrent_layer():
     want = torch.autograd.functional.jacobian(module, x)
     got = torch.autograd.functional.jacobian(module.to("wgvk"), x.to("wgvk"), vectorize=True)
     assert_matches([y.cpu() for y in got], want)
+
+
+@pytest.mark.slow
+def test_gradients_through_a_conjugate_and_through_grouped_products():
+    def gradients(device):
+        a, x, w = leaves = [randn(*s).to(device).requires_grad_() for s in ([3], (7, 8), (3, 8, 4))]
+        ends = torch.tensor([4, 4, 7], dtype=torch.int32, device=device)
+        z = torch.complex(a, a * a).conj_physical_().conj()
+        loss = z.abs().sum() + torch._grouped_mm(x, w, ends).square().sum()
+        return [y.cpu() for y in torch.autograd.grad(loss, leaves)]
+
+    assert_matches(gradients("wgvk"), gradients("cpu"))
+
+
+def test_data_parallel_calls_its_module():
+    module, x = nn.Linear(2, 3), randn(4, 2)
+    assert torch.equal(nn.DataParallel(module)(x), module(x))
+    torch.accelerator.reset_accumulated_memory_stats()

@@ -6,7 +6,6 @@ from functools import reduce
 from wgvk.codegen.operands import IndexValue, Operand
 from wgvk.errors import ArgumentError, UnsupportedError
 from wgvk.layout.dtypes import ScalarType
-from wgvk.ops.bitwise import logical_or
 from wgvk.ops.math import power
 from wgvk.ops.pointwise import add, lt, mul, reciprocal, sub, where
 from wgvk.ops.promotion import float_pointwise, float_type, refuse_float64
@@ -30,14 +29,14 @@ def polygamma(n: int, x: Operand) -> Operand:
     refuse_float64("polygamma", x)
     dtype, sizes, x = float_type(x), x.sizes, x.to(ScalarType.Float).reshape(1, x.numel)
     s, sign, is_left = n + 1, (-1) ** (n + 1), lt(x, 0)
-    # Left of 0 it is the sum over all integers k, less that over the negative ones. The three
-    # zetas are rows of one, which keeps the kernel short.
+    # Left of 0 it is the sum over all integers k, less that over the negative ones. The first has
+    # two halves, which are added on their own, since they may cancel.
     r = float_pointwise("{fn.basic.fence}({0} - {fn.basic.nearest}({0}))", x)
-    zetas = _zeta(s, where(is_left, cat([add(r, 1), sub(1, r), sub(1, x)], 0), x))
-    row = IndexValue([3, 1], lambda index: index[0])
-    signed = mul(zetas, where(lt(row, 1), 1, where(lt(row, 2), sign, -sign)))
-    total = sum_(where(logical_or(is_left, lt(row, 1)), signed, 0), [0])
-    total = add(total, where(is_left, power(reciprocal(r), s), 0))
+    distance, row = float_pointwise("abs({0})", r), IndexValue([2, 1], lambda index: index[0])
+    halves = mul(_zeta(s, cat([distance, sub(1, distance)], 0)), where(lt(row, 1), 1, sign))
+    whole = mul(sum_(halves, [0]), where(lt(r, 0), sign, 1))
+    own = _zeta(s, where(is_left, sub(1, x), x))
+    total = where(is_left, sub(whole, own, sign), own)
     is_pole = "({0} <= vec4f()) & ({0} == floor({0})) & !{fn.basic.is_nan}({0})"
     total = float_pointwise(f"select({{1}}, {{fn.basic.infinity}}(), {is_pole})", x, total)
     return mul(total, float(sign * math.factorial(n))).to(dtype).reshape(*sizes)

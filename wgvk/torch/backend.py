@@ -81,6 +81,10 @@ def reset_peak_memory_stats(device: Any = None) -> None:
     _allocator().reset_peaks()
 
 
+def reset_accumulated_memory_stats(device: Any = None) -> None:
+    """Does nothing, as no figure accumulates."""
+
+
 def memory_stats(device: Any = None) -> dict[str, int]:
     """Those four figures, under the names that CUDA gives them."""
     return {

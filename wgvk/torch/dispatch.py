@@ -269,7 +269,9 @@ def _decompositions() -> dict[Any, Callable[..., Any]]:
     from torch._decomp import decomposition_table
 
     seeded = torch.Tag.nondeterministic_seeded
-    rules = decomposition_table.items()
+    # PyTorch's own loop over the groups, for the gradient of a mixture's weights.
+    grouped, key = aten._grouped_mm.default, torch._C.DispatchKey.CompositeExplicitAutograd
+    rules = (decomposition_table | {grouped: partial(grouped._op_dk, key)}).items()
     return {op: rule for op, rule in rules if seeded not in getattr(op, "tags", [seeded])}
 
 

@@ -1,6 +1,7 @@
 """Every patch of PyTorch: the places that assume a device written in C++, with an allocator."""
 
 import ctypes
+import importlib
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +18,8 @@ from wgvk.torch.generator import generator
 from wgvk.torch.tensors import NAME
 
 _OF_THE_ACCELERATOR = """empty_cache get_memory_info max_memory_allocated max_memory_reserved
-    memory_allocated memory_reserved memory_stats reset_peak_memory_stats synchronize"""
+    memory_allocated memory_reserved memory_stats reset_accumulated_memory_stats
+    reset_peak_memory_stats synchronize"""
 _caught = threading.local()
 _raise_pending = ctypes.pythonapi.PyErr_Occurred  # ctypes raises what a call leaves pending
 
@@ -155,6 +157,10 @@ def _patch_accelerator() -> None:
         setattr(torch.accelerator, name, partial(forward, name))
     internals: Any = torch._C
     internals._accelerator_getDefaultGenerator = lambda index: generator
+    # With no devices to spread over, `DataParallel` just calls its module.
+    parallel: Any = importlib.import_module("torch.nn.parallel.data_parallel")
+    find_type = parallel._get_available_device_type
+    parallel._get_available_device_type = lambda: kind if (kind := find_type()) == "cuda" else None
     tensors: Any = torch.Tensor
     tensors.pin_memory = lambda x, *_: x
 

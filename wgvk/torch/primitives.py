@@ -61,7 +61,8 @@ def register(library: torch.library.Library) -> None:
         "_index_put_impl_": lambda x, *args: aten.index_put_.default(x, *args[:3]),
         "record_stream": lambda x, stream: None,
         "randperm.generator_out": _randperm,
-        "_neg_view": _refuse_negated_view,
+        "_neg_view": _negated,
+        "conj_physical_": lambda x: x.copy_(x.conj_physical()),
         **{name: partial(_op(name)._handle.redispatch_boxed, CPU_KERNEL) for name in _VIEWS},
     }
     for name, kernel in kernels.items():
@@ -202,8 +203,13 @@ def _randperm(n: int, generator: Any, out: Tensor) -> Tensor:
     return out.resize_(n).copy_(torch.randperm(n, generator=generator, device="cpu"))
 
 
-def _refuse_negated_view(x: Tensor) -> Tensor:
-    raise UnsupportedError("wgvk has no negated views; use torch.neg")
+def _negated(x: Tensor) -> Tensor:
+    """PyTorch's gradient formulas never write to such a view, so a copy serves them."""
+    if torch._C._current_graph_task_id() < 0:
+        raise UnsupportedError(
+            "wgvk has no negated views, such as a conjugate's `imag`; call resolve_conj() first"
+        )
+    return x.neg()
 
 
 def _op(name: str) -> Any:
